@@ -1,0 +1,49 @@
+/* The one signature of every kernel. A binary exports `npugen_kernel` and nothing else. */
+#ifndef NPUGEN_ABI_H
+#define NPUGEN_ABI_H
+
+#include <stdint.h>
+
+#define NPG_ABI_VERSION 1
+
+/* A tensor's axes as stored, with strides in elements. `data` is aligned to its element.
+
+   Where the shape has `...`, it starts with one or more batch axes. They are as many, and of the
+   same sizes, in every such tensor of the call; a broadcast axis has stride 0.
+
+   Any strides are right. Kernels are fastest when the caller merges the batch axes that it can,
+   and gives an axis of size 1 the stride that it would have in a dense array. */
+typedef struct {
+    void *data;
+    int64_t rank;
+    const int64_t *sizes;
+    const int64_t *strides;
+} npg_tensor;
+
+/* int64_t values for int, bool and list_int; double for float and list_float. */
+typedef struct {
+    const void *values;
+    int64_t length;
+} npg_attr;
+
+typedef void (*npg_task)(void *argument, int64_t index);
+
+/* What a kernel borrows from its caller. Tasks call `allocate` and `release` from any thread. */
+typedef struct {
+    void *context;
+    /* Runs `task` once for each index below `count`, and returns when all have ended. */
+    void (*parallel_for)(void *context, npg_task task, void *argument, int64_t count);
+    /* Memory aligned to 64 bytes, or NULL. `size` is at least 1. */
+    void *(*allocate)(void *context, int64_t size);
+    void (*release)(void *context, void *memory, int64_t size);
+} npg_host;
+
+enum { NPG_OK = 0, NPG_INDEX_ERROR = 1, NPG_NO_MEMORY = 2 };
+
+/* `tensors` are the inputs and then the outputs, none left out; no output overlaps another tensor
+   or itself. `symbols` are the bound sizes, in the manifest's order. The caller has checked the
+   shapes and the requirements. On a status other than NPG_OK, `*message` is static text. */
+typedef int32_t (*npg_kernel)(const npg_tensor *tensors, const int64_t *symbols,
+                              const npg_attr *attrs, const npg_host *host, const char **message);
+
+#endif

@@ -1,0 +1,98 @@
+"""One column of an operator, as typed stages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from npugen.ir.expr import BATCH_SIZE, Axis, Expr, Var
+from npugen.runtime.dtypes import DType
+from npugen.runtime.formats import Format
+from npugen.spec.diagnostics import Span
+
+
+class Role(Enum):
+    INPUT = auto()
+    OUTPUT = auto()
+    LOCAL = auto()
+    LIST_ATTR = auto()
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """`shape` is logical, and starts with `BATCH_SIZE` where the spec has `...`.
+
+    `format` says how the kernel addresses the tensor, so it is `ND` for any that is stored as
+    listed and in an operator that is insensitive to format. A local's `dtype` is wide.
+    """
+
+    name: str
+    role: Role
+    dtype: DType
+    shape: tuple[Expr, ...]
+    format: Format = Format.ND
+
+    @property
+    def is_batched(self) -> bool:
+        return self.shape[:1] == (BATCH_SIZE,)
+
+
+@dataclass(frozen=True)
+class Result:
+    """Each subscript is an index of the stage or a literal. `value` is cast to the tensor's type."""
+
+    tensor: str
+    subscripts: tuple[Expr, ...]
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One assignment. Its axes start at 0, and each result uses each of them once."""
+
+    axes: tuple[Axis, ...]
+    results: tuple[Result, ...]
+    span: Span | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A condition that the caller checks before the kernel runs, and the kernel relies on."""
+
+    condition: Expr
+    message: str
+
+
+@dataclass(frozen=True)
+class Directive:
+    """`tensor.name(*args)`, one line of a schedule. Lowering checks what it means."""
+
+    tensor: str
+    name: str
+    args: tuple[str | int, ...]
+    span: Span | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Program:
+    """Inputs and outputs, `symbols` and `attrs` are each in the order of the kernel's arguments.
+
+    A scalar attribute is its variable. A list is a tensor of rank 1, and stands in `attrs` by
+    name; where the spec leaves its length open, that is one of the `symbols`.
+    """
+
+    name: str
+    tensors: Mapping[str, Tensor]
+    symbols: tuple[Var, ...]
+    attrs: tuple[Var | str, ...]
+    requires: tuple[Requirement, ...]
+    stages: tuple[Stage, ...]
+    schedule: tuple[Directive, ...] = ()
+
+    def with_role(self, role: Role) -> tuple[Tensor, ...]:
+        return tuple(tensor for tensor in self.tensors.values() if tensor.role is role)
+
+    @property
+    def arguments(self) -> tuple[Tensor, ...]:
+        return self.with_role(Role.INPUT) + self.with_role(Role.OUTPUT)
