@@ -1,0 +1,120 @@
+/* The primitives on AVX-512, as far as x86-64-v4 has it. */
+#include <immintrin.h>
+
+#define NPG_LANES 16
+#define NPG_HAS_FMA 1
+#define NPG_HAS_GATHER 1
+#define NPG_HAS_TABLES 1
+#define NPG_NARROWEST_MASKED 8 /* Elements of this many bits and more have masked moves. */
+#include "types.h"
+
+/* Masks */
+
+typedef __mmask16 vbool;
+typedef __mmask8 hbool;
+
+NPG_INLINE vbool splat_vbool(int value) { return value ? 0xffff : 0; }
+NPG_INLINE vbool lanes_below(int64_t n) { return (vbool)((1u << npg_limit(n, 16)) - 1); }
+NPG_INLINE hbool npg_half_below(int64_t n) { return (hbool)((1u << npg_limit(n, 8)) - 1); }
+NPG_INLINE unsigned npg_mask_bits(vbool mask) { return mask; }
+NPG_INLINE hbool npg_low_mask(vbool mask) { return (hbool)mask; }
+NPG_INLINE hbool npg_high_mask(vbool mask) { return (hbool)(mask >> 8); }
+NPG_INLINE vbool npg_join_masks(hbool low, hbool high) { return _mm512_kunpackb(high, low); }
+
+#define NPG_COMPARE(name, T, Mask, Register, kind, predicate)                  \
+    NPG_INLINE Mask name##_##T(T a, T b) {                                     \
+        return _mm512_cmp_##kind##_mask((Register)a, (Register)b, predicate);  \
+    }
+#define NPG_ORDER(T, Mask, Register, kind, blend, EQ, NE, LT, LE, GT, GE)      \
+    NPG_COMPARE(eq, T, Mask, Register, kind, EQ)                               \
+    NPG_COMPARE(ne, T, Mask, Register, kind, NE)                               \
+    NPG_COMPARE(lt, T, Mask, Register, kind, LT)                               \
+    NPG_COMPARE(le, T, Mask, Register, kind, LE)                               \
+    NPG_COMPARE(gt, T, Mask, Register, kind, GT)                               \
+    NPG_COMPARE(ge, T, Mask, Register, kind, GE)                               \
+    NPG_BINARY(npg_lesser, T, _mm512_min_##kind((Register)a, (Register)b))     \
+    NPG_BINARY(npg_greater, T, _mm512_max_##kind((Register)a, (Register)b))    \
+    NPG_INLINE T select_##T(Mask mask, T a, T b) {                             \
+        return (T)_mm512_mask_blend_##blend(mask, (Register)b, (Register)a);   \
+    }
+#define NPG_INTEGER(T, Mask, kind, blend)                                      \
+    NPG_ORDER(T, Mask, __m512i, kind, blend, _MM_CMPINT_EQ, _MM_CMPINT_NE,     \
+              _MM_CMPINT_LT, _MM_CMPINT_LE, _MM_CMPINT_NLE, _MM_CMPINT_NLT)
+NPG_INTEGER(vi32, vbool, epi32, epi32)
+NPG_INTEGER(vu32, vbool, epu32, epi32)
+NPG_INTEGER(hi64, hbool, epi64, epi64)
+NPG_INTEGER(hu64, hbool, epu64, epi64)
+
+/* Floats. npg_scale(a, b) is a * 2**b, for a whole b. */
+
+#define NPG_FLOAT(T, Mask, Register, kind)                                             \
+    NPG_ORDER(T, Mask, Register, kind, kind, _CMP_EQ_OQ, _CMP_NEQ_UQ,                  \
+              _CMP_LT_OQ, _CMP_LE_OQ, _CMP_GT_OQ, _CMP_GE_OQ)                          \
+    NPG_UNARY(sqrt, T, _mm512_sqrt_##kind(a))                                          \
+    NPG_UNARY(floor, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_NEG_INF))            \
+    NPG_UNARY(ceil, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_POS_INF))             \
+    NPG_UNARY(round, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_NEAREST_INT))        \
+    NPG_BINARY(npg_scale, T, _mm512_scalef_##kind(a, b))                               \
+    NPG_INLINE T fma_##T(T a, T b, T c) { return _mm512_fmadd_##kind(a, b, c); }
+NPG_FLOAT(vf32, vbool, __m512, ps)
+NPG_FLOAT(hf64, hbool, __m512d, pd)
+
+/* Changes of width */
+
+NPG_INLINE __m256i npg_low_words(vi32 v) { return _mm512_castsi512_si256((__m512i)v); }
+NPG_INLINE __m256i npg_high_words(vi32 v) { return _mm512_extracti64x4_epi64((__m512i)v, 1); }
+NPG_INLINE vf32 npg_join_floats(hf32 low, hf32 high) {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
+}
+
+#define NPG_WIDEN(To, Half, From, Register, convert)                   \
+    NPG_INLINE To To##_from_##From(From v) {                           \
+        return (To){(Half)convert((Register)npg_low_words((vi32)v)),   \
+                    (Half)convert((Register)npg_high_words((vi32)v))}; \
+    }
+NPG_WIDEN(vf64, hf64, vf32, __m256, _mm512_cvtps_pd)
+NPG_WIDEN(vf64, hf64, vi32, __m256i, _mm512_cvtepi32_pd)
+NPG_WIDEN(vi64, hi64, vi32, __m256i, _mm512_cvtepi32_epi64)
+NPG_WIDEN(vi64, hi64, vu32, __m256i, _mm512_cvtepu32_epi64)
+
+NPG_INLINE vi32 npg_widen_i8(npg_packed8 v) { return (vi32)_mm512_cvtepi8_epi32((__m128i)v); }
+NPG_INLINE vi32 npg_widen_u8(npg_packed8 v) { return (vi32)_mm512_cvtepu8_epi32((__m128i)v); }
+NPG_INLINE vi32 npg_widen_i16(npg_packed16 v) { return (vi32)_mm512_cvtepi16_epi32((__m256i)v); }
+NPG_INLINE vi32 npg_widen_u16(npg_packed16 v) { return (vi32)_mm512_cvtepu16_epi32((__m256i)v); }
+NPG_INLINE vf32 npg_widen_f16(npg_packed16 v) { return _mm512_cvtph_ps((__m256i)v); }
+NPG_INLINE npg_packed8 npg_narrow8(vi32 v) { return (npg_packed8)_mm512_cvtepi32_epi8((__m512i)v); }
+NPG_INLINE npg_packed16 npg_narrow16(vi32 v) {
+    return (npg_packed16)_mm512_cvtepi32_epi16((__m512i)v);
+}
+NPG_INLINE npg_packed16 npg_narrow_f16(vf32 v) {
+    return (npg_packed16)_mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
+}
+
+/* Memory */
+
+#define NPG_MOVES(bits, T, Mask, Register, prefix, whole)                      \
+    NPG_INLINE T npg_load_where##bits(const void *p, Mask mask) {              \
+        return (T)prefix##_maskz_loadu_epi##bits(mask, p);                     \
+    }                                                                          \
+    NPG_INLINE void npg_store_where##bits(void *p, T v, Mask mask) {           \
+        prefix##_mask_storeu_epi##bits(p, mask, (Register)v);                  \
+    }                                                                          \
+    NPG_INLINE void npg_stream_aligned##bits(void *p, T v) {                   \
+        prefix##_stream_##whole((Register *)p, (Register)v);                   \
+    }
+NPG_MOVES(8, npg_packed8, vbool, __m128i, _mm, si128)
+NPG_MOVES(16, npg_packed16, vbool, __m256i, _mm256, si256)
+NPG_MOVES(32, vu32, vbool, __m512i, _mm512, si512)
+NPG_MOVES(64, hu64, hbool, __m512i, _mm512, si512)
+
+NPG_INLINE void stream_fence(void) { _mm_sfence(); }
+
+NPG_INLINE vu32 npg_gather_near32(const void *p, vi32 offsets, vbool mask) {
+    return (vu32)_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), mask, (__m512i)offsets, p, 4);
+}
+NPG_INLINE hf32 npg_gather_half32(const void *p, hi64 offsets, hbool mask) {
+    return _mm512_mask_i64gather_ps(_mm256_setzero_ps(), mask, (__m512i)offsets, p, 4);
+}
+NPG_INLINE hu64 npg_gather_half64(const void *p, hi64 offsets, hbool mask) {
+    return (hu64)_mm512_mask_i64gather_epi64(_mm512_setzero_si512(), mask, (__m512i)offsets, p, 8);
+}

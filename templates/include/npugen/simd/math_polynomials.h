@@ -1,0 +1,51 @@
+/* The hot float32 functions, where a register is too small for a table. */
+
+NPG_INLINE vf32 npg_exp_small(vf32 r) {
+    vf32 one = splat_vf32(1);
+    return fma_vf32(fma_vf32(NPG_POLYNOMIAL(r, npg_expm1_terms), r, one), r, one);
+}
+
+NPG_INLINE vf32 exp_vf32(vf32 x) {
+    vf32 n, bits, r = npg_less_octaves(npg_clamp_vf32(x, -105, 89), NPG_WHOLE_F32, &n, &bits);
+    return npg_scale_vf32(npg_exp_small(r), n);
+}
+
+NPG_INLINE vf32 exp2_vf32(vf32 x) {
+    x = npg_clamp_vf32(x, -152, 129);
+    vf32 n = (x + NPG_WHOLE_F32) - NPG_WHOLE_F32;
+    return npg_scale_vf32(npg_exp_small((x - n) * (f32)NPG_LN2), n);
+}
+
+/* 2**n, for a normal result, from n in the low bits */
+NPG_INLINE vf32 npg_power_of_two(vf32 n_in_low_bits) {
+    return (vf32)(((vu32)n_in_low_bits << 23) + (vu32)splat_vf32(1));
+}
+
+NPG_INLINE vf32 tanh_vf32(vf32 x) {
+    vf32 size = npg_lesser_vf32(splat_vf32(10), abs_vf32(x));
+    vf32 n, bits, r = npg_less_octaves(size + size, NPG_WHOLE_F32, &n, &bits);
+    vf32 scale = npg_power_of_two(bits), e = fma_vf32(npg_expm1_small(r), scale, scale - 1);
+    return npg_signed_as(e / (e + 2), x);
+}
+
+NPG_INLINE vf32 erf_vf32(vf32 x) {
+    vf32 size = npg_lesser_vf32(splat_vf32(4), abs_vf32(x));
+    vf32 near = fma_vf32(size, NPG_POLYNOMIAL(size * size, npg_erf_terms), size);
+    vf32 exponent = NPG_POLYNOMIAL(size - 1, npg_log_erfc_terms);
+    vf32 n, bits, r = npg_less_octaves(exponent, NPG_WHOLE_F32, &n, &bits);
+    vf32 far = fma_vf32(npg_exp_small(r), -npg_power_of_two(bits), splat_vf32(1));
+    return npg_signed_as(select_vf32(gt_vf32(size, splat_vf32(1)), far, near), x);
+}
+
+NPG_INLINE vf32 npg_log_parts(vf32 x, vf32 *n) {
+    vf32 zero = splat_vf32(0);
+    vbool subnormal = lt_vf32(x, splat_vf32(0x1p-126f));
+    vi32 bits = (vi32)select_vf32(subnormal, x * 0x1p23f, x);
+    vi32 octaves = (bits - (vi32)splat_vf32(0x1.6a09e6p-1f)) >> 23;
+    vf32 finite = vf32_from_vi32(octaves - (subnormal & 23));
+    vf32 limit = select_vf32(eq_vf32(x, zero), splat_vf32(-INFINITY), splat_vf32(NAN));
+    *n = select_vf32(gt_vf32(x, zero), select_vf32(eq_vf32(x, splat_vf32(INFINITY)), x, finite), limit);
+
+    vf32 f = (vf32)(bits - shl_by_vi32(octaves, 23)) - 1;
+    return fma_vf32(f * f, NPG_POLYNOMIAL(f, npg_log_terms), f);
+}
