@@ -1,0 +1,187 @@
+"""Checked specs. Each keeps the document that it was read from, and so its positions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+from npugen.runtime.dtypes import DType
+from npugen.runtime.formats import Format
+from npugen.spec.source import Document, Place, Text
+
+Number = bool | int | float
+
+# Marks a shape or a formula that is still to be written.
+UNWRITTEN = "TODO"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What a valid input is: values from `range[0]` up to, and not including, `range[1]`."""
+
+    range: tuple[Text, Text] | None = None
+    sorted: bool = False
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """`shape` lists the sizes after any `...`, and is None while it is still to be written."""
+
+    name: str
+    shape: tuple[Text, ...] | None
+    batched: bool = False
+    optional: bool = False
+    default: Number = 0
+    scalar: bool = False
+    scalar_list: bool = False
+    value_depend: bool = False
+    sample: Sample = Sample()
+    doc: str = ""
+    origin: Mapping[str, str] = field(default_factory=dict)
+    place: Place = field(default=Place(), compare=False, repr=False)
+
+    @property
+    def shape_text(self) -> str:
+        if self.shape is None:
+            return UNWRITTEN
+        return f"[{', '.join(['...'] * self.batched + [size.value for size in self.shape])}]"
+
+
+class AttrType(StrEnum):
+    INT = "int"
+    FLOAT = "float"
+    BOOL = "bool"
+    LIST_INT = "list_int"
+    LIST_FLOAT = "list_float"
+
+    @property
+    def is_list(self) -> bool:
+        return self.value.startswith("list_")
+
+    @property
+    def dtype(self) -> DType:
+        element = self.value.removeprefix("list_")
+        return {"int": DType.INT64, "float": DType.FLOAT64, "bool": DType.BOOL}[element]
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """With no `default`, every call must give it. `length` is a number, a size symbol, or open."""
+
+    name: str
+    type: AttrType
+    default: Number | tuple[Number, ...] | None = None
+    minimum: Number | None = None
+    maximum: Number | None = None
+    length: int | str | None = None
+    doc: str = ""
+    origin: Mapping[str, str] = field(default_factory=dict)
+    place: Place = field(default=Place(), compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A dtype and a format for each input and then each output."""
+
+    dtypes: Mapping[str, DType]
+    formats: Mapping[str, Format]
+
+    def __hash__(self) -> int:
+        return hash((*self.dtypes.values(), *self.formats.values()))
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}: {self.entry(name)}" for name in self.dtypes)
+
+    def entry(self, name: str) -> str:
+        format = self.formats[name]
+        return f"{self.dtypes[name]}" if format is Format.ND else f"{self.dtypes[name]} {format}"
+
+
+@dataclass(frozen=True)
+class Column:
+    """One signature of the table. `query` is the signature whose binary it asks to share."""
+
+    number: int
+    signature: Signature
+    query: Signature
+
+    @property
+    def dtypes(self) -> Mapping[str, DType]:
+        return self.signature.dtypes
+
+    @property
+    def formats(self) -> Mapping[str, Format]:
+        return self.signature.formats
+
+    def in_float64(self) -> Column:
+        """The column with every float tensor, and so every float literal, in full precision."""
+        dtypes = {name: DType.FLOAT64 if t.is_float else t for name, t in self.dtypes.items()}
+        signature = replace(self.signature, dtypes=dtypes)
+        return Column(self.number, signature, signature)
+
+
+@dataclass(frozen=True)
+class Example:
+    inputs: Mapping[str, Any]
+    attrs: Mapping[str, Any]
+    outputs: Mapping[str, Any]
+    place: Place = field(default=Place(), compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`origin` has the node type for `onnx`, `tensorflow` and `ascend`, defaults filled in."""
+
+    name: str
+    doc: str
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
+    attrs: Mapping[str, Attribute]
+    locals: Mapping[str, TensorSpec]
+    compute: Text
+    schedule: Text | None
+    requires: tuple[Text, ...]
+    origin: Mapping[str, str]
+    examples: tuple[Example, ...]
+    columns: tuple[Column, ...]
+    document: Document = field(repr=False)
+
+    @property
+    def place(self) -> Place:
+        return self.document.place
+
+    @property
+    def tensors(self) -> dict[str, TensorSpec]:
+        return {**self.inputs, **self.outputs}
+
+    @property
+    def ignores_format(self) -> bool:
+        """Whether all shapes, scalars aside, are `[...]`, so that formats are only labels."""
+        tensors = self.tensors.values()
+        return all(t.shape == () for t in tensors) and any(t.batched for t in tensors)
+
+    @property
+    def input_defaults(self) -> dict[str, Number]:
+        return {name: spec.default for name, spec in self.inputs.items() if spec.optional}
+
+    @property
+    def attr_defaults(self) -> dict[str, Any]:
+        return {name: attr.default for name, attr in self.attrs.items() if attr.default is not None}
+
+
+@dataclass(frozen=True)
+class ReducerSpec:
+    name: str
+    doc: str
+    state: tuple[str, ...]
+    identity: Text
+    combine: Text
+    associative: bool
+    commutative: bool
+    document: Document = field(repr=False)
+
+    @property
+    def place(self) -> Place:
+        return self.document.place

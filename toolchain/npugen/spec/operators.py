@@ -1,0 +1,276 @@
+"""Operator and reducer documents, once they fit their schemas, as models."""
+
+from __future__ import annotations
+
+import keyword
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from npugen.runtime.dtypes import DType
+from npugen.spec import limits
+from npugen.spec.diagnostics import Report, error, shown, suggest
+from npugen.spec.model import (
+    UNWRITTEN,
+    Attribute,
+    AttrType,
+    Example,
+    Number,
+    Operator,
+    ReducerSpec,
+    Sample,
+    TensorSpec,
+)
+from npugen.spec.source import Document, Place, Text
+from npugen.spec.table import Table, check_formats
+
+_GROUPS = ("inputs", "outputs", "attrs", "locals")
+
+
+def parse_operator(document: Document) -> Operator:
+    data, place = document.data, document.place
+    report = Report()
+    _check_names(document, report)
+    report.raise_errors()
+    parsed: dict[str, dict[str, Any]] = {group: {} for group in _GROUPS}
+    for group, name, entry, at in _entries(document):
+        with report.catching():
+            parsed[group][name] = (_attribute if group == "attrs" else _tensor)(name, entry, at)
+    with report.catching():
+        columns = Table(document).columns()
+    report.raise_errors()
+    operator = Operator(
+        name=data["op"],
+        doc=data.get("doc", "").strip(),
+        inputs=parsed["inputs"],
+        outputs=parsed["outputs"],
+        attrs=parsed["attrs"],
+        locals=parsed["locals"],
+        compute=Text(data["compute"], place["compute"]),
+        schedule=Text(data["schedule"], place["schedule"]) if "schedule" in data else None,
+        requires=_texts(data.get("requires", []), place["requires"]),
+        origin=default_origin(data["op"]) | data.get("origin", {}),
+        examples=tuple(
+            Example(entry["inputs"], entry.get("attrs", {}), entry["outputs"], place["examples"][k])
+            for k, entry in enumerate(data.get("examples", ()))
+        ),
+        columns=columns,
+        document=document,
+    )
+    check_formats(operator, report)
+    _check_input_dtypes(operator, report)
+    _check_example_names(operator, report)
+    report.raise_errors()
+    return operator
+
+
+def parse_reducer(document: Document) -> ReducerSpec:
+    data, place = document.data, document.place
+    _check_name(data["reducer"], place["reducer"])
+    for index, name in enumerate(data["state"]):
+        _check_name(name, place["state"][index])
+    laws = data.get("laws", ())
+    return ReducerSpec(
+        name=data["reducer"],
+        doc=data.get("doc", "").strip(),
+        state=tuple(data["state"]),
+        identity=Text(data["identity"], place["identity"]),
+        combine=Text(data["combine"], place["combine"]),
+        associative="associative" in laws,
+        commutative="commutative" in laws,
+        document=document,
+    )
+
+
+def default_origin(name: str) -> dict[str, str]:
+    camel = "".join(word[:1].upper() + word[1:] for word in name.split("_"))
+    return {"onnx": camel, "tensorflow": f"Npugen{camel}", "ascend": camel}
+
+
+def _entries(document: Document) -> Iterator[tuple[str, str, Any, Place]]:
+    for group in _GROUPS:
+        for name, entry in document.data.get(group, {}).items():
+            yield group, name, entry, document.place[group][name]
+
+
+def _check_names(document: Document, report: Report) -> None:
+    with report.catching():
+        _check_name(document.data["op"], document.place["op"])
+    groups: dict[str, str] = {}
+    for group, name, _, place in _entries(document):
+        with report.catching():
+            _check_name(name, place.key or place)
+        if name == "out":
+            help = "rename it: `out=` is how a call passes its output arrays"
+            report.error("reserved-name", "`out` is reserved", place.key_span, help)
+        if groups.setdefault(name, group) != group:
+            message = f"`{name}` is already one of the `{groups[name]}`"
+            report.error("duplicate-name", message, place.key_span, "rename one of them")
+
+
+def _check_name(name: str, place: Place) -> None:
+    if keyword.iskeyword(name):
+        message = f"`{name}` is a keyword in Python, whose syntax formulas and calls use"
+        raise error("reserved-name", message, place.span, f"rename it, such as to `{name}_`")
+
+
+def _texts(value: Any, place: Place) -> tuple[Text, ...]:
+    items = value if isinstance(value, list) else [value]
+    texts = tuple(Text(str(item), place[index]) for index, item in enumerate(items))
+    for text in texts[:-1]:
+        if text.value.count("(") > text.value.count(")"):
+            raise error(
+                "split-by-comma",
+                f"YAML ends this entry at the comma, leaving {shown(text.value)}",
+                text.place.span,
+                'quote an expression that holds a comma: `["max(M, 1)", N]`',
+            )
+    return texts
+
+
+def _tensor(name: str, data: Mapping[str, Any], place: Place) -> TensorSpec:
+    flags = {key: data.get(key, False) for key in ("optional", "scalar", "scalar_list")}
+    if "default" in data and not flags["optional"]:
+        message = f"`{name}` has a `default` but is not optional"
+        raise error("conflicting-keys", message, place["default"].key_span, "add `optional: true`")
+    shape, batched = _shape(name, data, place)
+    for flag, rank in (("scalar", 0), ("scalar_list", 1)):
+        if flags[flag] and shape is not None and (batched or len(shape) != rank):
+            message = f"a `{flag}` input has rank {rank}"
+            help = f"leave `shape` out, or remove `{flag}`"
+            raise error("conflicting-keys", message, place[flag].key_span, help)
+    sample = data.get("sample", {})
+    bounds = _texts(sample.get("range", []), place["sample"]["range"])
+    if bounds and len(bounds) != 2:
+        help = "write `range: [low, high]`"
+        raise error("bad-value", "a range has two ends", place["sample"]["range"].span, help)
+    return TensorSpec(
+        name,
+        shape,
+        batched,
+        default=_number(data.get("default", 0)),
+        value_depend=data.get("value_depend", False),
+        sample=Sample((bounds[0], bounds[1]) if bounds else None, sample.get("sorted", False)),
+        doc=data.get("doc", "").strip(),
+        origin=data.get("origin", {}),
+        place=place,
+        **flags,
+    )
+
+
+def _shape(
+    name: str, data: Mapping[str, Any], place: Place
+) -> tuple[tuple[Text, ...] | None, bool]:
+    if "shape" not in data:
+        if data.get("scalar") or data.get("scalar_list"):
+            return (() if data.get("scalar") else (Text(f"len({name})", place),)), False
+        help = "add one, such as `shape: [M, N]`; `[]` is a scalar and `[...]` is any shape"
+        raise error("missing-key", f"`{name}` has no `shape`", place.key_span, help)
+    if data["shape"] == UNWRITTEN:
+        return None, False
+    sizes = _texts(data["shape"], place["shape"])
+    if len(sizes) > limits.RANK:
+        message = f"a shape lists at most {limits.RANK} axes"
+        raise error("limit", message, place["shape"].span, "let `...` stand for the leading ones")
+    for size in sizes[1:]:
+        if size.value == "...":
+            message = "`...` can only stand first in a shape"
+            raise error("bad-shape", message, size.place.span, "name the axes before it")
+    batched = bool(sizes) and sizes[0].value == "..."
+    return sizes[batched:], batched
+
+
+def _number(value: Number | str) -> Number:
+    """JSON has no infinity or NaN, so the schema lets them be strings."""
+    return float(value) if isinstance(value, str) else value
+
+
+def holds(dtype: DType, value: Number) -> bool:
+    """Whether an element of `dtype` can be `value`, but for a float's rounding."""
+    if dtype.is_float:
+        return isinstance(value, float) or abs(value) < 2**1000
+    return dtype.lowest <= value <= dtype.highest and value == int(value)
+
+
+def _attribute(name: str, data: Mapping[str, Any], place: Place) -> Attribute:
+    type = AttrType(data["type"])
+    misplaced = [] if type.is_list else ["length"]
+    for key in misplaced + (["minimum", "maximum"] if type is AttrType.BOOL else []):
+        if key in data:
+            message = f"`{key}` does not apply to an attribute of type {type}"
+            raise error("conflicting-keys", message, place[key].key_span, "remove it")
+    length = data.get("length")
+    length = int(length) if isinstance(length, float) else length
+    low, high = (
+        _element(data[key], type, place[key]) if key in data else None
+        for key in ("minimum", "maximum")
+    )
+    if low is not None and high is not None and not low <= high:
+        message = f"the minimum of `{name}` is above its maximum"
+        raise error("bad-value", message, place["minimum"].span, "swap or correct them")
+    default = None
+    if "default" in data:
+        default = _attribute_default(data["default"], type, length, place["default"])
+        for value in default if isinstance(default, tuple) else (default,):
+            if (low is not None and not value >= low) or (high is not None and not value <= high):
+                message = f"the default {value} is outside the minimum or maximum of `{name}`"
+                raise error("bad-default", message, place["default"].span, "change one of them")
+    doc, origin = data.get("doc", "").strip(), data.get("origin", {})
+    return Attribute(name, type, default, low, high, length, doc, origin, place)
+
+
+def _attribute_default(
+    value: Any, type: AttrType, length: int | str | None, place: Place
+) -> Number | tuple[Number, ...]:
+    if isinstance(value, list) != type.is_list:
+        help = "write a list in brackets" if type.is_list else "write a single value"
+        raise error("bad-default", f"{shown(value)} is not of type {type}", place.span, help)
+    if not type.is_list:
+        return _element(value, type, place)
+    if isinstance(length, int) and len(value) != length:
+        message = f"the default has {len(value)} values, but `length` is {length}"
+        raise error("bad-default", message, place.span, "change one of them")
+    return tuple(_element(item, type, place[index]) for index, item in enumerate(value))
+
+
+def _element(value: Any, type: AttrType, place: Place) -> Number:
+    number = _number(value)
+    if isinstance(number, bool) != (type is AttrType.BOOL) or not holds(type.dtype, number):
+        message = f"{shown(value)} is not a value for an attribute of type {type}"
+        raise error("bad-default", message, place.span, "change the value or the type")
+    return type.dtype.numpy.type(number).item()
+
+
+def _check_input_dtypes(operator: Operator, report: Report) -> None:
+    for name, tensor in operator.inputs.items():
+        for dtype in dict.fromkeys(column.dtypes[name] for column in operator.columns):
+            if tensor.optional and not holds(dtype, tensor.default):
+                message = f"the default of `{name}`, {tensor.default}, is not a {dtype}"
+                help = "choose a default that every column can hold"
+                report.error("bad-default", message, tensor.place["default"].span, help)
+
+
+def _check_example_names(operator: Operator, report: Report) -> None:
+    optional = {**operator.input_defaults, **operator.attr_defaults, **operator.outputs}
+    for example in operator.examples:
+        for group in ("inputs", "attrs", "outputs"):
+            given, declared = getattr(example, group), getattr(operator, group)
+            for name in given:
+                if name not in declared:
+                    help = suggest(name, declared, "remove it")
+                    message = f"{shown(name)} is not one of the operator's `{group}`"
+                    report.error("bad-example", message, example.place[group][name].key_span, help)
+            for name in declared:
+                if name not in given and name not in optional:
+                    message = f"the example gives no value for `{name}`"
+                    help = f"add it under `{group}`"
+                    report.error("bad-example", message, example.place[group].span, help)
+
+
+def plain_data(value: Any) -> Any:
+    """An operator's or a reducer's data as strict JSON, which `parse_*` reads back the same."""
+    if isinstance(value, dict):
+        return {key: plain_data(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain_data(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
