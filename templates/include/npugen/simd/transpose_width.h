@@ -222,7 +222,7 @@ NPG_OUTLINE void W(store_tile_)(void *target, i64 lane_stride, i64 step, const v
         if (count == 3) return W(store_records_)(target, tile, pitch, 3, NPG_LANES);
         if (count == 4) return W(store_records_)(target, tile, pitch, 4, NPG_LANES);
     }
-    _Pragma("GCC unroll 1") for (int first = 0; first < NPG_LANES && first < lanes; first += NPG_N) {
+    _Pragma("GCC unroll 1") for (int first = 0; first < NPG_LANES; first += NPG_N) {
         Element *to = (Element *)target + first * lane_stride;
         const Element *from = (const Element *)tile + first;
         i64 left = npg_limit(lanes - first, NPG_N);
