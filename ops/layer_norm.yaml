@@ -1,0 +1,18 @@
+op: layer_norm
+doc: Bring the last axis to mean 0 and variance 1, then scale and shift it.
+inputs:
+  x: {shape: [..., N], dtype: [float32, float16]}
+  gamma: {shape: [N], dtype: x, optional: true, default: 1}
+  beta: {shape: [N], dtype: x, optional: true, default: 0}
+outputs:
+  y: {shape: [..., N], dtype: x}
+attrs:
+  epsilon: {type: float, default: 1e-5, minimum: 0, doc: Added to the variance.}
+compute: |
+  mean[...] = sum(x[..., k] for k in N) / N
+  scale[...] = rsqrt(sum((x[..., k] - mean[...]) ** 2 for k in N) / N + epsilon)
+  y[..., j] = (x[..., j] - mean[...]) * scale[...] * gamma[j] + beta[j]
+examples:
+  - inputs: {x: [[1, 5]], gamma: [2, 3], beta: [10, 20]}
+    attrs: {epsilon: 0}
+    outputs: {y: [[8, 23]]}

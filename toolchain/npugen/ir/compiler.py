@@ -1,0 +1,140 @@
+"""One column of an operator spec as a `Program`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+
+from npugen.ir import interface, numbers
+from npugen.ir.expr import Expr, Kind, Var, integer
+from npugen.ir.linear import linear
+from npugen.ir.numbers import Rules, Type
+from npugen.ir.program import Directive, Program, Role
+from npugen.ir.scope import Scope
+from npugen.ir.stages import Stages
+from npugen.ir.syntax import Formula, integer_literal, is_ellipsis
+from npugen.runtime.dtypes import DType
+from npugen.spec.diagnostics import Report
+from npugen.spec.model import UNWRITTEN, Column, Operator, ReducerSpec
+from npugen.spec.source import Text
+
+
+def compile_program(
+    operator: Operator,
+    column: Column,
+    reducers: Mapping[str, ReducerSpec] | None = None,
+    warnings: Report | None = None,
+) -> Program:
+    """Raises `SpecError` with every fault of the formula."""
+    _check_written(operator)
+    start = interface_scope(operator, column, reducers or {})
+    declared = _declared_shapes(start)
+    formula = Formula(operator.compute)
+    local_types: dict[str, Type] = {}
+    while True:
+        scope = start.copy()
+        report = Report()
+        compiler = Stages(formula, scope, declared, local_types, report)
+        stages = compiler.compile()
+        if not compiler.widened:
+            break
+    schedule = _directives(operator, report)
+    report.raise_errors()
+    if warnings is not None:
+        warnings.add(*report.diagnostics)
+    tensors = sorted(scope.tensors.values(), key=lambda tensor: tensor.role is Role.LIST_ATTR)
+    return Program(
+        name=operator.name,
+        tensors={tensor.name: tensor for tensor in tensors},
+        symbols=tuple(var for var in scope.scalars.values() if var.kind is Kind.SIZE),
+        attrs=tuple(scope.scalars.get(name, name) for name in operator.attrs),
+        requires=tuple(scope.requires),
+        stages=stages,
+        schedule=schedule,
+    )
+
+
+def interface_scope(
+    operator: Operator, column: Column, reducers: Mapping[str, ReducerSpec]
+) -> Scope:
+    """The names that a column has before its formula starts."""
+    double = DType.FLOAT64 in column.dtypes.values()
+    scope = Scope(operator, reducers, Rules(DType.FLOAT64 if double else DType.FLOAT32))
+    interface.declare_interface(scope, column)
+    return scope
+
+
+def _check_written(operator: Operator) -> None:
+    report = Report()
+    for name, spec in {**operator.tensors, **operator.locals}.items():
+        if spec.shape is None:
+            message = f"the shape of `{name}` is still to be written"
+            help = "list its sizes, as in `[M, N]`, or write `[...]` for any shape"
+            report.error("unwritten", message, spec.place["shape"].span, help)
+    if operator.compute.value.strip() == UNWRITTEN:
+        message = f"the formula of `{operator.name}` is still to be written"
+        help = "assign each output, as in `y[i, j] = x[i, j] + 1`"
+        report.error("unwritten", message, operator.compute.place.span, help)
+    report.raise_errors()
+
+
+def _declared_shapes(scope: Scope) -> dict[str, tuple[Expr, ...]]:
+    shapes, report = {}, Report()
+    for name, spec in scope.operator.locals.items():
+        with report.catching():
+            shapes[name] = interface.shape(scope, spec)
+            for size, text in zip(shapes[name][spec.batched :], spec.shape or (), strict=True):
+                if not _is_natural(size):
+                    scope.require(
+                        numbers.call(DType.BOOL, "ge", size, integer(0)),
+                        f"the size `{text.value}` of `{name}` must not be negative",
+                    )
+    report.raise_errors()
+    return shapes
+
+
+def _is_natural(size: Expr) -> bool:
+    return all(
+        coefficient >= 0 and (term is None or (isinstance(term, Var) and term.kind is Kind.SIZE))
+        for term, coefficient in linear(size).items()
+    )
+
+
+def _directives(operator: Operator, report: Report) -> tuple[Directive, ...]:
+    directives: list[Directive] = []
+    with report.catching():
+        formula = Formula(operator.schedule or Text(""))
+        for statement in formula.statements:
+            with report.catching():
+                directives += _chain(formula, statement)
+    return tuple(directives)
+
+
+def _chain(formula: Formula, statement: ast.stmt) -> list[Directive]:
+    """The directives of one line. `y.split(...).vectorize(...)` is two."""
+    calls = []
+    node = statement.value if isinstance(statement, ast.Expr) else None
+    while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and not node.keywords:
+        calls.append((node.func.attr, node))
+        node = node.func.value
+    if not calls or not isinstance(node, ast.Name):
+        message = "each line of a schedule calls a directive, with positional arguments"
+        help = "write it as in `t.compute_at(y, i)`"
+        raise formula.error("bad-statement", message, statement, help)
+    return [
+        Directive(
+            node.id, name, tuple(_argument(formula, a) for a in call.args), formula.span(call)
+        )
+        for name, call in reversed(calls)
+    ]
+
+
+def _argument(formula: Formula, node: ast.expr) -> str | int:
+    if isinstance(node, ast.Name):
+        return node.id
+    if is_ellipsis(node):
+        return "..."
+    if (number := integer_literal(node)) is not None and abs(number) < 2**63:
+        return number
+    message = "a directive takes names and integers"
+    raise formula.error("arguments", message, node, "write the name bare, as in `y.vectorize(j)`")

@@ -1,0 +1,220 @@
+"""Expressions evaluated with NumPy, at every combination of their indices at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npugen.ir import operations
+from npugen.ir.expr import Call, Cast, Component, Const, Expr, Read, Reducer, Reduction, Var
+from npugen.ir.operations import Array
+from npugen.runtime.dtypes import DType
+
+# A grid is evaluated in parts where a reduction would span more elements than this.
+_MOST_ELEMENTS = 2**22
+# A longer fold by an associative reducer is done in pieces, side by side.
+_LONGEST_FOLD = 2048
+
+_NOWHERE = np.array(False)
+
+
+class TooLarge(Exception):
+    """Asks for the grid to be split."""
+
+
+class Grid:
+    """Each index is an array along an axis of its own, so that values broadcast together.
+
+    A reduction's axes go in front of those that enclose it. Both branches of a condition are
+    evaluated, so a read out of range gives an arbitrary value, and `outside` says where it counts.
+    """
+
+    def __init__(
+        self,
+        variables: Mapping[Var, Array],
+        tensors: Mapping[str, Array] | None = None,
+        *,
+        rank: int = 0,
+        float64: bool = False,
+        divisible: bool = False,
+    ) -> None:
+        self.variables = dict(variables)
+        self.tensors = tensors or {}
+        self.rank, self.float64, self.divisible = rank, float64, divisible
+        self._values: dict[Expr, Array] = {}
+        self._outside: dict[Expr, dict[str, Array]] = {}
+        self._folds: dict[Reduction, tuple[Sequence[Array], dict[str, Array]]] = {}
+
+    def dtype(self, dtype: DType) -> DType:
+        return DType.FLOAT64 if self.float64 and dtype.is_float else dtype
+
+    def value(self, expr: Expr) -> Array:
+        if expr not in self._values:
+            self._values[expr] = self._compute(expr)
+        return self._values[expr]
+
+    def outside(self, expr: Expr) -> dict[str, Array]:
+        """For each tensor that evaluating `expr` reads out of range, where it does."""
+        if expr not in self._outside:
+            self._outside[expr] = self._find_outside(expr)
+        return self._outside[expr]
+
+    def _compute(self, expr: Expr) -> Array:
+        dtype = self.dtype(expr.dtype)
+        match expr:
+            case Const(_, number):
+                return np.array(number, dtype.numpy)
+            case Var():
+                return self.variables[expr]
+            case Cast(_, to, value):
+                return operations.cast(self.value(value), self.dtype(to)).astype(dtype.numpy)
+            case Read(_, name, subscripts):
+                tensor = self.tensors[name]
+                if tensor.size == 0:
+                    return np.zeros((), dtype.numpy)
+                sized = zip(subscripts, tensor.shape, strict=True)
+                at = tuple(np.clip(self.value(index), 0, size - 1) for index, size in sized)
+                return np.asarray(tensor[at]).astype(dtype.numpy, copy=False)
+            case Call(_, op, args):
+                # An operand that is never reached may hold a reduction without end.
+                skipped = [guard is not None and not guard.any() for guard in self._guards(expr)]
+                operands = (
+                    np.zeros((), self.dtype(arg.dtype).numpy) if skip else self.value(arg)
+                    for arg, skip in zip(args, skipped, strict=True)
+                )
+                return operations.apply(op, *tuple(operands))
+            case Component(_, reduction, position):
+                return self._reduce(reduction)[0][position]
+        raise TypeError(f"cannot evaluate {expr!r}")
+
+    def _guards(self, expr: Expr) -> list[Array | None]:
+        """Where each operand is evaluated, with None for everywhere."""
+        if isinstance(expr, Call) and expr.op in ("select", "and", "or"):
+            first = self.value(expr.args[0])
+            later = {"select": [first, ~first], "and": [first], "or": [~first]}[expr.op]
+            return [None, *later]
+        return [None] * len(expr.operands)
+
+    def _find_outside(self, expr: Expr) -> dict[str, Array]:
+        if isinstance(expr, Component):
+            return self._reduce(expr.reduction)[1]
+        found: dict[str, Array] = {}
+        for operand, guard in zip(expr.operands, self._guards(expr), strict=True):
+            if guard is None or guard.any():
+                _merge(found, self.outside(operand), guard)
+        if isinstance(expr, Read):
+            for subscript, size in zip(expr.operands, self.tensors[expr.tensor].shape, strict=True):
+                at = self.value(subscript)
+                _merge(found, {expr.tensor: (at < 0) | (at >= size)})
+        return found
+
+    def _reduce(self, reduction: Reduction) -> tuple[Sequence[Array], dict[str, Array]]:
+        if reduction not in self._folds:
+            self._folds[reduction] = self._evaluate_reduction(reduction)
+        return self._folds[reduction]
+
+    def _evaluate_reduction(self, reduction: Reduction) -> tuple[Sequence[Array], dict[str, Array]]:
+        used = Component(reduction.values[0].dtype, reduction, 0).free
+        outer = np.broadcast_shapes((1,) * self.rank, *(self.variables[v].shape for v in used))
+        inner, shape, live = self, outer, np.array(True)
+        outside: dict[str, Array] = {}
+        for axis in reduction.axes:
+            _merge(outside, inner.outside(axis.start), live)
+            _merge(outside, inner.outside(axis.stop), live)
+            start, stop = inner.value(axis.start), inner.value(axis.stop)
+            count = np.where(live & (start < stop), stop - start, 0)
+            shape = (int(count.max(initial=0)), *shape)
+            if self.divisible and math.prod(shape) > _MOST_ELEMENTS:
+                raise TooLarge
+            steps = np.arange(shape[0]).reshape(-1, *[1] * inner.rank)
+            inner, live = inner._with_index(axis.var, start + steps), steps < count
+        _merge(outside, inner.outside(reduction.when), live)
+        live = live & inner.value(reduction.when)
+        for value in reduction.values:
+            _merge(outside, inner.outside(value), live)
+
+        def in_sequence(array: Array) -> Array:
+            axes = len(reduction.axes)
+            ordered = np.broadcast_to(array, shape).transpose(
+                *reversed(range(axes)), *range(axes, len(shape))
+            )
+            return ordered.reshape(math.prod(shape[:axes]), *outer)
+
+        values = [in_sequence(inner.value(value)) for value in reduction.values]
+        state = self.fold(reduction.reducer, values, in_sequence(live))
+        return state, {name: in_sequence(where).any(axis=0) for name, where in outside.items()}
+
+    def _with_index(self, index: Var, values: Array) -> Grid:
+        variables = {**self.variables, index: values}
+        options = {"float64": self.float64, "divisible": self.divisible}
+        return Grid(variables, self.tensors, rank=self.rank + 1, **options)
+
+    def fold(self, reducer: Reducer, values: Sequence[Array], live: Array) -> Sequence[Array]:
+        """The state after folding along the first axis, over the elements that are `live`."""
+        identity = [np.broadcast_to(self.value(e), live.shape[1:]) for e in reducer.identity]
+        if len(live) == 0:
+            return identity
+        if not reducer.combine:
+            return _fold_built_in(reducer.name, identity, values, live)
+        if reducer.associative and len(live) > _LONGEST_FOLD:
+            live = _in_pieces(live)
+            states = self.fold(reducer, [_in_pieces(value) for value in values], live)
+            return self.fold(reducer, states, live.any(axis=0))
+        state: Sequence[Array] = identity
+        for step, counts in enumerate(live):
+            merged = self.combine(reducer, state, [value[step] for value in values])
+            state = [np.where(counts, new, old) for new, old in zip(merged, state, strict=True)]
+        return state
+
+    def combine(self, reducer: Reducer, a: Sequence[Array], b: Sequence[Array]) -> list[Array]:
+        variables = dict(zip(reducer.left + reducer.right, (*a, *b), strict=True))
+        return list(map(Grid(variables, float64=self.float64).value, reducer.combine))
+
+
+def _merge(found: dict[str, Array], more: Mapping[str, Array], guard: Array | None = None) -> None:
+    for name, where in more.items():
+        where = where if guard is None else where & guard
+        if where.any():
+            found[name] = found.get(name, _NOWHERE) | where
+
+
+def _in_pieces(sequence: Array) -> Array:
+    """Consecutive pieces side by side along a new second axis, the last padded with zeros."""
+    length = min(math.isqrt(len(sequence)), _LONGEST_FOLD)
+    count = -(-len(sequence) // length)
+    padded = np.zeros((count * length, *sequence.shape[1:]), sequence.dtype)
+    padded[: len(sequence)] = sequence
+    return padded.reshape(count, length, *sequence.shape[1:]).swapaxes(0, 1)
+
+
+_FOLDS: dict[str, Any] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "any": np.logical_or,
+    "all": np.logical_and,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+def _fold_built_in(
+    name: str, identity: Sequence[Array], values: Sequence[Array], live: Array
+) -> list[Array]:
+    filled = np.where(live, values[-1], identity[-1])
+    # Along a contiguous last axis NumPy sums pairwise, and float64 leaves only the last rounding.
+    exact = np.float64 if name == "sum" and filled.dtype.kind == "f" else filled.dtype
+    with np.errstate(all="ignore"):
+        rows = np.ascontiguousarray(np.moveaxis(filled, 0, -1), exact)
+        total = _FOLDS[name.removeprefix("arg")].reduce(rows, axis=-1, dtype=exact)
+        total = np.asarray(total).astype(filled.dtype)
+    if name in _FOLDS:
+        return [total]
+    winners = live & ((filled == total) | np.isnan(filled))
+    first = winners.argmax(axis=0)[np.newaxis]
+    return [
+        np.where(winners.any(axis=0), np.take_along_axis(value, first, axis=0)[0], start)
+        for value, start in zip(values, identity, strict=True)
+    ]

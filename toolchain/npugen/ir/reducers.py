@@ -1,0 +1,195 @@
+"""Reducers, built in and user-written, at the types of one call."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from npugen.ir import numbers
+from npugen.ir.expr import Expr, Reducer, Var
+from npugen.ir.numbers import Rules, Type, Value
+from npugen.ir.syntax import Formula, items
+from npugen.ir.translate import FUNCTIONS, Translator, check_depth
+from npugen.runtime.dtypes import DType
+from npugen.spec.diagnostics import error, suggest
+from npugen.spec.model import ReducerSpec
+
+ARG_EXTREMA = ("argmax", "argmin")
+# These have no answer over an axis of size 0.
+EXTREMA = ("max", "min", *ARG_EXTREMA)
+BUILT_IN = ("sum", "prod", "any", "all", *EXTREMA)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A reducer with the values that it is fed, and the types of its results."""
+
+    reducer: Reducer
+    values: tuple[Expr, ...]
+    types: tuple[Type, ...]
+
+
+def built_in(name: str, values: tuple[Value, ...]) -> Fold:
+    if len(values) != (2 if name in ARG_EXTREMA else 1):
+        takes = "(index, value) pairs" if name in ARG_EXTREMA else "single values"
+        example = "(k, x[k])" if name in ARG_EXTREMA else "x[k]"
+        help = f"write `{name}({example} for k in N)`"
+        raise error("value-count", f"`{name}` takes {takes}", None, help)
+    *payload, value = values
+    type = value.type
+    if name in ("any", "all") or (name in ("max", "min") and type.dtype is DType.BOOL):
+        name = {"max": "any", "min": "all"}.get(name, name)
+        type, identity = Type(DType.BOOL, type.weak), int(name == "all")
+    elif name in ("sum", "prod"):
+        total = DType.UINT64 if type.dtype.is_unsigned else DType.INT64
+        type = Type(type.dtype.wide if type.dtype.is_float else total, type.weak)
+        identity = int(name == "prod")
+    else:
+        limit = type.dtype.lowest if name.endswith("max") else type.dtype.highest
+        return _extremum(name, payload, value, limit)
+    reducer = Reducer(name, (numbers.constant(identity, type.dtype),))
+    return Fold(reducer, (numbers.convert(value, type.dtype),), (type,))
+
+
+def _extremum(name: str, payload: list[Value], value: Value, limit: float) -> Fold:
+    # Bools are ordered as integers.
+    types = [
+        Type(DType.INT32) if each.dtype is DType.BOOL else each.type for each in (*payload, value)
+    ]
+    starts = [-1] * len(payload) + [limit]
+    identity = tuple(numbers.constant(n, t.dtype) for n, t in zip(starts, types, strict=True))
+    fed = zip((*payload, value), types, strict=True)
+    values = tuple(numbers.convert(each, type.dtype) for each, type in fed)
+    return Fold(Reducer(name, identity, commutative=not payload), values, tuple(types))
+
+
+def user_written(spec: ReducerSpec, values: tuple[Value, ...], rules: Rules) -> Fold:
+    if len(values) != len(spec.state):
+        message = f"`{spec.name}` has {len(spec.state)} state components, but gets {len(values)}"
+        help = f"pass a tuple for ({', '.join(spec.state)})"
+        raise error("value-count", message, None, help)
+    reducer, types = typed_reducer(spec, tuple(rules.strong(v.type) for v in values), rules)
+    fed = zip(values, types, strict=True)
+    return Fold(reducer, tuple(numbers.convert(v, type.dtype.wide) for v, type in fed), types)
+
+
+def typed_reducer(
+    spec: ReducerSpec, types: tuple[Type, ...], rules: Rules
+) -> tuple[Reducer, tuple[Type, ...]]:
+    """The reducer, with its state widened from `types` until it holds all that it is assigned."""
+    if spec.name in BUILT_IN or spec.name in FUNCTIONS or spec.name in ("range", "len"):
+        message = f"`{spec.name}` is built into the formula language"
+        raise error("reserved-name", message, spec.place["reducer"].span, "rename the reducer")
+    start, step = Formula(spec.identity), Formula(spec.combine)
+    while True:
+        states = {
+            side: {
+                name: Value(Var(type.dtype.wide, f"{side}.{name}"), type)
+                for name, type in zip(spec.state, types, strict=True)
+            }
+            for side in "ab"
+        }
+        identity = [
+            _Block(start, rules, spec, _limits(type)).state()[position]
+            for position, type in enumerate(types)
+        ]
+        combined = _Block(step, rules, spec, {}, states).state()
+        widened = tuple(
+            rules.common(*components, *_deciding(first))
+            for *components, first in zip(states["a"].values(), combined, identity, strict=True)
+        )
+        if widened == types:
+            break
+        types = widened
+
+    def converted(formula: Formula, state: list[Value]) -> tuple[Expr, ...]:
+        with formula.pointing_at(formula.statements[-1]):
+            pairs = zip(state, types, strict=True)
+            return tuple(numbers.convert(value, type.dtype.wide) for value, type in pairs)
+
+    left, right = (
+        tuple(v.expr for v in states[side].values() if isinstance(v.expr, Var)) for side in "ab"
+    )
+    laws = spec.associative, spec.commutative
+    reducer = Reducer(
+        spec.name, converted(start, identity), left, right, converted(step, combined), *laws
+    )
+    return reducer, types
+
+
+def _limits(type: Type) -> dict[str, Value]:
+    limits = {"lowest": type.dtype.lowest, "highest": type.dtype.highest}
+    return {name: Value(numbers.constant(n, type.dtype), type) for name, n in limits.items()}
+
+
+def _deciding(identity: Value) -> list[Value]:
+    """An identity of `False`, `0.0` or `inf` suits any state, but `0.5` needs a float."""
+    number = identity.literal
+    return [] if number is not None and (number in (0, 1) or abs(number) > 2**64) else [identity]
+
+
+class _Block(Translator):
+    """The assignments of a reducer's `identity` or `combine`."""
+
+    def __init__(
+        self,
+        formula: Formula,
+        rules: Rules,
+        spec: ReducerSpec,
+        names: Mapping[str, Value],
+        states: Mapping[str, Mapping[str, Value]] | None = None,
+    ) -> None:
+        super().__init__(formula, rules)
+        self.spec = spec
+        self.names = dict(names)
+        self.states = states or {}
+
+    def state(self) -> list[Value]:
+        for statement in self.formula.statements:
+            self._assign(statement)
+        span = self.formula.text.place.key_span
+        for name in self.spec.state:
+            if name not in self.names:
+                message = f"the state component `{name}` is never assigned"
+                raise error("unassigned", message, span, f"add a line `{name} = ...`")
+        state = [self.names[name] for name in self.spec.state]
+        check_depth((value.expr for value in state), span)
+        return state
+
+    def _assign(self, statement: ast.stmt) -> None:
+        targets = items(statement.targets[0]) if isinstance(statement, ast.Assign) else []
+        names = [target.id for target in targets if isinstance(target, ast.Name)]
+        if not isinstance(statement, ast.Assign) or len(names) != len(targets):
+            message = "each line of a reducer assigns to plain names"
+            help = f"write `{self.spec.state[0]} = ...`"
+            raise self.formula.error("bad-statement", message, statement, help)
+        values = self.values(statement.value)
+        if len(values) != len(names) or len(statement.targets) > 1:
+            message = f"{len(values)} values cannot be assigned to these names"
+            raise self.formula.error("value-count", message, statement, "give one value a name")
+        self.names.update(zip(names, values, strict=True))
+
+    def name(self, node: ast.Name) -> Value:
+        if node.id in self.names:
+            return self.names[node.id]
+        if self.states and node.id in self.spec.state:
+            help = f"write `a.{node.id}` or `b.{node.id}`"
+            raise self.formula.error("unknown-name", f"`{node.id}` is not yet assigned", node, help)
+        help = "a reducer sees only `a` and `b` in `combine`, and the limits in `identity`"
+        return self.constant(node, self.names, help)
+
+    def element(self, node: ast.Subscript | ast.Attribute) -> Value:
+        match node:
+            case ast.Attribute(ast.Name(side), name) if side in self.states:
+                if name in self.spec.state:
+                    return self.states[side][name]
+                message, help = f"the state has no `{name}`", suggest(name, self.spec.state)
+                raise self.formula.error("unknown-name", message, node, help)
+        message = f"a reducer cannot read {self.formula.quote(node)}"
+        help = f"in `combine`, write `a.{self.spec.state[0]}` or `b.{self.spec.state[0]}`"
+        raise self.formula.error("unsupported-syntax", message, node, help)
+
+    def reduction(self, node: ast.Call, name: str, over: ast.GeneratorExp) -> tuple[Value, ...]:
+        message = "a reducer cannot hold a reduction"
+        raise self.formula.error("unsupported-syntax", message, node, "move it into the operator")

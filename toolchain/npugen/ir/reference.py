@@ -1,0 +1,173 @@
+"""The reference evaluator: a program run stage by stage in NumPy, with nothing of lowering."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from npugen.ir import operations
+from npugen.ir.expr import BATCH_SIZE, Expr, Var
+from npugen.ir.grid import Grid, TooLarge
+from npugen.ir.interface import binding
+from npugen.ir.operations import Array
+from npugen.ir.printer import format_expr
+from npugen.ir.program import Program, Role, Stage, Tensor
+from npugen.runtime.dtypes import DType
+
+
+def evaluate(
+    program: Program,
+    inputs: Mapping[str, Any],
+    attrs: Mapping[str, Any] | None = None,
+    *,
+    float64: bool = False,
+) -> dict[str, Array]:
+    """The outputs by name. Arrays, in and out, have their axes in logical order.
+
+    Every input and attribute must be given; `Operator.input_defaults` and `attr_defaults` have the
+    defaults. A Python number stands for a tensor that is filled with it. With `float64`, every
+    float is held, computed and returned in float64.
+
+    Raises `ValueError` for sizes that do not fit and for a broken requirement, and `IndexError`
+    for a read out of range.
+    """
+    call = Evaluation(program, float64)
+    call.bind(inputs, attrs or {})
+    for stage in program.stages:
+        call.run(stage)
+    return {tensor.name: call.result(tensor) for tensor in program.with_role(Role.OUTPUT)}
+
+
+class Evaluation:
+    """The variables and tensors of one call. Batch axes are flattened into one."""
+
+    def __init__(self, program: Program, float64: bool = False) -> None:
+        self.program, self.float64 = program, float64
+        self.variables: dict[Var, Array] = {}
+        self.tensors: dict[str, Array] = {}
+        self.batch: tuple[int, ...] = ()
+
+    def scalar(self, expr: Expr) -> Any:
+        grid = Grid(self.variables, self.tensors, float64=self.float64)
+        _check_reads(grid, expr)
+        return grid.value(expr).item()
+
+    def shape(self, tensor: Tensor) -> tuple[int, ...]:
+        return tuple(self.scalar(size) for size in tensor.shape)
+
+    def bind(self, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> None:
+        program = self.program
+        names = [attr.name if isinstance(attr, Var) else attr for attr in program.attrs]
+        _check_names("attributes", attrs, names)
+        _check_names("inputs", inputs, [tensor.name for tensor in program.with_role(Role.INPUT)])
+        for attr in program.attrs:
+            if isinstance(attr, Var):
+                self.variables[attr] = np.array(attrs[attr.name], attr.dtype.numpy)
+        given = {**attrs, **inputs}
+        tensors = program.with_role(Role.LIST_ATTR) + program.with_role(Role.INPUT)
+        arrays = {t: self._converted(given[t.name], t.dtype) for t in tensors}
+        fillers = [t for t in tensors if type(given[t.name]) in (bool, int, float)]
+        self._bind_sizes({t: array for t, array in arrays.items() if t not in fillers})
+        # Requirements may read these, and come before the shapes that they may protect.
+        self.tensors.update((t.name, array) for t, array in arrays.items() if t not in fillers)
+        for tensor in fillers:
+            self.tensors[tensor.name] = np.broadcast_to(arrays[tensor], self.shape(tensor))
+        for requirement in program.requires:
+            if not self.scalar(requirement.condition):
+                raise ValueError(requirement.message)
+        for tensor in tensors:
+            if tensor not in fillers:
+                self.tensors[tensor.name] = self._flattened(tensor, arrays[tensor])
+        for tensor in program.with_role(Role.OUTPUT):
+            if min(self.shape(tensor), default=0) < 0:
+                raise ValueError(f"{tensor.name} would have the shape {self.shape(tensor)}")
+
+    def run(self, stage: Stage) -> None:
+        for result in stage.results:
+            if result.tensor not in self.tensors:
+                tensor = self.program.tensors[result.tensor]
+                shape = [max(0, size) for size in self.shape(tensor)]
+                self.tensors[tensor.name] = np.zeros(shape, self._held_as(tensor.dtype).numpy)
+        pending = [[range(self.scalar(axis.stop)) for axis in stage.axes]]
+        while pending:
+            block = pending.pop()
+            try:
+                if all(block):
+                    self._run_block(stage, block)
+            except TooLarge:
+                axis, steps = next((k, steps) for k, steps in enumerate(block) if len(steps) > 1)
+                for half in (steps[len(steps) // 2 :], steps[: len(steps) // 2]):
+                    pending.append([*block[:axis], half, *block[axis + 1 :]])
+
+    def result(self, tensor: Tensor) -> Array:
+        array = self.tensors[tensor.name]
+        return array.reshape(self.batch + array.shape[1:]) if tensor.is_batched else array
+
+    def _run_block(self, stage: Stage, block: list[range]) -> None:
+        steps = np.ix_(*(np.arange(each.start, each.stop) for each in block))
+        indices = {axis.var: at for axis, at in zip(stage.axes, steps, strict=True)}
+        grid = Grid(
+            self.variables | indices,
+            self.tensors,
+            rank=len(block),
+            float64=self.float64,
+            divisible=any(len(each) > 1 for each in block),
+        )
+        for result in stage.results:
+            _check_reads(grid, result.value)
+            at = tuple(map(grid.value, result.subscripts))
+            dtype = self._held_as(self.program.tensors[result.tensor].dtype)
+            self.tensors[result.tensor][at] = operations.cast(grid.value(result.value), dtype)
+
+    def _held_as(self, dtype: DType) -> DType:
+        return DType.FLOAT64 if self.float64 and dtype.is_float else dtype
+
+    def _converted(self, value: Any, dtype: DType) -> Array:
+        if dtype.is_float:
+            return operations.cast(np.asarray(value), self._held_as(dtype))
+        return np.asarray(value, dtype.numpy)
+
+    def _bind_sizes(self, arrays: Mapping[Tensor, Array]) -> None:
+        batches = []
+        for tensor, array in arrays.items():
+            listed = tensor.shape[tensor.is_batched :]
+            extra = array.ndim - len(listed)
+            if extra < 0 or (extra and not tensor.is_batched):
+                raise _misfit(tensor, array)
+            batches.append(array.shape[:extra])
+            for size, length in zip(listed, array.shape[extra:], strict=True):
+                if (found := binding(size)) and found[0] not in self.variables:
+                    symbol, scale, offset = found
+                    self.variables[symbol] = np.array(max(0, (length - offset) // scale))
+        self.batch = np.broadcast_shapes(*batches)
+        self.variables[BATCH_SIZE] = np.array(math.prod(self.batch))
+        for symbol in self.program.symbols:
+            if symbol not in self.variables:
+                raise ValueError(f"no input gives the size {symbol.name}")
+
+    def _flattened(self, tensor: Tensor, array: Array) -> Array:
+        shape = self.shape(tensor)
+        listed = shape[tensor.is_batched :]
+        if array.shape[array.ndim - len(listed) :] != listed:
+            raise _misfit(tensor, array)
+        if tensor.is_batched:
+            return np.broadcast_to(array, self.batch + listed).reshape(shape)
+        return array
+
+
+def _check_names(what: str, given: Mapping[str, Any], needed: list[str]) -> None:
+    if given.keys() != set(needed):
+        raise TypeError(f"expected the {what} {needed}, but got {list(given)}")
+
+
+def _check_reads(grid: Grid, expr: Expr) -> None:
+    for name in grid.outside(expr):
+        raise IndexError(f"a subscript of {name} is out of range")
+
+
+def _misfit(tensor: Tensor, array: Array) -> ValueError:
+    expected = ", ".join(map(format_expr, tensor.shape))
+    return ValueError(f"{tensor.name} has the shape {array.shape}, which does not fit [{expected}]")

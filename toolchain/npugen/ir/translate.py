@@ -1,0 +1,253 @@
+"""Python expressions as typed values: the part of the language that needs no tensors."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial, reduce
+
+from npugen.ir import numbers
+from npugen.ir.expr import Const, Expr, Read, Var, walk
+from npugen.ir.numbers import Rules, Value
+from npugen.ir.operations import MATH_FUNCTIONS, ROUNDINGS
+from npugen.ir.syntax import Formula, integer_literal, too_deep
+from npugen.runtime.dtypes import DType
+from npugen.spec import limits
+from npugen.spec.diagnostics import Span, SpecError, suggest
+
+CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
+
+_ARITHMETIC = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "div",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+}
+_BITWISE = {
+    ast.BitAnd: "bitand",
+    ast.BitOr: "bitor",
+    ast.BitXor: "bitxor",
+    ast.LShift: "shl",
+    ast.RShift: "shr",
+}
+_COMPARISONS = {
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+}
+_HELP_BY_SYNTAX = {
+    ast.Slice: "name each element with an index, as in `x[i + 1]`",
+    ast.Attribute: "call functions by their bare names, as in `exp(x)`; shapes name the sizes",
+    ast.GeneratorExp: "pass the generator to a reducer, as in `sum(x[k] for k in N)`",
+    ast.ListComp: "drop the square brackets, as in `sum(x[k] for k in N)`",
+    ast.List: "give a list as an attribute of type `list_int` or `list_float`",
+    ast.BinOp: "write a matrix product as `sum(a[i, k] * b[k, j] for k in K)`",
+    ast.Compare: "compare with `==`, `!=`, `<`, `<=`, `>` or `>=`",
+}
+
+
+def _extremum(op: str, rules: Rules, *values: Value) -> Value:
+    return reduce(partial(rules.extremum, op), values)
+
+
+def _clip(rules: Rules, value: Value, low: Value, high: Value) -> Value:
+    return rules.extremum("min", rules.extremum("max", value, low), high)
+
+
+def _named(method: Callable[..., Value], name: str) -> Callable[..., Value]:
+    return lambda rules, *values: method(rules, name, *values)
+
+
+# Each function's number of arguments, where None is two or more, and how it is typed.
+FUNCTIONS: dict[str, tuple[int | None, Callable[..., Value]]] = {
+    "abs": (1, _named(Rules.arithmetic, "abs")),
+    "pow": (2, _named(Rules.arithmetic, "pow")),
+    "min": (None, partial(_extremum, "min")),
+    "max": (None, partial(_extremum, "max")),
+    "clip": (3, _clip),
+    "isnan": (1, Rules.isnan),
+    **{name: (1, _named(Rules.rounding, name)) for name in ROUNDINGS},
+    **{name: (1, _named(Rules.math, name)) for name in MATH_FUNCTIONS},
+    **{dtype.value: (1, partial(Rules.cast, to=dtype)) for dtype in DType},
+}
+_HELP_BY_FUNCTION = {
+    "where": "write `a if condition else b`",
+    "maximum": "write `max(a, b)`",
+    "minimum": "write `min(a, b)`",
+    "mean": "write `sum(x[k] for k in N) / N`",
+    "int": "name the dtype, as in `int64(x)`",
+    "float": "name the dtype, as in `float32(x)`; infinity is `inf`",
+}
+
+
+class Translator:
+    """Subclasses say what names, subscripts and reductions mean.
+
+    `guards` holds the conditions under which the node being translated is evaluated.
+    """
+
+    def __init__(self, formula: Formula, rules: Rules) -> None:
+        self.formula = formula
+        self.rules = rules
+        self.guards: list[Expr] = []
+
+    def value(self, node: ast.expr) -> Value:
+        found = self.values(node)
+        if len(found) != 1:
+            message = f"this gives {len(found)} values where one is needed"
+            help = "assign them together, as in `a[i], b[i] = ...`; `_` discards one"
+            raise self.formula.error("value-count", message, node, help)
+        return found[0]
+
+    def values(self, node: ast.expr) -> tuple[Value, ...]:
+        with self.formula.pointing_at(node):
+            match node:
+                case ast.Tuple(members):
+                    return tuple(self.value(member) for member in members)
+                case ast.IfExp():
+                    return self._conditional(node)
+                case ast.Call(ast.Name(name), [ast.GeneratorExp() as generator], []):
+                    return self.reduction(node, name, generator)
+                case ast.Subscript(ast.Call() as call):
+                    return (self._member(node, self.values(call)),)
+            return (self._single(node),)
+
+    def name(self, node: ast.Name) -> Value:
+        raise NotImplementedError
+
+    def element(self, node: ast.Subscript | ast.Attribute) -> Value:
+        raise self.unsupported(node)
+
+    def reduction(self, node: ast.Call, name: str, over: ast.GeneratorExp) -> tuple[Value, ...]:
+        raise NotImplementedError
+
+    def constant(self, node: ast.Name, known: Iterable[str], otherwise: str) -> Value:
+        """The meaning of a name that the spec does not define."""
+        if node.id in CONSTANTS:
+            return numbers.literal(CONSTANTS[node.id])
+        help = suggest(node.id, [*known, *CONSTANTS, "True", "False"], otherwise)
+        raise self.formula.error("unknown-name", f"unknown name `{node.id}`", node, help)
+
+    def function(self, node: ast.Call, name: str) -> Value:
+        if name not in FUNCTIONS:
+            help = _HELP_BY_FUNCTION.get(name) or suggest(name, FUNCTIONS)
+            message = f"unknown function `{name}`"
+            raise self.formula.error("unknown-function", message, node.func, help)
+        count, build = FUNCTIONS[name]
+        if node.keywords or (len(node.args) != count if count else len(node.args) < 2):
+            message = f"`{name}` takes {count or 'a generator, or 2 or more'} positional argument"
+            help = "pass just those" if count else f"reduce with `{name}(x[k] for k in N)`"
+            raise self.formula.error("arguments", message + "s" * (count != 1), node, help)
+        return build(self.rules, *[self.value(argument) for argument in node.args])
+
+    def unsupported(self, node: ast.expr) -> SpecError:
+        help = _HELP_BY_SYNTAX.get(type(node), "use numbers, names, operators and functions")
+        message = f"{self.formula.quote(node)} is not part of the formula language"
+        return self.formula.error("unsupported-syntax", message, node, help)
+
+    @contextmanager
+    def guarded_by(self, *conditions: Value) -> Iterator[None]:
+        outer = self.guards
+        self.guards = outer + [numbers.truth(condition) for condition in conditions]
+        try:
+            yield
+        finally:
+            self.guards = outer
+
+    def _single(self, node: ast.expr) -> Value:
+        match node:
+            case ast.Constant(int(number) | float(number)):
+                return numbers.literal(number)
+            case ast.Name():
+                return self.name(node)
+            case ast.Subscript() | ast.Attribute():
+                return self.element(node)
+            case ast.Call(ast.Name(name)):
+                return self.function(node, name)
+            case ast.Call(ast.Attribute() as method):
+                raise self.unsupported(method)
+            case ast.UnaryOp(op, operand):
+                return self._unary(op, self.value(operand))
+            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                operands = self.value(left), self.value(right)
+                return self.rules.arithmetic(_ARITHMETIC[type(op)], *operands)
+            case ast.BinOp(left, op, right) if type(op) in _BITWISE:
+                return self._bitwise(_BITWISE[type(op)], self.value(left), self.value(right))
+            case ast.BoolOp(op, operands):
+                return self._short_circuit("and" if isinstance(op, ast.And) else "or", operands)
+            case ast.Compare(_, ops) if all(type(op) in _COMPARISONS for op in ops):
+                return self._comparison(node)
+        raise self.unsupported(node)
+
+    def _unary(self, op: ast.unaryop, value: Value) -> Value:
+        if isinstance(op, ast.Not) or (isinstance(op, ast.Invert) and value.dtype is DType.BOOL):
+            return numbers.logical("not", value)
+        if isinstance(op, ast.Invert):
+            return self.rules.bitwise("invert", value)
+        return self.rules.arithmetic("neg", value) if isinstance(op, ast.USub) else value
+
+    def _bitwise(self, op: str, left: Value, right: Value) -> Value:
+        if not (op.startswith("bit") and left.dtype is right.dtype is DType.BOOL):
+            return self.rules.bitwise(op, left, right)
+        if op != "bitxor" and _has_computed_subscript(right.expr):
+            # `and` and `or` would guard the read, and so hide its IndexError.
+            bits = self.rules.bitwise(op, left, right)
+            return self.rules.cast(bits, DType.BOOL, weak=bits.type.weak)
+        return numbers.logical(op.removeprefix("bit"), left, right)
+
+    def _short_circuit(self, op: str, operands: list[ast.expr]) -> Value:
+        result = self.value(operands[0])
+        for operand in operands[1:]:
+            with self.guarded_by(result if op == "and" else numbers.logical("not", result)):
+                result = numbers.logical(op, result, self.value(operand))
+        return result
+
+    def _comparison(self, node: ast.Compare) -> Value:
+        left, result = self.value(node.left), numbers.literal(True)
+        for position, (op, operand) in enumerate(zip(node.ops, node.comparators, strict=True)):
+            with self.guarded_by(*[result] * bool(position)):
+                right = self.value(operand)
+            link = self.rules.compare(_COMPARISONS[type(op)], left, right)
+            left, result = right, numbers.logical("and", result, link)
+        return result
+
+    def _conditional(self, node: ast.IfExp) -> tuple[Value, ...]:
+        condition = self.value(node.test)
+        with self.guarded_by(condition):
+            chosen = self.values(node.body)
+        with self.guarded_by(numbers.logical("not", condition)):
+            other = self.values(node.orelse)
+        if len(chosen) != len(other):
+            message = f"one branch gives {len(chosen)} values and the other {len(other)}"
+            raise self.formula.error("value-count", message, node, "make them as many")
+        return tuple(self.rules.select(condition, a, b) for a, b in zip(chosen, other, strict=True))
+
+    def _member(self, node: ast.Subscript, members: tuple[Value, ...]) -> Value:
+        position = integer_literal(node.slice)
+        if position is None or len(members) == 1 or not 0 <= position < len(members):
+            message = "only a reduction's tuple can be subscripted, with a position inside it"
+            help = "subscript the tensor itself, as in `exp(x[i])`"
+            raise self.formula.error("unsupported-syntax", message, node, help)
+        return members[position]
+
+
+def _has_computed_subscript(expr: Expr) -> bool:
+    reads = (node for node in walk([expr]) if isinstance(node, Read))
+    return any(not isinstance(at, Var | Const) for read in reads for at in read.subscripts)
+
+
+def check_depth(roots: Iterable[Expr], span: Span | None) -> None:
+    """Later passes recurse, and casts, chains and temporaries nest deeper than their syntax."""
+    depths: dict[Expr, int] = {}
+    for node in walk(roots):
+        depths[node] = 1 + max((depths[operand] for operand in node.operands), default=0)
+        if depths[node] > 2 * limits.EXPRESSION_DEPTH:
+            raise too_deep(span)
