@@ -1,0 +1,1 @@
+"""Registers a build with ONNX Runtime, TensorFlow or PyTorch."""

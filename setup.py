@@ -1,0 +1,37 @@
+"""What pyproject.toml cannot say: the extension, and data folders that a wheel holds in the package."""
+
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, find_packages, setup
+from setuptools.command.build_py import build_py
+
+DATA_FOLDERS = ("ops", "schemas", "templates")
+
+
+class BuildWithData(build_py):
+    def run(self) -> None:
+        super().run()
+        for folder in () if self.editable_mode else DATA_FOLDERS:
+            self.copy_tree(folder, str(Path(self.build_lib, "npugen", folder)))
+
+
+native = Extension(
+    "npugen.runtime._native",
+    ["toolchain/npugen/runtime/_native.pyx"],
+    depends=[*map(str, Path("templates/include/npugen/host").glob("*.h"))],
+    include_dirs=["templates/include", numpy.get_include()],
+    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+    extra_compile_args=["-O2", "-g0", "-ffp-contract=off"],
+    libraries=["m", "pthread"],
+)
+
+setup(
+    package_dir={"": "toolchain"},
+    packages=find_packages("toolchain"),
+    package_data={"npugen": ["py.typed"], "npugen.runtime": ["*.pyi"]},
+    include_package_data=False,
+    ext_modules=cythonize([native], build_dir="build/cython"),
+    cmdclass={"build_py": BuildWithData},
+)

@@ -1,0 +1,146 @@
+/* From bound operands to a kernel's arguments, laid out as abi.h says that it runs fastest. */
+#ifndef NPUGEN_HOST_LAUNCH_H
+#define NPUGEN_HOST_LAUNCH_H
+
+#include <stdlib.h>
+
+#include "npugen/host/bind.h"
+
+#define NPG_LONGEST_FILL (1 << 20)
+
+/* The stride along an axis of the call's batch: 0 where the tensor is broadcast or not there. */
+static inline int64_t npg_batch_stride(const npg_call *call, int64_t position, int64_t axis) {
+    const npg_operand *operand = &call->operands[position];
+    if (!operand->is_given) return 0;
+    int64_t own = axis - call->batch_rank + npg_batch_rank(call, position);
+    return own < 0 || operand->shape[own] == 1 ? 0 : operand->strides[own];
+}
+
+/* 1 if all tensors that move along both axes have `inner` as the slower, -1 if not, 0 if none. */
+static inline int npg_is_misplaced(const npg_call *call, int64_t outer, int64_t inner) {
+    int verdict = 0;
+    for (int64_t k = 0; k < npg_parameter_count(call->signature); k++) {
+        int64_t far = llabs(npg_batch_stride(call, k, outer));
+        int64_t near = llabs(npg_batch_stride(call, k, inner));
+        if (far && near && far >= near) return -1;
+        if (far && near) verdict = 1;
+    }
+    return verdict;
+}
+
+/* Orders an elementwise operator's axes as its given tensors lie in memory, like NumPy's ufuncs. */
+static inline void npg_order_batch(npg_call *call) {
+    int64_t *order = call->batch_order;
+    for (int64_t next = call->batch_rank - 2; call->signature->is_elementwise && next >= 0; next--) {
+        int64_t axis = order[next], place = next;
+        for (int64_t later = next + 1; later < call->batch_rank; later++) {
+            int verdict = npg_is_misplaced(call, axis, order[later]);
+            if (verdict < 0) break;
+            if (verdict > 0) place = later;
+        }
+        for (int64_t k = next; k < place; k++) order[k] = order[k + 1];
+        order[place] = axis;
+    }
+}
+
+/* The strides of a new, dense output whose stored axes have these sizes. */
+static inline void npg_plan_output(npg_call *call, int64_t position, const int64_t *sizes,
+                                   int64_t rank) {
+    int64_t stride = 1, batch_rank = npg_batch_rank(call, position);
+    for (int64_t k = rank - 1; k >= 0; k--) {
+        int64_t axis = k < batch_rank ? call->batch_order[k] : k;
+        call->operands[position].strides[axis] = stride;
+        if (sizes[axis]) stride *= sizes[axis];
+    }
+}
+
+static inline bool npg_continues(const npg_call *call, int64_t merged, int64_t axis) {
+    for (int64_t k = 0; k < npg_parameter_count(call->signature); k++)
+        if (call->operands[k].kernel_strides[merged] !=
+            npg_batch_stride(call, k, axis) * call->batch[axis])
+            return false;
+    return true;
+}
+
+/* Writes the fewest batch axes that say the same to every operand, and returns their number. */
+static inline int64_t npg_merge_batch(npg_call *call) {
+    int64_t count = 0, parameters = npg_parameter_count(call->signature);
+    for (int64_t place = 0; place < call->batch_rank; place++) {
+        int64_t axis = call->batch_order[place], size = call->batch[axis];
+        if (size == 1) continue;
+        if (count && npg_continues(call, count - 1, axis))
+            size *= call->operands[0].kernel_sizes[--count];
+        for (int64_t k = 0; k < parameters; k++) {
+            call->operands[k].kernel_sizes[count] = size;
+            call->operands[k].kernel_strides[count] = npg_batch_stride(call, k, axis);
+        }
+        count++;
+    }
+    for (int64_t k = 0; !count && k < parameters; k++) call->operands[k].kernel_sizes[0] = 1;
+    return count ? count : 1;
+}
+
+/* An input that is left out becomes one row of its default, so that vector loads serve it too. */
+static inline bool npg_fill_input(npg_call *call, int64_t position, int64_t rank) {
+    const npg_parameter *parameter = &call->signature->parameters[position];
+    npg_operand *input = &call->operands[position];
+    int64_t length = parameter->stored_rank ? input->kernel_sizes[rank - 1] : 0;
+    int64_t width = parameter->dtype.bytes;
+    input->data = (void *)&parameter->fill;
+    if (length < 2 || length > NPG_LONGEST_FILL) return true;
+    char *row = call->host->allocate(call->host->context, length * width);
+    if (!row) return false;
+    input->data = row;
+    input->filled_bytes = length * width;
+    input->kernel_strides[rank - 1] = 1;
+    memcpy(row, &parameter->fill, width);
+    for (int64_t done = 1; done < length; done *= 2)
+        memcpy(row + done * width, row, (2 * done < length ? done : length - done) * width);
+    return true;
+}
+
+static inline bool npg_prepare_tensor(npg_call *call, int64_t position, int64_t merged_rank) {
+    const npg_parameter *parameter = &call->signature->parameters[position];
+    npg_operand *operand = &call->operands[position];
+    int64_t *sizes = operand->kernel_sizes, *strides = operand->kernel_strides;
+    int64_t first = parameter->is_batched ? merged_rank : 0, rank = first + parameter->stored_rank;
+    const int64_t *given = operand->strides + npg_batch_rank(call, position);
+
+    npg_core_sizes(call, position, sizes + first);
+    for (int64_t k = 0; k < parameter->stored_rank; k++)
+        strides[first + k] = operand->is_given ? given[k] : 0;
+    if (!operand->is_given && !npg_fill_input(call, position, rank)) return false;
+    uint64_t dense = 1;
+    for (int64_t k = rank - 1; k >= 0; k--) {
+        if (sizes[k] == 1) strides[k] = (int64_t)dense;
+        dense *= (uint64_t)sizes[k];
+    }
+    call->tensors[position] = (npg_tensor){operand->data, rank, sizes, strides};
+    return true;
+}
+
+static inline bool npg_is_empty(const npg_operand *operand) {
+    for (int64_t k = 0; k < operand->rank; k++)
+        if (operand->shape[k] == 0) return true;
+    return false;
+}
+
+/* Runs the kernel. All outputs are given by now, and overlap nothing. */
+static inline int32_t npg_launch(npg_call *call, npg_kernel kernel) {
+    int64_t parameters = npg_parameter_count(call->signature);
+    bool has_work = false;
+    for (int64_t k = call->signature->input_count; k < parameters; k++)
+        has_work |= !npg_is_empty(&call->operands[k]);
+    if (!has_work) return NPG_OK;
+
+    int32_t status = NPG_OK;
+    const char *message = "out of memory";
+    int64_t merged_rank = npg_merge_batch(call);
+    for (int64_t k = 0; k < parameters; k++)
+        if (!npg_prepare_tensor(call, k, merged_rank)) status = NPG_NO_MEMORY;
+    if (!status) status = kernel(call->tensors, call->symbols, call->attrs, call->host, &message);
+    if (status) npg_fail(call, "%s", message);
+    return status;
+}
+
+#endif

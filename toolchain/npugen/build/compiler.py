@@ -1,0 +1,96 @@
+"""Finding and running the C compiler."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from npugen.build.errors import BuildError
+from npugen.resources import HEADERS
+
+_DEFAULT_FLAGS = ("-O2", "-pipe")
+# These come after the user's, since results depend on them.
+_FIXED_FLAGS = (
+    *("-ffp-contract=off", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing"),
+    *("-shared", "-fPIC", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"),
+)
+# These would change results, and the float mode of every process that loads a binary.
+_UNSAFE_FLAGS = (
+    *("-Ofast", "-ffast-math", "-funsafe-math-optimizations", "-ffinite-math-only"),
+    *("-fassociative-math", "-freciprocal-math", "-fno-signed-zeros"),
+)
+_OUTPUT_LINES = 30
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    flags: tuple[str, ...]
+
+    @classmethod
+    def find(cls, machine: str, flags: Sequence[str] = ()) -> Compiler:
+        """The compiler for a machine, by `CC`, `CFLAGS` and `LDFLAGS`. It need not exist yet."""
+        given = [flag for flag in _words("CFLAGS") + _words("LDFLAGS") if flag not in _UNSAFE_FLAGS]
+        # A sanitizer's symbols come from the process, at run time.
+        sanitized = any(flag.startswith("-fsanitize") for flag in given + _words("CC"))
+        strict = () if sanitized else ("-Wl,--no-undefined",)
+        return cls(_command(machine), (*_DEFAULT_FLAGS, *given, *_FIXED_FLAGS, *strict, *flags))
+
+    def identity(self) -> list[object]:
+        """Changes whenever the output may. Finding it out starts no program."""
+        programs = (Path(found).resolve() for found in map(shutil.which, self.command) if found)
+        stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in programs]
+        return [self.command, stamps, self.flags]
+
+    def link(self, source: Path, exports: Sequence[str], arguments: Sequence[str] = ()) -> bytes:
+        """Compile a C file, in its folder, to a shared library that exports only `exports`."""
+        if not (program := shutil.which(self.command[0])):
+            raise BuildError(
+                f"there is no C compiler `{self.command[0]}`; install it (on Debian, `gcc`, or"
+                " `gcc-aarch64-linux-gnu` to cross-compile), or name another in CC"
+            )
+        folder, library = source.parent, source.with_suffix(".so")
+        (folder / "exports.map").write_text(f"{{ global: {'; '.join(exports)}; local: *; }};\n")
+        command = [
+            *(str(Path(program).absolute()), *self.command[1:], *self.flags),
+            *(f"-I{HEADERS}", "-Wl,--version-script=exports.map"),
+            *(source.name, "-o", library.name, *arguments, "-lm"),
+        ]
+        done = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
+        if done.returncode or not library.exists():
+            lines = (done.stderr + done.stdout).decode(errors="replace").splitlines()
+            headline = f"`{shlex.join(self.command)}` failed with status {done.returncode}"
+            raise BuildError("\n".join([headline, *lines[:_OUTPUT_LINES]]))
+        return library.read_bytes()
+
+
+def _words(variable: str) -> list[str]:
+    try:
+        return shlex.split(os.environ.get(variable, ""))
+    except ValueError as fault:
+        raise BuildError(f"cannot split {variable} into words: {fault}") from None
+
+
+def _command(machine: str) -> tuple[str, ...]:
+    if own := _words(f"CC_{machine}"):
+        return tuple(own)
+    chosen = _words("CC")
+    # A cross compiler's name starts with its machine, as in aarch64-linux-gnu-gcc.
+    named = {word.rsplit("/")[-1].removeprefix("--target=").split("-")[0] for word in chosen}
+    if machine in named:
+        return tuple(chosen)
+    if machine == platform.machine():
+        if chosen and not named & {"aarch64", "x86_64"}:
+            return tuple(chosen)
+        return (next(filter(shutil.which, ("cc", "gcc", "clang")), "cc"),)
+    if "clang" in named:
+        return (*chosen, f"--target={machine}-linux-gnu")
+    return (f"{machine}-linux-gnu-gcc",)

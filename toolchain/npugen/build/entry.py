@@ -1,0 +1,44 @@
+"""An operator's entry in the manifest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from npugen.runtime.manifest import Json
+from npugen.spec import Attribute, Operator, TensorSpec, to_data
+from npugen.spec.operators import plain_data
+
+_INPUT_FLAGS = ("scalar", "scalar_list", "value_depend")
+
+
+def interface(operator: Operator, served_by: Sequence[int]) -> Json:
+    """All but the binaries. `served_by` has the number of each column's binary."""
+    return {
+        "name": operator.name,
+        "doc": operator.doc,
+        "origin": dict(operator.origin),
+        "inputs": [_tensor(spec) for spec in operator.inputs.values()],
+        "outputs": [_tensor(spec) for spec in operator.outputs.values()],
+        "attrs": [_attribute(attr) for attr in operator.attrs.values()],
+        "columns": [
+            {
+                "dtypes": [column.dtypes[name] for name in operator.tensors],
+                "formats": [column.formats[name] for name in operator.tensors],
+                "binary": binary,
+            }
+            for column, binary in zip(operator.columns, served_by, strict=True)
+        ],
+        "spec": to_data(operator),
+    }
+
+
+def _tensor(spec: TensorSpec) -> Json:
+    flags = {flag: True for flag in _INPUT_FLAGS if getattr(spec, flag)}
+    default = {"default": plain_data(spec.default)} if spec.optional else {}
+    return {"name": spec.name, "shape": spec.shape_text, "doc": spec.doc, **flags, **default}
+
+
+def _attribute(attr: Attribute) -> Json:
+    value = list(attr.default) if isinstance(attr.default, tuple) else attr.default
+    default = {} if value is None else {"default": plain_data(value)}
+    return {"name": attr.name, "type": attr.type, "doc": attr.doc, **default}

@@ -1,0 +1,53 @@
+"""Hashes of all that a build's output depends on, beside the C compiler."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import Cython
+
+import npugen
+from npugen.resources import HEADERS, TEMPLATES
+from npugen.runtime.manifest import digest
+from npugen.spec import Operator, Specs, to_data
+
+_PACKAGE = Path(npugen.__file__).parent
+_COMPILING_PACKAGES = ("runtime", "spec", "ir", "lower", "codegen", "build")
+
+
+def of_spec(operator: Operator, specs: Specs) -> str:
+    """Covers the reducers that the operator names."""
+    data = to_data(operator)
+    words = set(re.findall(r"\w+", f"{operator.compute.value} {json.dumps(data.get('requires'))}"))
+    return digest([data, [to_data(specs.reducers[n]) for n in sorted(words & set(specs.reducers))]])
+
+
+def of_toolchain() -> str:
+    """Covers all that turns a spec into Cython and on into C."""
+    return digest([_of_python_source(), _of_files(TEMPLATES.rglob("*")), Cython.__version__])
+
+
+def of_kernel_tools() -> str:
+    """Covers all that turns a kernel's Cython into the C compiler's input."""
+    headers = [path for path in HEADERS.rglob("*.h") if path.parent.name != "host"]
+    return digest([_of_files([*headers, _PACKAGE / "build" / "cython.py"]), Cython.__version__])
+
+
+def of_host_headers() -> str:
+    return _of_files([HEADERS / "npugen" / "abi.h", *(HEADERS / "npugen" / "host").iterdir()])
+
+
+@functools.cache
+def _of_python_source() -> str:
+    """Once a process, since the code that runs is the code that it imported."""
+    return _of_files(p for name in _COMPILING_PACKAGES for p in (_PACKAGE / name).rglob("*.py"))
+
+
+def _of_files(paths: Iterable[Path]) -> str:
+    files = sorted(path for path in paths if path.is_file())
+    return digest([(path.name, hashlib.sha256(path.read_bytes()).hexdigest()) for path in files])

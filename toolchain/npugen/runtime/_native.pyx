@@ -1,0 +1,28 @@
+# cython: language_level=3, infer_types=True, cdivision=True
+# cython: boundscheck=False, wraparound=False, auto_pickle=False
+"""The compiled part of the runtime. It is one module, as the pool and the allocator are static."""
+
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.object cimport PyObject, PyTypeObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memset, strcpy
+
+import numbers
+import operator
+import sys
+
+import numpy as np
+
+from npugen.runtime.dtypes import DType
+from npugen.runtime.formats import Format
+
+cnp.import_array()
+
+include "native/host.pxi"
+include "native/arrays.pxi"
+include "native/dlpack.pxi"
+include "native/attributes.pxi"
+include "native/dispatcher.pxi"

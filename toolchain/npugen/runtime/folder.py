@@ -1,0 +1,55 @@
+"""A build on disk, as it was when it was opened."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from npugen.runtime.cpu import best_target
+from npugen.runtime.errors import LoadError
+from npugen.runtime.manifest import MANIFEST, RETIRED, Json, read_checked, read_manifest
+
+_Loaded = TypeVar("_Loaded")
+
+
+class BuildFolder:
+    """Holds a shared lock on the folder, which tells a later build to retire files, not delete them."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+        if self.path.name == MANIFEST and not self.path.is_dir():
+            self.path = self.path.parent
+        # Without the lock all still works, up to the next build.
+        with contextlib.suppress(OSError):
+            descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            weakref.finalize(self, os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+        self.manifest = read_manifest(self.path)
+        self.target = best_target(self.manifest["targets"], self.path)
+
+    def load(self, record: Json, loader: Callable[[Path], _Loaded]) -> _Loaded:
+        """Check a shared library of the build, and only then hand its path to `loader`."""
+        try:
+            return _load_from(self.path, record, loader)
+        except LoadError:
+            if not (self.path / RETIRED / record["path"]).exists():
+                raise
+        return _load_from(self.path / RETIRED, record, loader)
+
+    def kernel_address(self, record: Json) -> int:
+        kernel = self.load(record, ctypes.CDLL).npugen_kernel
+        return ctypes.c_size_t.from_address(ctypes.addressof(kernel)).value
+
+
+def _load_from(root: Path, record: Json, loader: Callable[[Path], _Loaded]) -> _Loaded:
+    read_checked(root, record)
+    try:
+        return loader(root / record["path"])
+    except OSError as fault:
+        raise LoadError(f"the system cannot load {root / record['path']}: {fault}") from None

@@ -1,0 +1,80 @@
+"""The manifest of a build, and the files that it vouches for.
+
+`schemas/manifest.schema.json` describes it. Reading relies on the checksum instead of the schema,
+which is faster and catches more.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from npugen.runtime.errors import LoadError
+
+MANIFEST = "manifest.json"
+VERSION = 1
+# Where a build leaves the files that a running process may still want.
+RETIRED = ".retired"
+
+Json = dict[str, Any]
+
+
+def digest(data: object) -> str:
+    """A hash of JSON data, in which the order of keys counts."""
+    return hashlib.sha256(json.dumps(data, separators=(",", ":")).encode()).hexdigest()
+
+
+def sealed(content: Json) -> Json:
+    manifest = {"version": VERSION, **content}
+    return {**manifest, "checksum": digest(manifest)}
+
+
+def read_manifest(folder: str | os.PathLike[str]) -> Json:
+    path = Path(folder, MANIFEST)
+    try:
+        manifest = json.loads(path.read_bytes())
+        version = manifest["version"]
+        if version > VERSION:
+            raise LoadError(
+                f"{path} has format version {version}, and this npugen reads up to version"
+                f" {VERSION}; upgrade npugen, or run `npugen build` again with this one"
+            )
+        if manifest.pop("checksum") != digest(manifest):
+            raise _damaged(path, "its checksum does not match")
+    except FileNotFoundError:
+        raise LoadError(f"{path} is missing; run `npugen build` to write it") from None
+    except OSError as fault:
+        raise LoadError(f"cannot read {path}: {fault.strerror}") from None
+    except (ValueError, RecursionError) as fault:
+        raise _damaged(path, f"it is not valid JSON ({fault})") from None
+    except (LookupError, TypeError):
+        raise _damaged(path, "it lacks a version or a checksum") from None
+    return dict(manifest)
+
+
+def file_record(path: str, content: bytes) -> Json:
+    """What the manifest holds of a file. `path` is relative to the folder."""
+    return {"path": path, "size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+
+
+def read_checked(folder: str | os.PathLike[str], record: Json) -> bytes:
+    """The content of a file of the build, if it is what was built."""
+    path = Path(folder, record["path"])
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise LoadError(f"{path} is missing; run `npugen build` again") from None
+    except OSError as fault:
+        raise LoadError(f"cannot read {path}: {fault.strerror}") from None
+    if len(content) < record["size"]:
+        raise _damaged(path, f"it is truncated to {len(content)} of {record['size']} bytes")
+    if hashlib.sha256(content).hexdigest() != record["sha256"]:
+        raise _damaged(path, "it was altered, as its checksum does not match")
+    return content
+
+
+def _damaged(path: Path, why: str) -> LoadError:
+    return LoadError(f"{path} is damaged: {why}; run `npugen build` again")

@@ -1,0 +1,253 @@
+# The steps that every call takes. `Operator` adds the rare ones, in Python.
+
+cdef enum:
+    # An argument's code has its format in the high four bits, and its dtype in the low four.
+    FORMAT_SHIFT = 4
+    NOT_GIVEN = 255
+
+cdef tuple NUMBER_TYPES = (bool, int, float)
+cdef tuple ELEMENT_TYPES = DTYPES + NUMBER_TYPES
+
+
+cdef class Literal:
+    """Python numbers for an input, which take the dtype of the column."""
+
+    cdef readonly object value
+    cdef uint8_t code
+
+    def __init__(self, value, number_type):
+        self.value = value
+        self.code = len(DTYPES) + NUMBER_TYPES.index(number_type)
+
+
+cdef class Plan:
+    """One column, ready to call. A tensor that is not `laid_out` goes to the kernel as stored."""
+
+    cdef object packed
+    cdef const npg_signature *signature
+    cdef npg_kernel kernel
+    cdef tuple dtypes, formats, laid_out
+    cdef bint has_blocked_labels
+
+    def __init__(self, packed, uintptr_t kernel, tuple dtypes, tuple formats, tuple laid_out):
+        self.packed, self.dtypes, self.formats, self.laid_out = packed, dtypes, formats, laid_out
+        self.signature = <const npg_signature *><uintptr_t>packed.address
+        self.kernel = <npg_kernel>kernel
+        self.has_blocked_labels = any(f.is_blocked and not l for f, l in zip(formats, laid_out))
+
+
+cdef inline cnp.ndarray array_of(value):
+    return (<Labelled>value).data if isinstance(value, Labelled) else <cnp.ndarray>value
+
+
+cdef inline void give(npg_operand *operand, cnp.ndarray array) noexcept:
+    cdef int64_t itemsize = cnp.PyArray_ITEMSIZE(array)
+    operand.is_given = True
+    operand.data = cnp.PyArray_DATA(array)
+    for axis in range(cnp.PyArray_NDIM(array)):
+        operand.strides[axis] = cnp.PyArray_STRIDE(array, axis) // itemsize
+
+
+cdef tuple as_tuple(const int64_t *sizes, int64_t rank):
+    return tuple([sizes[axis] for axis in range(rank)])
+
+
+cdef list decode(bytes key):
+    return [
+        None if code == NOT_GIVEN else (ELEMENT_TYPES[code & 15], FORMATS[code >> FORMAT_SHIFT])
+        for code in key
+    ]
+
+
+cdef class Dispatcher:
+    """A call's `values` are its inputs, outputs and attributes, in this order; None is not given."""
+
+    cdef str name
+    cdef tuple names
+    cdef dict keywords, plans
+    cdef Py_ssize_t inputs, tensors
+
+    def __init__(self, str name, tuple inputs, tuple outputs, tuple attrs):
+        self.name, self.names = name, inputs + outputs + attrs
+        self.inputs, self.tensors = len(inputs), len(inputs) + len(outputs)
+        self.keywords = {name: k for k, name in enumerate(self.names) if name not in outputs}
+        self.plans = {}
+
+    def __call__(self, *args, **kwargs):
+        cdef list values = self.arrange(args, kwargs)
+        cdef bytes key = self.encode(values)
+        cdef Plan plan = self.plans.get(key)
+        if plan is None:
+            plan = self.plans[key] = self._plan(decode(key))
+        cdef npg_call *call = npg_begin_call(plan.signature, &host)
+        if not call:
+            raise MemoryError
+        try:
+            return self.run(call, plan, values)
+        finally:
+            npg_end_call(call)
+
+    def _classify(self, tuple args, dict kwargs):
+        return decode(self.encode(self.arrange(args, kwargs)))
+
+    cdef list arrange(self, tuple args, dict kwargs):
+        cdef list values = [None] * len(self.names)
+        cdef Py_ssize_t k
+        if len(args) > self.inputs:
+            raise TypeError(
+                f"{self.name}: {len(args)} arguments by position, for the inputs "
+                f"({', '.join(self.names[:self.inputs])}); pass attributes and `out` by name"
+            )
+        for k in range(len(args)):
+            values[k] = args[k]
+        for keyword, value in kwargs.items():
+            if keyword == "out":
+                self.arrange_outputs(value, values)
+                continue
+            k = self.keywords.get(keyword, -1)
+            if k < 0:
+                known = ", ".join([*self.keywords, "out"])
+                raise TypeError(f"{self.name}: unexpected argument '{keyword}'; it takes {known}")
+            if k < len(args):
+                raise TypeError(f"{self.name}: '{keyword}' is given twice")
+            values[k] = value
+        return values
+
+    cdef int arrange_outputs(self, out, list values) except -1:
+        cdef Py_ssize_t count = self.tensors - self.inputs
+        if isinstance(out, tuple) and len(<tuple>out) == count:
+            values[self.inputs : self.tensors] = out
+        elif count == 1 and not isinstance(out, tuple):
+            values[self.inputs] = out
+        elif out is not None:
+            names = ", ".join(self.names[self.inputs : self.tensors])
+            raise TypeError(f"{self.name}: `out` must be a tuple with one array for each of {names}")
+        return 0
+
+    cdef bytes encode(self, list values):
+        """The key of the call's column. Makes each input an array, a Tensor or a Literal."""
+        cdef bytes key = PyBytes_FromStringAndSize(NULL, self.tensors)
+        cdef uint8_t *codes = <uint8_t *>PyBytes_AS_STRING(key)
+        for k in range(self.tensors):
+            value = values[k]
+            if value is None:
+                codes[k] = NOT_GIVEN
+                continue
+            if type(value) is not cnp.ndarray and not isinstance(value, Labelled):
+                value = values[k] = self._convert(k, value)
+                if type(value) is Literal:
+                    codes[k] = (<Literal>value).code
+                    continue
+            codes[k] = dtype_code(array_of(value))
+            if codes[k] == UNKNOWN_DTYPE:
+                self._refuse_dtype(k, value.dtype)
+            if isinstance(value, Labelled):
+                codes[k] |= (<Labelled>value).format_code << FORMAT_SHIFT
+        return key
+
+    cdef object run(self, npg_call *call, Plan plan, list values):
+        cdef list arrays = [None] * self.tensors
+        cdef int32_t status
+        shared_shape = self._shared_shape(values[: self.tensors]) if plan.has_blocked_labels else None
+        for k in range(self.inputs):
+            if values[k] is not None:
+                arrays[k] = self.give_input(call, plan, k, values[k])
+        for k in range(self.tensors, len(values)):
+            if values[k] is not None:
+                values[k] = self.give_attribute(call, plan, k, values[k])
+        check(call, npg_bind(call))
+        self.give_outputs(call, plan, values, arrays)
+        with nogil:
+            status = npg_launch(call, plan.kernel)
+        check(call, status)
+
+        for k in range(self.inputs, self.tensors):
+            if values[k] is not None:
+                if arrays[k] is not array_of(values[k]):
+                    cnp.PyArray_CopyInto(array_of(values[k]), arrays[k])
+            elif plan.formats[k] is FORMATS[0]:
+                values[k] = arrays[k]
+            else:
+                shape = as_tuple(call.operands[k].shape, call.operands[k].rank)
+                shape = shape if plan.laid_out[k] else shared_shape
+                values[k] = self._label(arrays[k], plan.formats[k], shape)
+        if self.tensors - self.inputs == 1:
+            return values[self.inputs]
+        return tuple(values[self.inputs : self.tensors])
+
+    cdef cnp.ndarray give_input(self, npg_call *call, Plan plan, Py_ssize_t position, value):
+        cdef npg_operand *operand = &call.operands[position]
+        cdef cnp.ndarray array
+        if type(value) is Literal:
+            value = self._cast(position, value, plan.dtypes[position])
+        array = array_of(value)
+        if not is_addressable(array):
+            array = np.array(array, plan.dtypes[position])
+        give(operand, array)
+        if plan.laid_out[position] is True:
+            shape = self._logical_shape(position, value)
+            operand.rank = len(shape)
+            for axis in range(operand.rank):
+                operand.shape[axis] = shape[axis]
+        else:
+            operand.rank = cnp.PyArray_NDIM(array)
+            for axis in range(operand.rank):
+                operand.shape[axis] = cnp.PyArray_DIM(array, axis)
+        return array
+
+    cdef bytes give_attribute(self, npg_call *call, Plan plan, Py_ssize_t position, value):
+        cdef Py_ssize_t k = position - self.tensors
+        packed = convert_attribute(value, &plan.signature.attrs[k], self.name, self.names[position])
+        call.attrs[k] = npg_attr(PyBytes_AS_STRING(packed), len(packed) // sizeof(npg_value))
+        return packed
+
+    cdef int give_outputs(self, npg_call *call, Plan plan, list values, list arrays) except -1:
+        """Where the kernel cannot write to `out` itself, it writes to a new array."""
+        cdef int64_t sizes[NPG_MAX_RANK]
+        cdef int64_t rank
+        for k in range(self.inputs, self.tensors):
+            if values[k] is not None:
+                self.check_output(call, plan, k, values)
+                if self.is_writable_in_place(k, values, arrays):
+                    arrays[k] = array_of(values[k])
+                    give(&call.operands[k], <cnp.ndarray>arrays[k])
+        npg_order_batch(call)
+        for k in range(self.inputs, self.tensors):
+            if arrays[k] is None:
+                rank = npg_stored_sizes(call, k, sizes)
+                npg_plan_output(call, k, sizes, rank)
+                arrays[k] = new_output(
+                    <cnp.dtype>plan.dtypes[k], rank, sizes, call.operands[k].strides
+                )
+                give(&call.operands[k], <cnp.ndarray>arrays[k])
+        return 0
+
+    cdef int check_output(self, npg_call *call, Plan plan, Py_ssize_t k, list values) except -1:
+        cdef cnp.ndarray array = array_of(values[k])
+        cdef npg_operand *operand = &call.operands[k]
+        cdef bint fits = cnp.PyArray_NDIM(array) == operand.rank
+        for axis in range(operand.rank if fits else 0):
+            fits &= cnp.PyArray_DIM(array, axis) == operand.shape[axis]
+        if not fits or plan.laid_out[k] is True:
+            shape = self._logical_shape(k, values[k]) if plan.laid_out[k] else np.shape(array)
+            if shape != as_tuple(operand.shape, operand.rank):
+                raise ValueError(
+                    f"{self.name}: `out` has shape {shape}, but the output '{self.names[k]}' "
+                    f"has shape {as_tuple(operand.shape, operand.rank)}"
+                )
+        if not cnp.PyArray_ISWRITEABLE(array):
+            raise ValueError(f"{self.name}: `out` for '{self.names[k]}' is read-only")
+        for axis in range(cnp.PyArray_NDIM(array) if cnp.PyArray_SIZE(array) else 0):
+            if cnp.PyArray_STRIDE(array, axis) == 0 and cnp.PyArray_DIM(array, axis) > 1:
+                raise ValueError(f"{self.name}: `out` for '{self.names[k]}' is a broadcast view")
+        for other in range(self.inputs, k):
+            if values[other] is not None and may_overlap(array_of(values[other]), array):
+                self._refuse_overlap(other, k, array_of(values[other]), array)
+        return 0
+
+    cdef bint is_writable_in_place(self, Py_ssize_t k, list values, list arrays) except -1:
+        cdef cnp.ndarray array = array_of(values[k])
+        for other in arrays:
+            if other is not None and may_overlap(<cnp.ndarray>other, array):
+                return False
+        return is_addressable(array) and not may_overlap_itself(array)

@@ -1,0 +1,107 @@
+# The C side of a call, and the process's one pool and allocator.
+
+cdef extern from "npugen/host/launch.h" nogil:
+    enum:
+        NPG_MAX_RANK, NPG_OK, NPG_INDEX_ERROR, NPG_NO_MEMORY
+        NPG_KIND_INT, NPG_KIND_UINT, NPG_KIND_FLOAT, NPG_KIND_BFLOAT, NPG_KIND_BOOL
+
+    ctypedef void (*npg_task)(void *, int64_t) noexcept
+    ctypedef void *npg_kernel
+
+    ctypedef struct npg_host:
+        void (*parallel_for)(void *, npg_task, void *, int64_t) noexcept
+        void *(*allocate)(void *, int64_t) noexcept
+        void (*release)(void *, void *, int64_t) noexcept
+
+    ctypedef union npg_value:
+        int64_t integer
+        double real
+
+    ctypedef struct npg_attr:
+        const void *values
+        int64_t length
+
+    ctypedef struct npg_dtype:
+        int64_t kind
+
+    ctypedef struct npg_attribute:
+        npg_dtype dtype
+        int64_t is_list, default_length
+
+    ctypedef struct npg_signature:
+        const npg_attribute *attrs
+
+    ctypedef struct npg_operand:
+        bint is_given
+        void *data
+        int64_t rank
+        int64_t *shape
+        int64_t *strides
+
+    ctypedef struct npg_call:
+        npg_operand *operands
+        npg_attr *attrs
+        char *message
+
+    npg_call *npg_begin_call(const npg_signature *, const npg_host *)
+    int32_t npg_bind(npg_call *)
+    int64_t npg_stored_sizes(const npg_call *, int64_t position, int64_t *sizes)
+    void npg_order_batch(npg_call *)
+    void npg_plan_output(npg_call *, int64_t position, const int64_t *sizes, int64_t rank)
+    int32_t npg_launch(npg_call *, npg_kernel)
+    void npg_end_call(npg_call *)
+
+cdef extern from "npugen/host/cpu.h" nogil:
+    bint npg_cpu_runs(const char *target)
+    int npg_usable_cores()
+
+cdef extern from "npugen/host/pool.h" nogil:
+    enum: NPG_MAX_THREADS
+    void npg_init_pool()
+    int npg_get_threads()
+    void npg_set_threads(int)
+    void npg_pool_parallel_for(void *, npg_task, void *, int64_t)
+
+cdef extern from "npugen/host/memory.h" nogil:
+    void npg_init_memory()
+    bint npg_is_sanitized()
+    void *npg_allocate(size_t)
+    void *npg_reallocate(void *, size_t)
+    void npg_free(void *)
+    void *npg_scratch_allocate(void *, int64_t)
+    void npg_scratch_release(void *, void *, int64_t)
+
+
+npg_init_pool()
+npg_init_memory()
+
+cdef npg_host host
+host.parallel_for = npg_pool_parallel_for
+host.allocate = npg_scratch_allocate
+host.release = npg_scratch_release
+
+HOST_ADDRESS = <uintptr_t>&host
+MAX_THREADS = NPG_MAX_THREADS
+
+
+def cpu_runs(str target):
+    return npg_cpu_runs(target.encode())
+
+
+def usable_cores():
+    return npg_usable_cores()
+
+
+def get_threads():
+    return npg_get_threads()
+
+
+def set_threads(int count):
+    npg_set_threads(count)
+
+
+cdef int check(npg_call *call, int32_t status) except -1:
+    if status == NPG_OK:
+        return 0
+    fault = {NPG_INDEX_ERROR: IndexError, NPG_NO_MEMORY: MemoryError}.get(status, ValueError)
+    raise fault(call.message.decode("utf-8", "replace"))

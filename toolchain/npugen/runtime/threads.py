@@ -1,0 +1,29 @@
+"""How many threads a kernel may use."""
+
+import operator
+import os
+
+from npugen.runtime import _native
+
+
+def get_num_threads() -> int:
+    """The most threads that one call uses, its own included."""
+    if not _native.get_threads():
+        set_num_threads(_default())
+    return _native.get_threads()
+
+
+def set_num_threads(count: int) -> None:
+    """Set the most threads that one call uses. No result depends on it."""
+    if operator.index(count) < 1:
+        raise ValueError(f"the number of threads must be at least 1, not {count}")
+    _native.set_threads(min(count, _native.MAX_THREADS))
+
+
+def _default() -> int:
+    text = os.environ.get("NPUGEN_NUM_THREADS", "").strip()
+    if not text:
+        return _native.usable_cores()
+    if not text.isdecimal() or int(text) < 1:
+        raise ValueError(f"NPUGEN_NUM_THREADS must be a whole number from 1 up, not {text!r}")
+    return int(text)
