@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from npugen.ir.bits import move_bits
 from npugen.ir.compiler import compile_program
+from npugen.ir.laws import check_laws, has_laws
 from npugen.ir.program import Program
 from npugen.spec.diagnostics import Diagnostic, Report, Span
 from npugen.spec.model import Column, Operator, ReducerSpec, Signature
@@ -35,9 +36,12 @@ class BinaryPlan:
 def plan_binaries(
     operator: Operator, reducers: Mapping[str, ReducerSpec] | None = None
 ) -> BinaryPlan:
-    """Compiles every column. Raises `SpecError` for a faulty formula, and for unsafe sharing."""
+    """Compiles every column. Raises `SpecError` for a bad formula, a false law or unsafe sharing."""
     report = Report()
     programs = _compile_columns(operator, reducers, report)
+    for column, program in zip(operator.columns, programs, strict=True):
+        if reducers and has_laws(program):
+            check_laws(compile_program(operator, column.in_float64(), reducers), reducers, report)
     owners: dict[Signature, Column] = {}
     for column in operator.columns:
         if (first := owners.setdefault(column.signature, column)) is not column:

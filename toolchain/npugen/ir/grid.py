@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,37 @@ _MOST_ELEMENTS = 2**22
 # A longer fold by an associative reducer is done in pieces, side by side.
 _LONGEST_FOLD = 2048
 
+_ROUNDING_OPS = {"add", "sub", "mul", "div", "pow", *operations.MATH_FUNCTIONS}
 _NOWHERE = np.array(False)
 
 
 class TooLarge(Exception):
     """Asks for the grid to be split."""
+
+
+@dataclass(frozen=True)
+class Precision:
+    """`disturb`, if given, is applied to each float that a kernel may round in another way."""
+
+    float64: bool = False
+    disturb: Callable[[Array], Array] | None = None
+
+    def dtype(self, dtype: DType) -> DType:
+        return DType.FLOAT64 if self.float64 and dtype.is_float else dtype
+
+    def of_result(self, op: str, result: Array) -> Array:
+        if self.disturb is None or result.dtype.kind != "f" or op not in _ROUNDING_OPS:
+            return result
+        # A result that ends in zero bits is as good as always exact.
+        is_exact = result.view(f"u{result.itemsize}") & 0x3F == 0
+        return np.where(is_exact, result, self.disturb(result))
+
+    def of_terms(self, reducer: Reducer, terms: Array) -> Array:
+        rounds = reducer.name in ("sum", "prod") and terms.dtype.kind == "f"
+        return self.disturb(terms) if self.disturb and rounds else terms
+
+
+AS_TYPED, IN_FLOAT64 = Precision(), Precision(float64=True)
 
 
 class Grid:
@@ -38,18 +65,15 @@ class Grid:
         tensors: Mapping[str, Array] | None = None,
         *,
         rank: int = 0,
-        float64: bool = False,
+        precision: Precision = AS_TYPED,
         divisible: bool = False,
     ) -> None:
         self.variables = dict(variables)
         self.tensors = tensors or {}
-        self.rank, self.float64, self.divisible = rank, float64, divisible
+        self.rank, self.precision, self.divisible = rank, precision, divisible
         self._values: dict[Expr, Array] = {}
         self._outside: dict[Expr, dict[str, Array]] = {}
         self._folds: dict[Reduction, tuple[Sequence[Array], dict[str, Array]]] = {}
-
-    def dtype(self, dtype: DType) -> DType:
-        return DType.FLOAT64 if self.float64 and dtype.is_float else dtype
 
     def value(self, expr: Expr) -> Array:
         if expr not in self._values:
@@ -63,14 +87,15 @@ class Grid:
         return self._outside[expr]
 
     def _compute(self, expr: Expr) -> Array:
-        dtype = self.dtype(expr.dtype)
+        held_as = self.precision.dtype
+        dtype = held_as(expr.dtype)
         match expr:
             case Const(_, number):
                 return np.array(number, dtype.numpy)
             case Var():
                 return self.variables[expr]
             case Cast(_, to, value):
-                return operations.cast(self.value(value), self.dtype(to)).astype(dtype.numpy)
+                return operations.cast(self.value(value), held_as(to)).astype(dtype.numpy)
             case Read(_, name, subscripts):
                 tensor = self.tensors[name]
                 if tensor.size == 0:
@@ -82,10 +107,10 @@ class Grid:
                 # An operand that is never reached may hold a reduction without end.
                 skipped = [guard is not None and not guard.any() for guard in self._guards(expr)]
                 operands = (
-                    np.zeros((), self.dtype(arg.dtype).numpy) if skip else self.value(arg)
+                    np.zeros((), held_as(arg.dtype).numpy) if skip else self.value(arg)
                     for arg, skip in zip(args, skipped, strict=True)
                 )
-                return operations.apply(op, *tuple(operands))
+                return self.precision.of_result(op, operations.apply(op, *tuple(operands)))
             case Component(_, reduction, position):
                 return self._reduce(reduction)[0][position]
         raise TypeError(f"cannot evaluate {expr!r}")
@@ -148,9 +173,13 @@ class Grid:
         return state, {name: in_sequence(where).any(axis=0) for name, where in outside.items()}
 
     def _with_index(self, index: Var, values: Array) -> Grid:
-        variables = {**self.variables, index: values}
-        options = {"float64": self.float64, "divisible": self.divisible}
-        return Grid(variables, self.tensors, rank=self.rank + 1, **options)
+        return Grid(
+            {**self.variables, index: values},
+            self.tensors,
+            rank=self.rank + 1,
+            precision=self.precision,
+            divisible=self.divisible,
+        )
 
     def fold(self, reducer: Reducer, values: Sequence[Array], live: Array) -> Sequence[Array]:
         """The state after folding along the first axis, over the elements that are `live`."""
@@ -158,7 +187,8 @@ class Grid:
         if len(live) == 0:
             return identity
         if not reducer.combine:
-            return _fold_built_in(reducer.name, identity, values, live)
+            terms = [self.precision.of_terms(reducer, value) for value in values]
+            return _fold_built_in(reducer.name, identity, terms, live)
         if reducer.associative and len(live) > _LONGEST_FOLD:
             live = _in_pieces(live)
             states = self.fold(reducer, [_in_pieces(value) for value in values], live)
@@ -171,7 +201,7 @@ class Grid:
 
     def combine(self, reducer: Reducer, a: Sequence[Array], b: Sequence[Array]) -> list[Array]:
         variables = dict(zip(reducer.left + reducer.right, (*a, *b), strict=True))
-        return list(map(Grid(variables, float64=self.float64).value, reducer.combine))
+        return list(map(Grid(variables, precision=self.precision).value, reducer.combine))
 
 
 def _merge(found: dict[str, Array], more: Mapping[str, Array], guard: Array | None = None) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from npugen.ir import operations
 from npugen.ir.expr import BATCH_SIZE, Expr, Var
-from npugen.ir.grid import Grid, TooLarge
+from npugen.ir.grid import Grid, Precision, TooLarge
 from npugen.ir.interface import binding
 from npugen.ir.operations import Array
 from npugen.ir.printer import format_expr
@@ -34,24 +34,26 @@ def evaluate(
     Raises `ValueError` for sizes that do not fit and for a broken requirement, and `IndexError`
     for a read out of range.
     """
-    call = Evaluation(program, float64)
-    call.bind(inputs, attrs or {})
-    for stage in program.stages:
-        call.run(stage)
-    return {tensor.name: call.result(tensor) for tensor in program.with_role(Role.OUTPUT)}
+    return Evaluation(program, Precision(float64)).outputs(inputs, attrs or {})
 
 
 class Evaluation:
     """The variables and tensors of one call. Batch axes are flattened into one."""
 
-    def __init__(self, program: Program, float64: bool = False) -> None:
-        self.program, self.float64 = program, float64
+    def __init__(self, program: Program, precision: Precision) -> None:
+        self.program, self.precision = program, precision
         self.variables: dict[Var, Array] = {}
         self.tensors: dict[str, Array] = {}
         self.batch: tuple[int, ...] = ()
 
+    def outputs(self, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> dict[str, Array]:
+        self.bind(inputs, attrs)
+        for stage in self.program.stages:
+            self.run(stage)
+        return {t.name: self.result(t) for t in self.program.with_role(Role.OUTPUT)}
+
     def scalar(self, expr: Expr) -> Any:
-        grid = Grid(self.variables, self.tensors, float64=self.float64)
+        grid = Grid(self.variables, self.tensors, precision=Precision(self.precision.float64))
         _check_reads(grid, expr)
         return grid.value(expr).item()
 
@@ -90,7 +92,9 @@ class Evaluation:
             if result.tensor not in self.tensors:
                 tensor = self.program.tensors[result.tensor]
                 shape = [max(0, size) for size in self.shape(tensor)]
-                self.tensors[tensor.name] = np.zeros(shape, self._held_as(tensor.dtype).numpy)
+                self.tensors[tensor.name] = np.zeros(
+                    shape, self.precision.dtype(tensor.dtype).numpy
+                )
         pending = [[range(self.scalar(axis.stop)) for axis in stage.axes]]
         while pending:
             block = pending.pop()
@@ -113,21 +117,18 @@ class Evaluation:
             self.variables | indices,
             self.tensors,
             rank=len(block),
-            float64=self.float64,
+            precision=self.precision,
             divisible=any(len(each) > 1 for each in block),
         )
         for result in stage.results:
             _check_reads(grid, result.value)
             at = tuple(map(grid.value, result.subscripts))
-            dtype = self._held_as(self.program.tensors[result.tensor].dtype)
+            dtype = self.precision.dtype(self.program.tensors[result.tensor].dtype)
             self.tensors[result.tensor][at] = operations.cast(grid.value(result.value), dtype)
-
-    def _held_as(self, dtype: DType) -> DType:
-        return DType.FLOAT64 if self.float64 and dtype.is_float else dtype
 
     def _converted(self, value: Any, dtype: DType) -> Array:
         if dtype.is_float:
-            return operations.cast(np.asarray(value), self._held_as(dtype))
+            return operations.cast(np.asarray(value), self.precision.dtype(dtype))
         return np.asarray(value, dtype.numpy)
 
     def _bind_sizes(self, arrays: Mapping[Tensor, Array]) -> None:

@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from npugen.spec.diagnostics import Report, error, nearest
+from npugen.spec.fusion import Fusion
+from npugen.spec.fusion_check import check_fusions
+from npugen.spec.fusion_reader import parse_fusion
 from npugen.spec.model import Operator, ReducerSpec
 from npugen.spec.operators import parse_operator, parse_reducer, plain_data
 from npugen.spec.schema import check_schema
@@ -27,7 +30,7 @@ class Specs:
 
     operators: dict[str, Operator] = field(default_factory=dict)
     reducers: dict[str, ReducerSpec] = field(default_factory=dict)
-    fusions: dict[str, Any] = field(default_factory=dict)
+    fusions: dict[str, Fusion] = field(default_factory=dict)
     refused: set[str] = field(default_factory=set)
 
 
@@ -44,6 +47,7 @@ class Kind:
 KINDS = {
     "op": Kind("operator", parse_operator, "operators"),
     "reducer": Kind("reducer", parse_reducer, "reducers"),
+    "fusion": Kind("fusion", parse_fusion, "fusions"),
 }
 
 
@@ -146,6 +150,7 @@ def _collect(documents: Iterable[Document], report: Report) -> Specs:
             finally:
                 if isinstance(name, str) and name not in getattr(specs, kind.group):
                     specs.refused.add(name)
+    check_fusions(specs.fusions.values(), specs.operators, bool(specs.refused), report)
     return specs
 
 

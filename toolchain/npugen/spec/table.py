@@ -74,8 +74,19 @@ class Table:
             )
 
     def columns(self) -> tuple[Column, ...]:
-        cells = itertools.product(*map(range, self.lengths))
-        return tuple(self._column(number, cell) for number, cell in enumerate(cells, 1))
+        return tuple(self._column(number, cell) for number, cell in enumerate(self._cells(), 1))
+
+    def as_query(self, name: str, kind: str, wanted: Iterable[str]) -> list[str] | None:
+        """The tensor's query list that gives each column its entry of `wanted`, if one does."""
+        axis = self._axis(name, kind)
+        entries: dict[int, str] = {}
+        for cell, entry in zip(self._cells(), wanted, strict=True):
+            if entries.setdefault(cell[axis], entry) != entry:
+                return None
+        return list(entries.values())
+
+    def _cells(self) -> Iterable[tuple[int, ...]]:
+        return itertools.product(*map(range, self.lengths))
 
     def _column(self, number: int, cell: tuple[int, ...]) -> Column:
         own, asked = (

@@ -1,0 +1,3 @@
+from npugen.cli.app import main
+
+main()

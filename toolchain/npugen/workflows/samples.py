@@ -1,0 +1,290 @@
+"""Seeded inputs that honour an operator's shapes, requirements and `sample` keys."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from npugen.ir import compile_program, operations
+from npugen.ir.compiler import interface_scope
+from npugen.ir.expr import BATCH_SIZE, Call, Cast, Expr, Kind, Read, Var, integer, walk
+from npugen.ir.grid import Grid
+from npugen.ir.interface import sample_range
+from npugen.ir.operations import Array
+from npugen.ir.program import Role, Tensor
+from npugen.runtime.dtypes import DType
+from npugen.runtime.errors import NpugenError
+from npugen.runtime.tensor import Tensor as Labelled
+from npugen.runtime.tensor import from_format, to_format
+from npugen.spec import Attribute, Column, Operator, ReducerSpec
+
+# Below, at and past the widths of vectors and of blocks.
+SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 64, 67)
+_ATTEMPTS = 200
+_REPAIRS = 12
+_CANDIDATES = np.arange(4097)
+
+
+@dataclass(frozen=True)
+class Case:
+    """The arguments of one call. `inputs` are arrays in logical order, and `attrs` are all given."""
+
+    operator: Operator
+    column: Column
+    inputs: dict[str, Array]
+    attrs: dict[str, Any]
+
+    def __str__(self) -> str:
+        shapes = [f"{name}{list(array.shape)}" for name, array in self.inputs.items()]
+        return ", ".join(shapes + [f"{name}={value}" for name, value in self.attrs.items()])
+
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments for the built operator, each input in the column's format."""
+        return {name: self.stored(name, array) for name, array in self.inputs.items()} | self.attrs
+
+    def stored(self, name: str, array: Array) -> Array | Labelled:
+        format = self.column.formats[name]
+        if format == "ND":
+            return array
+        return Labelled(array, format) if self._is_label(name) else to_format(array, format)
+
+    def logical(self, name: str, result: Any) -> Array:
+        """The inverse of `stored`."""
+        is_label = isinstance(result, Labelled) and self._is_label(name)
+        return result.data if is_label else from_format(result)
+
+    def _is_label(self, name: str) -> bool:
+        return self.operator.ignores_format and not self.column.formats[name].is_blocked
+
+
+class Sampler:
+    def __init__(
+        self, operator: Operator, column: Column, reducers: Mapping[str, ReducerSpec] | None = None
+    ) -> None:
+        self.operator, self.column = operator, column
+        self.program = compile_program(operator, column, reducers)
+        scope = interface_scope(operator, column, reducers or {})
+        self.ranges = self._subscript_ranges() | {
+            name: ends
+            for name, spec in operator.inputs.items()
+            if (ends := sample_range(scope, spec))
+        }
+        sizes = (size for tensor in self.program.arguments for size in tensor.shape)
+        self._conditions = [requirement.condition for requirement in self.program.requires]
+        self._conditions += [
+            Call(DType.BOOL, "ge", (size, integer(0))) for size in sizes if isinstance(size, Call)
+        ]
+
+    def draw(
+        self,
+        random: np.random.Generator,
+        *,
+        sizes: Mapping[str, int] | None = None,
+        near: Mapping[str, int] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        batch: tuple[int, ...] | None = None,
+        elements: float = 20_000,
+    ) -> Case:
+        """A case with the `sizes`, `attrs` and `batch` shape given, and the rest chosen.
+
+        A size in `near` moves only as far as the requirements need. The others are small, and are
+        halved until no tensor has more than `elements`. Raises `NpugenError` if nothing fits.
+        """
+        for _ in range(_ATTEMPTS):
+            draw = _Draw(self, random, {**(sizes or {}), **(attrs or {})}, near or {}, batch)
+            draw.shrink(elements)
+            if draw.settle(self._conditions) and (case := draw.case()):
+                return case
+        needs = "; ".join(requirement.message for requirement in self.program.requires)
+        raise NpugenError(
+            f"found no sizes and attributes for {self.operator.name} that fit its shapes, its "
+            f"`sample` ranges and its requirements{needs and f' ({needs})'}"
+        )
+
+    def _subscript_ranges(self) -> dict[str, tuple[Expr, ...]]:
+        """An input that is used plainly as a subscript should lie inside the axis."""
+        ranges: dict[str, tuple[Expr, ...]] = {}
+        for node in walk(r.value for stage in self.program.stages for r in stage.results):
+            if not isinstance(node, Read):
+                continue
+            for at, size in zip(
+                node.subscripts, self.program.tensors[node.tensor].shape, strict=True
+            ):
+                at = at.value if isinstance(at, Cast) else at
+                if isinstance(at, Read):
+                    known = ranges.get(at.tensor, (size,))[-1]
+                    ranges[at.tensor] = (integer(0), Call(DType.INT64, "min", (known, size)))
+        return ranges
+
+
+class _Draw:
+    """One attempt at a case."""
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        random: np.random.Generator,
+        fixed: Mapping[str, Any],
+        near: Mapping[str, int],
+        batch: tuple[int, ...] | None,
+    ) -> None:
+        self.operator, self.column, self.program = sampler.operator, sampler.column, sampler.program
+        self.ranges, self.random, self.fixed, self.near = sampler.ranges, random, fixed, near
+        blocked = self.operator.ignores_format and any(
+            f.is_blocked for f in self.column.formats.values()
+        )
+        if batch is None:
+            batch = tuple(random.choice(SIZES[:5], random.integers(0, 3)).tolist())
+        self.batch = (1, 1, 1, 1, *batch)[-4:] if blocked and len(batch) < 4 else batch
+        self.variables: dict[Var, Array] = {BATCH_SIZE: np.array(math.prod(self.batch))}
+        self.tensors: dict[str, Array] = {}
+        for symbol in self.program.symbols:
+            size = {**near, **fixed}.get(symbol.name, random.choice(SIZES))
+            self.variables[symbol] = np.array(size, np.int64)
+        for attr, spec in zip(self.program.attrs, self.operator.attrs.values(), strict=True):
+            if isinstance(attr, Var):
+                value = fixed[spec.name] if spec.name in fixed else self._attribute(spec, ())
+                self.variables[attr] = np.array(value, attr.dtype.numpy)
+            elif spec.name in fixed and isinstance(
+                length := self.program.tensors[attr].shape[0], Var
+            ):
+                self.variables[length] = np.array(len(fixed[spec.name]))
+                self.fixed = {**self.fixed, length.name: len(fixed[spec.name])}
+
+    def shrink(self, elements: float) -> None:
+        free = [s for s in self.program.symbols if s.name not in {**self.near, **self.fixed}]
+        while any(self.variables[symbol] > 1 for symbol in free):
+            known = [t for t in self.program.tensors.values() if not _reads_values(t)]
+            if all(math.prod(self._shape(tensor)) <= elements for tensor in known):
+                return
+            largest = max(free, key=lambda symbol: self.variables[symbol] * self.random.random())
+            self.variables[largest] = np.array(max(1, self.variables[largest] // 2))
+
+    def settle(self, conditions: list[Expr]) -> bool:
+        """Move one size or integer attribute at a time, until all the conditions hold."""
+        for _ in range(_REPAIRS):
+            if not self._draw_caller_tensors():
+                return False
+            grid = Grid(self.variables, self.tensors)
+            broken = [c for c in conditions if grid.outside(c) or not grid.value(c)]
+            if not broken:
+                return True
+            self._repair(broken[0])
+        return False
+
+    def case(self) -> Case | None:
+        inputs = {}
+        for tensor in self.program.with_role(Role.INPUT):
+            values = (
+                self.tensors[tensor.name] if tensor.name in self.tensors else self._input(tensor)
+            )
+            if values is None:
+                return None
+            inputs[tensor.name] = values
+        attrs = {
+            name: (self.variables[attr] if isinstance(attr, Var) else self.tensors[attr]).tolist()
+            for name, attr in zip(self.operator.attrs, self.program.attrs, strict=True)
+        }
+        return Case(self.operator, self.column, inputs, attrs)
+
+    def _repair(self, condition: Expr) -> None:
+        movable = [
+            variable
+            for variable in self.variables
+            if variable in condition.free and variable.dtype is DType.INT64
+            if variable.name not in self.fixed
+        ]
+        if not movable:
+            return
+        variable = movable[self.random.integers(len(movable))]
+        grid = Grid({**self.variables, variable: _CANDIDATES}, self.tensors, rank=1)
+        fitting = _CANDIDATES[np.broadcast_to(grid.value(condition), _CANDIDATES.shape)]
+        if variable.kind is Kind.SIZE and fitting.any():
+            fitting = fitting[fitting > 0]
+        if fitting.size:
+            self.variables[variable] = np.array(
+                fitting[abs(fitting - self.variables[variable]).argmin()]
+            )
+
+    def _draw_caller_tensors(self) -> bool:
+        """List attributes and `value_depend` inputs, on which sizes and requirements may rest."""
+        for tensor in self.program.with_role(Role.LIST_ATTR):
+            given = self.fixed.get(tensor.name)
+            spec = self.operator.attrs[tensor.name]
+            values = self._attribute(spec, self._shape(tensor)) if given is None else given
+            self.tensors[tensor.name] = np.array(values, tensor.dtype.numpy)
+        for tensor in self.program.with_role(Role.INPUT):
+            if self.operator.inputs[tensor.name].value_depend:
+                if (drawn := self._input(tensor, (1, 8))) is None:
+                    return False
+                self.tensors[tensor.name] = drawn
+        return True
+
+    def _attribute(self, spec: Attribute, shape: tuple[int, ...]) -> Any:
+        if (
+            spec.default is not None
+            and np.shape(spec.default) == shape
+            and self.random.random() < 0.5
+        ):
+            return spec.default
+        if spec.type.dtype is DType.BOOL:
+            return self.random.random(shape) < 0.5
+        is_float = spec.type.dtype.is_float
+        values = (
+            self.random.uniform(0.25, 2, shape) if is_float else self.random.integers(0, 5, shape)
+        )
+        low, high = spec.minimum, spec.maximum
+        if low is not None and high is not None and is_float and math.isfinite(high - low):
+            return np.clip(low + (values - 0.25) / 1.75 * min(high - low, 2), low, high)
+        return np.clip(values + max(low or 0, 0), low, high)
+
+    def _input(self, tensor: Tensor, otherwise: tuple[int, int] | None = None) -> Array | None:
+        shape, dtype = self._shape(tensor), tensor.dtype
+        shape = self.batch + shape[1:] if tensor.is_batched else shape
+        if min(shape, default=0) < 0:
+            return None
+        grid = Grid(self.variables, self.tensors)
+        ends = [grid.value(end).item() for end in self.ranges.get(tensor.name, ())] or otherwise
+        if math.prod(shape) == 0:
+            return np.zeros(shape, dtype.numpy)
+        values = (_floats if dtype.is_float else _integers)(self.random, shape, dtype, ends)
+        if values is not None and shape and self.operator.inputs[tensor.name].sample.sorted:
+            values.sort(axis=-1)
+        return values
+
+    def _shape(self, tensor: Tensor) -> tuple[int, ...]:
+        grid = Grid(self.variables, self.tensors)
+        return tuple(int(grid.value(size)) for size in tensor.shape)
+
+
+def _reads_values(tensor: Tensor) -> bool:
+    return any(isinstance(node, Read) for node in walk(tensor.shape))
+
+
+def _floats(
+    random: np.random.Generator, shape: tuple[int, ...], dtype: DType, ends: Any
+) -> Array | None:
+    if not ends:
+        return operations.cast(random.standard_normal(shape), dtype)
+    low, high = ends
+    if not (low <= high and math.isfinite(high - low)):
+        return None
+    values = operations.cast(random.uniform(low, high, shape), dtype)
+    # Rounding to the dtype may have left the range.
+    exact = values.astype(np.float64)
+    middle = operations.cast(np.array((low + high) / 2), dtype)
+    return np.where((low <= exact) & (exact < high), values, middle)
+
+
+def _integers(
+    random: np.random.Generator, shape: tuple[int, ...], dtype: DType, ends: Any
+) -> Array | None:
+    low, high = ends or ((0, 256) if dtype.is_unsigned else (-100, 100))
+    low, high = max(low, int(dtype.lowest)), min(high, int(dtype.highest) + 1)
+    if not low < high or math.ceil(low) >= math.ceil(high):
+        return None
+    return random.integers(math.ceil(low), math.ceil(high), shape, dtype.numpy)

@@ -1,0 +1,126 @@
+"""Every check of specs short of compiling them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from npugen.build.signature import describe
+from npugen.ir import BinaryPlan, plan_binaries
+from npugen.ir.expr import Component, walk
+from npugen.ir.laws import check_uncalled
+from npugen.spec import Diagnostic, Operator, Report, SpecError, Specs, read_specs
+from npugen.spec.diagnostics import error, suggest
+from npugen.workflows.examples import example_case
+
+Paths = Iterable[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`plans` has the operators with no error. The diagnostics are in the order of the files."""
+
+    specs: Specs
+    plans: dict[str, BinaryPlan]
+    diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def is_valid(self) -> bool:
+        return all(found.severity != "error" for found in self.diagnostics)
+
+    def checked(self) -> Validation:
+        if not self.is_valid:
+            raise SpecError(*self.diagnostics)
+        return self
+
+
+def validate(paths: Paths) -> Validation:
+    report = Report()
+    return check_specs(read_specs(paths, report), report)
+
+
+def validate_operators(paths: Paths, names: Iterable[str] = ()) -> Validation:
+    """Only the operators of `paths`, or those of them named. Raises `SpecError` for any error.
+
+    So that one file can be named by itself, reducers are also looked for in its folder.
+    """
+    files, report = list(map(Path, paths)), Report()
+    specs = read_specs(files, report)
+    report.raise_errors()
+    for name in (names := list(names)):
+        if name not in specs.operators:
+            help = suggest(name, specs.operators) if specs.operators else "name its file"
+            raise error("unknown-operator", f"these specs have no operator `{name}`", None, help)
+    operators = {name: specs.operators[name] for name in names or specs.operators}
+    if not operators:
+        raise error("no-specs", "these specs hold no operator", None, "name a file that has `op:`")
+    chosen = Specs(operators, specs.reducers)
+    validation = check_specs(chosen, Report())
+    if any(found.code == "unknown-reducer" for found in validation.diagnostics):
+        nearby = read_specs({file.parent for file in files if file.is_file()}, Report()).reducers
+        text = " ".join(operator.compute.value for operator in operators.values())
+        called = {name: reducer for name, reducer in nearby.items() if name in text}
+        validation = check_specs(replace(chosen, reducers=called | specs.reducers), Report())
+    return validation.checked()
+
+
+def check_specs(specs: Specs, report: Report) -> Validation:
+    plans = {}
+    for name, operator in specs.operators.items():
+        own = Report()
+        with own.catching():
+            plans[name] = _check_operator(operator, specs, own)
+        # A reducer that could not be read has its own error.
+        report.add(*(found for found in own.diagnostics if not _is_follow_on(found, specs)))
+    called = {
+        node.reduction.reducer.name
+        for plan in plans.values()
+        for node in walk(r.value for stage in plan.programs[0].stages for r in stage.results)
+        if isinstance(node, Component)
+    }
+    reported = {found.span for found in report.diagnostics}
+    for name, reducer in specs.reducers.items():
+        if name not in called:
+            own = Report()
+            check_uncalled(reducer, own)
+            report.add(*(found for found in own.diagnostics if found.span not in reported))
+    _check_origins(specs, report)
+    return Validation(specs, plans, tuple(sorted(report.diagnostics, key=_position)))
+
+
+def _check_operator(operator: Operator, specs: Specs, report: Report) -> BinaryPlan:
+    plan = plan_binaries(operator, specs.reducers)
+    report.add(*plan.warnings)
+    for program in plan.built.values():
+        describe(operator, program)
+        if program.schedule:
+            from npugen.lower import check_schedule
+
+            check_schedule(program)
+    for example in operator.examples:
+        if not any(example_case(operator, column, example) for column in operator.columns):
+            message = "no column's dtypes can hold the numbers of this example"
+            report.error("bad-example", message, example.place.span, "correct it, or add a column")
+    return plan
+
+
+def _is_follow_on(found: Diagnostic, specs: Specs) -> bool:
+    return found.code == "unknown-reducer" and found.message.split("`")[1] in specs.refused
+
+
+def _check_origins(specs: Specs, report: Report) -> None:
+    owners: dict[tuple[str, str], Operator] = {}
+    for operator in specs.operators.values():
+        for framework, type in operator.origin.items():
+            if (first := owners.setdefault((framework, type), operator)) is not operator:
+                message = f"`{first.name}` and `{operator.name}` are both `{type}` in {framework}"
+                place = operator.place.parts.get("origin") or operator.place["op"]
+                help = f"give one its own type: `origin: {{{framework}: NAME}}`"
+                report.error("duplicate-name", message, place[framework].span, help)
+                break
+
+
+def _position(found: Diagnostic) -> tuple[str, int, int]:
+    return (str(found.span.path), found.span.line, found.span.column) if found.span else ("", 0, 0)
