@@ -21,12 +21,13 @@ from npugen.ir.expr import (
     Var,
     integer,
 )
-from npugen.ir.numbers import BOOL, INT64, Type
+from npugen.ir.numbers import BOOL, FLOAT64, INT64, Type
 from npugen.ir.program import Role, Tensor
 from npugen.ir.scope import Scope, SizeReader
 from npugen.ir.syntax import Formula
-from npugen.ir.translate import check_depth
+from npugen.ir.translate import check_size
 from npugen.runtime.formats import Format
+from npugen.spec import limits
 from npugen.spec.diagnostics import Report, error
 from npugen.spec.model import Attribute, Column, TensorSpec
 from npugen.spec.source import Text
@@ -90,7 +91,7 @@ def shape(scope: Scope, spec: TensorSpec) -> tuple[Expr, ...]:
         formula = Formula(text)
         node = formula.expression()
         size = SizeReader(formula, scope).integer(node, "a size")
-        check_depth([size], text.place.span)
+        check_size([size], text.place.span, limits.SIZE_OPERATIONS)
         if isinstance(size, Const) and size.value < 0:
             raise formula.error("bad-shape", "a size cannot be negative", node, "name it instead")
         sizes.append(size)
@@ -99,8 +100,12 @@ def shape(scope: Scope, spec: TensorSpec) -> tuple[Expr, ...]:
 
 def sample_range(scope: Scope, spec: TensorSpec) -> tuple[Expr, ...]:
     formulas = [Formula(text) for text in spec.sample.range or ()]
-    ends = tuple(SizeReader(each, scope).value(each.expression()).expr for each in formulas)
-    check_depth(ends, spec.place["sample"].span)
+    values = [SizeReader(each, scope).value(each.expression()) for each in formulas]
+    # The end of a range over all of uint64 fits no integer type.
+    ends = tuple(
+        v.expr if abs(v.literal or 0) < 2**63 else numbers.cast(v, FLOAT64) for v in values
+    )
+    check_size(ends, spec.place["sample"].span, limits.SIZE_OPERATIONS)
     return ends
 
 
@@ -186,7 +191,7 @@ def _check_bound(scope: Scope, report: Report) -> None:
 def _add_requirements(scope: Scope, formula: Formula) -> None:
     for node in formula.expressions():
         value = SizeReader(formula, scope).value(node)
-        check_depth([value.expr], formula.span(node))
+        check_size([value.expr], formula.span(node), limits.SIZE_OPERATIONS)
         if value.dtype is not BOOL:
             help = "compare it with something, as in `C % groups == 0`"
             raise formula.error("type-mismatch", "a requirement is a condition", node, help)

@@ -135,21 +135,21 @@ class Rules:
         dtype = reduce(_promote, firm)
         if FLOAT64 in loose and not dtype.is_float:
             return Type(self.default_float)
-        exact = all(other is BOOL for other in loose)
+        exact = all(other is BOOL for other in loose) and all(_includes(dtype, t) for t in firm)
         return Type(dtype if exact else dtype.wide)
 
     def common(self, *values: Value) -> Type:
-        """Like `join`, but literals that a narrow integer type holds do not widen it."""
+        """Like `join`, but literals that a narrow type holds exactly do not widen it."""
         joined = self.join(*(value.type for value in values))
-        literals = [value.literal for value in values if type(value.literal) is int]
-        others = [value.type for value in values if type(value.literal) is not int]
-        if literals and others and joined.dtype.is_integer and not joined.weak:
-            # A bool beside a small literal is an int32, which keeps masks in narrow lanes.
-            narrow = self.join(*others).dtype
-            narrow = INT32 if narrow is BOOL else narrow
-            if all(_fits(number, narrow) for number in literals if number is not None):
-                return Type(narrow)
-        return joined
+        literals = [v.literal for v in values if v.literal is not None and v.dtype is not BOOL]
+        others = [v.type for v in values if v.literal is None or v.dtype is BOOL]
+        if not literals or not others or joined.weak:
+            return joined
+        # A bool beside a small literal is an int32, which keeps masks in narrow lanes.
+        narrow = self.join(*others).dtype
+        narrow = INT32 if narrow is BOOL else narrow
+        exact = all(constant(number, narrow).value == number for number in literals)
+        return Type(narrow) if exact and narrow.is_float == joined.dtype.is_float else joined
 
     def numeric(self, *values: Value) -> Type:
         """The type that arithmetic on `values` is done in."""

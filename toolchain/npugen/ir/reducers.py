@@ -10,7 +10,7 @@ from npugen.ir import numbers
 from npugen.ir.expr import Expr, Reducer, Var
 from npugen.ir.numbers import Rules, Type, Value
 from npugen.ir.syntax import Formula, items
-from npugen.ir.translate import FUNCTIONS, Translator, check_depth
+from npugen.ir.translate import FUNCTIONS, Translator, check_size
 from npugen.runtime.dtypes import DType
 from npugen.spec.diagnostics import error, suggest
 from npugen.spec.model import ReducerSpec
@@ -154,7 +154,7 @@ class _Block(Translator):
                 message = f"the state component `{name}` is never assigned"
                 raise error("unassigned", message, span, f"add a line `{name} = ...`")
         state = [self.names[name] for name in self.spec.state]
-        check_depth((value.expr for value in state), span)
+        check_size((value.expr for value in state), span)
         return state
 
     def _assign(self, statement: ast.stmt) -> None:

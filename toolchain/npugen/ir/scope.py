@@ -28,7 +28,7 @@ from npugen.ir.expr import (
 from npugen.ir.numbers import BOOL, INT64, Rules, Type, Value
 from npugen.ir.program import Requirement, Role, Tensor
 from npugen.ir.syntax import Formula, is_ellipsis, items
-from npugen.ir.translate import Translator
+from npugen.ir.translate import Translator, written_size
 from npugen.spec import limits
 from npugen.spec.diagnostics import SpecError, suggest
 from npugen.spec.model import Operator, ReducerSpec
@@ -76,7 +76,8 @@ class Scope:
                 node in self.known_stages or self.caller_reads(node.tensor)
             ):
                 return None
-        return substitute(expr, self.known_stages)
+        known = substitute(expr, self.known_stages)
+        return known if written_size(known) <= limits.SIZE_OPERATIONS else None
 
     def is_weak(self, value: Value) -> bool:
         """Whether a value is made only of weak ones, the conditions inside it included."""

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from npugen.ir import numbers, pieces
-from npugen.ir.expr import BATCH_INDEX, BATCH_SIZE, Axis, Const, Expr, Read, Var, integer, walk
+from npugen.ir.expr import BATCH_INDEX, BATCH_SIZE, Axis, Const, Expr, Read, Var, integer
 from npugen.ir.extents import check_ranges, inferred_extent
 from npugen.ir.linear import difference
 from npugen.ir.numbers import Type, Value
@@ -15,7 +15,7 @@ from npugen.ir.printer import format_expr
 from npugen.ir.program import Result, Role, Stage, Tensor
 from npugen.ir.scope import FollowOn, Reader, Scope
 from npugen.ir.syntax import Formula, integer_literal, is_ellipsis, items
-from npugen.ir.translate import check_depth
+from npugen.ir.translate import check_size, written_size
 from npugen.spec import limits
 from npugen.spec.diagnostics import Report, SpecError, nearest
 
@@ -53,6 +53,7 @@ class Stages:
         self.declared, self.local_types = declared, local_types
         self.widened = False
         self.assigned: dict[str, list[pieces.Piece]] = defaultdict(list)
+        self.readable: set[tuple[str, pieces.Piece]] = set()
         self.written: dict[str, list[ast.expr]] = defaultdict(list)
         for statement in formula.statements:
             for name, node in _assigned_names(statement):
@@ -84,7 +85,7 @@ class Stages:
             help = "give each value a target; `_` discards one"
             raise self.formula.error("value-count", message, statement, help)
         span = self.formula.span(statement)
-        check_depth((value.expr for value in values), span)
+        check_size((value.expr for value in values), span, limits.STAGE_OPERATIONS)
         self._check_reads_are_assigned(reader, kept)
         axes = self._axes(kept, reader) if kept else ()
         check_ranges(reader, axes, self.report)
@@ -168,7 +169,7 @@ class Stages:
             if tensor.role not in (Role.OUTPUT, Role.LOCAL):
                 continue
             region = pieces.piece_of(access.read.subscripts)
-            if not _inside(region, tensor.shape):
+            if (tensor.name, region) in self.readable or not _inside(region, tensor.shape):
                 continue
             missing = pieces.gap(region, self.assigned[tensor.name], tensor.shape)
             if missing is not None and any(target.name == tensor.name for target in targets):
@@ -177,6 +178,7 @@ class Stages:
                 message = f"{pieces.describe(tensor.name, missing)} is read before it is assigned"
                 help = "assign it on an earlier line"
                 raise self.formula.error("unassigned", message, access.node, help)
+            self.readable.add((tensor.name, region))
 
     def _axes(self, targets: list[_Target], reader: Reader) -> tuple[Axis, ...]:
         for target in targets:
@@ -233,7 +235,7 @@ class Stages:
         self.assigned[name].append(piece)
         expr = numbers.convert(value, tensor.dtype)
         known = None if target.subscripts else scope.for_caller(expr)
-        if known and sum(1 for _ in walk([known])) <= _KNOWN_STAGE_NODES:
+        if known and written_size(known) <= _KNOWN_STAGE_NODES:
             scope.known_stages[Read(expr.dtype, name, ())] = known
         return Result(name, target.subscripts, expr)
 

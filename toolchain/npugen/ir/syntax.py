@@ -33,6 +33,9 @@ class Formula:
         self._lines = code.split("\n")
         self._line_ends = list(accumulate(len(line) + 1 for line in text.value.split("\n")))
         self.statements = self._parse(code)
+        if len(self.statements) > limits.STATEMENTS:
+            message = f"the formula has more than {limits.STATEMENTS} statements"
+            raise error("limit", message, text.place.span, "split it into several operators")
         self.names: set[str] = set()
         for statement in self.statements:
             self._survey(statement)

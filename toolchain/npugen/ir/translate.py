@@ -15,7 +15,7 @@ from npugen.ir.operations import MATH_FUNCTIONS, ROUNDINGS
 from npugen.ir.syntax import Formula, integer_literal, too_deep
 from npugen.runtime.dtypes import DType
 from npugen.spec import limits
-from npugen.spec.diagnostics import Span, SpecError, suggest
+from npugen.spec.diagnostics import Span, SpecError, error, suggest
 
 CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
 
@@ -244,10 +244,21 @@ def _has_computed_subscript(expr: Expr) -> bool:
     return any(not isinstance(at, Var | Const) for read in reads for at in read.subscripts)
 
 
-def check_depth(roots: Iterable[Expr], span: Span | None) -> None:
+def check_size(roots: Iterable[Expr], span: Span | None, operations: float = math.inf) -> None:
     """Later passes recurse, and casts, chains and temporaries nest deeper than their syntax."""
     depths: dict[Expr, int] = {}
-    for node in walk(roots):
+    for node in walk(roots := list(roots)):
         depths[node] = 1 + max((depths[operand] for operand in node.operands), default=0)
         if depths[node] > 2 * limits.EXPRESSION_DEPTH:
             raise too_deep(span)
+    if any(written_size(root) > operations for root in roots):
+        message = f"written out, the expression has more than {operations} operations"
+        raise error("limit", message, span, "make it smaller, or split it into stages")
+
+
+def written_size(expr: Expr) -> int:
+    """The number of nodes, with a shared one counted each time that it is used."""
+    sizes: dict[Expr, int] = {}
+    for node in walk([expr]):
+        sizes[node] = 1 + sum(sizes[operand] for operand in node.operands)
+    return sizes[expr]

@@ -65,10 +65,14 @@ class Table:
                     step(*tensor)
             self.lengths[_COLUMNS] = max(1, self.lengths[_COLUMNS])
             report.raise_errors()
-        if math.prod(self.lengths) > limits.COLUMNS:
+        # An entry of the table costs about as much as ten characters of formula.
+        characters = len(document.data["compute"]) + 10 * len(self.names)
+        if math.prod(self.lengths) > (
+            most := min(limits.COLUMNS, limits.TABLE_CHARACTERS // characters or 1)
+        ):
             raise error(
                 "limit",
-                f"the table has more than {limits.COLUMNS} columns",
+                f"the table has more than {most} columns, the limit for an operator of this size",
                 document.place["op"].span,
                 "each `_list` multiplies the table; copy an input's entry with `dtype: NAME`",
             )
@@ -101,7 +105,9 @@ class Table:
         self, name: str, kind: str, cell: tuple[int, ...], queries: Mapping[tuple[str, str], _Row]
     ) -> Any:
         for _ in self.names:
-            row = queries.get((name, kind)) or self.rows[name, kind]
+            # A query that names an input copies its query. A plain copy is not part of any.
+            queries = queries if (name, kind) in queries else self.rows
+            row = queries[name, kind]
             name = row.entries[row.index(cell)]
             if name in _CHOICES[kind]:
                 return _CHOICES[kind][name]
