@@ -1,4 +1,4 @@
-"""What pyproject.toml cannot say: the extension, and data folders that a wheel holds in the package."""
+"""What pyproject.toml cannot say: the extension, and the data folders of a wheel."""
 
 from pathlib import Path
 
@@ -30,7 +30,7 @@ native = Extension(
 setup(
     package_dir={"": "toolchain"},
     packages=find_packages("toolchain"),
-    package_data={"npugen": ["py.typed"], "npugen.runtime": ["*.pyi"]},
+    package_data={"npugen": ["py.typed"], "npugen.runtime": ["*.pyi"], "": ["*.yaml"]},
     include_package_data=False,
     ext_modules=cythonize([native], build_dir="build/cython"),
     cmdclass={"build_py": BuildWithData},

@@ -1,0 +1,1 @@
+"""Model graphs: files, scopes, matching, checking, rewriting and lifting."""

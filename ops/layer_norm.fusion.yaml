@@ -1,0 +1,37 @@
+fusion: layer_norm_tensorflow
+doc: tf.nn.moments followed by tf.nn.batch_normalization, over the last axis.
+framework: tensorflow
+scopes:
+  moments:
+    - ops: {Mean: 2, SquaredDifference: 1}
+    # Later releases correct the variance by the mean of the differences.
+    - ops: {Mean: 3, Square: 2, Maximum: 1}
+  batchnorm:
+    ops: {Rsqrt: 1, Mul: 3, Sub: 1, Add|AddV2: 2}
+match: [moments, batchnorm]
+result:
+  type: NpugenLayerNorm
+  inputs:
+    moments/mean: [0, skip]
+    batchnorm/mul_1: [0, skip]
+    batchnorm/mul: [skip, 1]
+    batchnorm/sub: [2, skip]
+  outputs:
+    batchnorm/add_1: [0]
+  attrs:
+    epsilon: {node: batchnorm/add, constant_input: 1}
+---
+fusion: layer_norm_onnx
+doc: Layer norm over the last axis, spelled out or as ONNX's own node.
+framework: onnx
+graph: |
+  centred = Sub(x, ReduceMean(x, axes=[-1], keepdims=1))
+  # Some exporters take the mean and subtract it a second time for the variance.
+  again = centred | Sub(x, ReduceMean(x, axes=[-1], keepdims=1))
+  variance = ReduceMean(Pow(again, 2) | Mul(again, again), axes=[-1], keepdims=1)
+  deviation = Sqrt(Add(variance, epsilon))
+  normal = Div(centred, deviation) | Mul(centred, Reciprocal(deviation) | Div(1, deviation))
+  scaled = Mul(normal, gamma)
+  y = (Add(scaled, beta) | scaled | normal
+       | LayerNormalization(x, gamma, beta | None, axis=-1, epsilon=epsilon))
+result: {type: LayerNorm}

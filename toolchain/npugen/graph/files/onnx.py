@@ -1,0 +1,279 @@
+"""ONNX models as neutral graphs."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError, EncodeError
+from numpy.typing import NDArray
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+
+from npugen.graph.errors import ModelError
+from npugen.graph.files import onnx_data
+from npugen.graph.files.atomic import is_one_of, refuse_overwriting, replacing
+from npugen.graph.model import Graph, LazyAttrs, Node, TensorType, unique_name
+from npugen.runtime.dtypes import DType
+
+DOMAIN = "npugen"
+CODES = {dtype: helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
+_DTYPES = {code: dtype for dtype, code in CODES.items()}
+_DEFAULT_DOMAINS = ("", "ai.onnx")
+_SCOPES_KEY = "pkg.torch.onnx.name_scopes"
+# Shape inference reads the values of initializers up to this many elements.
+_SHAPE_SIZED = 64
+_ATTRIBUTE_TYPES = {float: AttributeProto.FLOATS, int: AttributeProto.INTS}
+
+
+def read(path: Path, content: bytes) -> OnnxGraph | None:
+    try:
+        model = ModelProto.FromString(content)
+    except DecodeError:
+        return None
+    # The opsets follow the graph in the file, so a cut between the two loses them.
+    if not model.HasField("graph") or not model.graph.output or not model.opset_import:
+        return None
+    return OnnxGraph(path, model)
+
+
+class OnnxGraph(Graph):
+    """A node of another domain than the default has the type `DOMAIN.TYPE`."""
+
+    framework = "onnx"
+    dtype_codes = _DTYPES
+
+    def __init__(self, path: Path, model: ModelProto) -> None:
+        opsets = [each.version for each in model.opset_import if each.domain in _DEFAULT_DOMAINS]
+        nodes = (self._read_node(source, k) for k, source in enumerate(model.graph.node))
+        super().__init__(path, nodes, max(opsets, default=0))
+        self.model = model
+        self.outputs = {output.name for output in model.graph.output}
+        self.outputs |= {each.tensor_name for each in model.graph.quantization_annotation}
+        self.inputs = {each.name: each for each in model.graph.input}
+        self.initializers = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.data_files = {
+            onnx_data.locate(tensor, path).path for tensor in onnx_data.external_tensors(model)
+        }
+
+    def _read_node(self, source: NodeProto, position: int) -> Node:
+        name, kind = source.name, source.op_type
+        if not isinstance(name, str) or not isinstance(kind, str):
+            raise ModelError(f"the model is damaged: the name of node {position} is not text")
+        if source.domain not in _DEFAULT_DOMAINS:
+            kind = f"{source.domain}.{kind}"
+        scope = name.rpartition("/")[0]
+        for entry in source.metadata_props:
+            if entry.key == _SCOPES_KEY:
+                scope = _module_path(entry.value.rpartition(",")[0]) or scope
+        attrs = LazyAttrs(self._read_attrs, source)
+        node = Node(name, kind, source.input[:], source.output[:], scope, position, attrs, source)
+        if source.attribute:
+            node.captures = tuple(dict.fromkeys(_captures(source)))
+        return node
+
+    def _read_attrs(self, source: NodeProto) -> dict[str, Any]:
+        return {each.name: self._read_attr(each) for each in source.attribute}
+
+    def _read_attr(self, attribute: AttributeProto) -> Any:
+        match attribute.type:
+            case AttributeProto.INT if attribute.name == "to":
+                return _DTYPES.get(attribute.i, attribute.i)
+            case AttributeProto.INT:
+                return attribute.i
+            case AttributeProto.INTS:
+                return tuple(attribute.ints)
+            case AttributeProto.FLOAT:
+                return float(str(np.float32(attribute.f)))
+            case AttributeProto.FLOATS:
+                return tuple(float(str(np.float32(value))) for value in attribute.floats)
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.TENSOR if attribute.t.data_type in _DTYPES:
+                return onnx_data.to_array(attribute.t, self.path)
+        return attribute.SerializeToString()
+
+    def is_taken(self, tensor: str) -> bool:
+        return super().is_taken(tensor) or tensor in self.initializers or tensor in self.inputs
+
+    def is_literal(self, tensor: str) -> bool:
+        if tensor in self.producers:
+            return self.producers[tensor].type == "Constant"
+        return tensor in self.initializers and tensor not in self.inputs
+
+    def literal(self, tensor: str, limit: int) -> NDArray[Any] | None:
+        stored = self.initializers.get(tensor)
+        if stored is None:
+            for attribute in self.producers[tensor].source.attribute:
+                if attribute.name in ("value_float", "value_floats", "value_int", "value_ints"):
+                    dtype = np.float32 if "float" in attribute.name else np.int64
+                    return np.array(helper.get_attribute_value(attribute), dtype)
+                stored = attribute.t
+        if stored is None or stored.data_type not in _DTYPES or math.prod(stored.dims) > limit:
+            return None
+        return onnx_data.to_array(stored, self.path)
+
+    def declared_type(self, tensor: str) -> TensorType:
+        if tensor in self.initializers and tensor not in self.inputs:
+            stored = self.initializers[tensor]
+            return TensorType(_DTYPES.get(stored.data_type), tuple(stored.dims))
+        if tensor not in self._inferred:
+            return TensorType()
+        return tensor_type(self._inferred[tensor])
+
+    @cached_property
+    def _inferred(self) -> dict[str, onnx.ValueInfoProto]:
+        """ONNX's own inference, on a copy without the weights."""
+        original = self.model.graph
+        outline = ModelProto(
+            ir_version=self.model.ir_version,
+            opset_import=self.model.opset_import,
+            functions=self.model.functions,
+        )
+        graph = outline.graph
+        for part in ("node", "input", "output", "value_info", "sparse_initializer"):
+            getattr(graph, part).extend(getattr(original, part))
+        for name, tensor in self.initializers.items():
+            if name in self.inputs:
+                continue
+            if math.prod(tensor.dims) > _SHAPE_SIZED:
+                dims = list(tensor.dims)
+                graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, dims))
+            elif tensor.data_location == TensorProto.EXTERNAL:
+                value = onnx_data.to_array(tensor, self.path)
+                graph.initializer.append(onnx.numpy_helper.from_array(value, name))
+            else:
+                graph.initializer.append(tensor)
+        with suppress(
+            onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
+        ):
+            graph = onnx.shape_inference.infer_shapes(outline, data_prop=True).graph
+        return {each.name: each for each in (*graph.value_info, *graph.output, *graph.input)}
+
+    def node_type(self, origin: str) -> str:
+        return f"{DOMAIN}.{origin}"
+
+    def save(self, path: Path) -> None:
+        sources = [self.path, *self.data_files]
+        refuse_overwriting(path, sources)
+        model = self.to_proto()
+        external = onnx_data.external_tensors(model) if self.data_files else []
+        with replacing(path) as stream:
+            if not external:
+                stream.write(_serialize(model))
+                return
+            location = unique_name(
+                f"{path.name}.data", lambda name: is_one_of(path.parent / name, sources)
+            )
+            with replacing(path.parent / location) as data:
+                onnx_data.move(external, self.path, data, location)
+                stream.write(_serialize(model))
+                stream.flush()
+
+    def to_proto(self) -> ModelProto:
+        """The model as it now is. Its external data is still beside `self.path`."""
+        model = ModelProto()
+        model.CopyFrom(self.model)
+        graph = model.graph
+        del graph.node[:]
+        graph.node.extend(map(_write_node, self.sorted_nodes()))
+        if self.new_types:
+            self._record_changes(model)
+        return model
+
+    def _record_changes(self, model: ModelProto) -> None:
+        graph = model.graph
+        if all(each.domain != DOMAIN for each in model.opset_import):
+            model.opset_import.add(domain=DOMAIN, version=1)
+        gone = {
+            tensor
+            for tensor, users in self.consumers.items()
+            if not users and tensor not in self.outputs
+            if tensor not in self.producers and tensor not in self.inputs
+        }
+        for entries in (graph.initializer, graph.value_info):
+            # A stable sort moves no weights, and leaves one slice to delete.
+            doomed = sum(each.name in gone for each in entries)
+            entries.sort(key=lambda each: each.name in gone)
+            del entries[len(entries) - doomed :]
+        # ONNX's inference stops at a node that it does not know, unless told its result.
+        described = {each.name for each in (*graph.value_info, *graph.output)}
+        for tensor, (dtype, shape) in self.new_types.items():
+            if dtype is not None and tensor not in described:
+                graph.value_info.append(helper.make_tensor_value_info(tensor, CODES[dtype], shape))
+
+
+def tensor_type(info: onnx.ValueInfoProto) -> TensorType:
+    described = info.type.tensor_type
+    dtype = _DTYPES.get(described.elem_type)
+    if not described.HasField("shape"):
+        return TensorType(dtype)
+    sizes = (
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
+        for dim in described.shape.dim
+    )
+    return TensorType(dtype, tuple(sizes))
+
+
+def _serialize(model: ModelProto) -> bytes:
+    try:
+        return model.SerializeToString()
+    except (EncodeError, ValueError) as error:
+        raise ModelError("the model outgrows 2 GB; save it with external data first") from error
+
+
+def _write_node(node: Node) -> NodeProto:
+    if node.source is None:
+        written = NodeProto(name=node.name, domain=DOMAIN, input=node.inputs, output=node.outputs)
+        written.op_type = node.type.removeprefix(f"{DOMAIN}.")
+        if node.description:
+            written.doc_string = node.description
+        for name, value in node.attrs.items():
+            # A list is an array, so that an empty one has a type too.
+            if isinstance(value, np.ndarray):
+                kind = _ATTRIBUTE_TYPES[float if value.dtype.kind == "f" else int]
+                attribute = helper.make_attribute(name, value.tolist(), attr_type=kind)
+            else:
+                attribute = helper.make_attribute(name, value)
+            written.attribute.append(attribute)
+        return written
+    if node.source.output[:] == node.outputs:
+        return node.source  # type: ignore[no-any-return]
+    written = NodeProto()
+    written.CopyFrom(node.source)
+    written.output[:] = node.outputs
+    return written
+
+
+def _captures(node: NodeProto) -> Iterator[str]:
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH:
+            yield from _free_names(attribute.g)
+        elif attribute.type == AttributeProto.GRAPHS:
+            for graph in attribute.graphs:
+                yield from _free_names(graph)
+
+
+def _free_names(graph: GraphProto) -> Iterator[str]:
+    own = {each.name for each in graph.input} | {each.name for each in graph.initializer}
+    own.update(name for node in graph.node for name in node.output)
+    used = [name for node in graph.node for name in (*node.input, *_captures(node))]
+    used += [output.name for output in graph.output]
+    return (name for name in used if name and name not in own)
+
+
+@lru_cache(maxsize=256)
+def _module_path(modules: str) -> str:
+    """PyTorch's dynamo exporter lists a node's modules, outermost first, each by its full name."""
+    try:
+        names = [str(name) for name in ast.literal_eval(modules + "]") if name]
+    except (ValueError, SyntaxError, TypeError):
+        return ""
+    outer = ["", *names]
+    return "/".join(name.removeprefix(f"{up}.") for up, name in zip(outer, names, strict=False))

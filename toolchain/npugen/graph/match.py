@@ -1,0 +1,124 @@
+"""Places where a fusion may apply, and the nodes that it would replace there."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npugen.graph.errors import Miss
+from npugen.graph.facts import Facts
+from npugen.graph.model import Node
+
+
+@dataclass
+class Match:
+    """One way to read `nodes` as the operator. An input that is left out is `""`."""
+
+    nodes: Collection[Node]
+    inputs: list[str]
+    outputs: list[str]
+    attrs: dict[str, Any]
+
+
+@dataclass
+class Candidate:
+    """`readings` gives the matches to try, or raises a `Miss`. `name` is for the fused node."""
+
+    place: str
+    name: str
+    nodes: Collection[Node]
+    readings: Callable[[], Iterable[Match]]
+
+
+@dataclass
+class NearMiss:
+    place: str
+    reason: str
+    nodes: Collection[Node] = ()
+
+
+@dataclass
+class Findings:
+    candidates: list[Candidate] = field(default_factory=list)
+    near_misses: list[NearMiss] = field(default_factory=list)
+
+
+@dataclass
+class Region:
+    """The nodes between some inputs and outputs, producers first, and the constants they read."""
+
+    inputs: list[str]
+    outputs: list[str]
+    nodes: list[Node] = field(default_factory=list)
+    constants: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+
+def trace(facts: Facts, nodes: Collection[Node], inputs: list[str], outputs: list[str]) -> Region:
+    """Walk back from the outputs. All that enters must be one of the inputs, or constant."""
+    producers = facts.graph.producers
+    region = Region(inputs, outputs)
+    if len(set(outputs)) < len(outputs) or set(outputs) & set(inputs):
+        raise Miss("one tensor is mapped to two ports of the fused node")
+    seen: set[str | Node] = {"", *inputs}
+    stack: list[str | Node] = [*reversed(outputs)]
+    while stack:
+        item = stack.pop()
+        if isinstance(item, Node):
+            region.nodes.append(item)
+            continue
+        if item in seen:
+            continue
+        seen.add(item)
+        node = producers.get(item)
+        if node is not None and node in nodes and (node.inputs or node.captures):
+            if node not in seen:
+                seen.add(node)
+                stack += [node, *node.captures, *reversed(node.inputs)]
+        elif (value := facts.constant(item)) is not None and item not in outputs:
+            region.constants[item] = value
+        else:
+            raise Miss(_why_it_enters(facts, item))
+    return region
+
+
+def _why_it_enters(facts: Facts, tensor: str) -> str:
+    if facts.graph.is_literal(tensor):
+        return f"the constant '{tensor}' is too large, or not numeric, to check as a part of it"
+    return f"the tensor '{tensor}' enters it, and is neither a mapped input nor constant"
+
+
+def plain(value: Any) -> Any:
+    """An array as a flat tuple, and a float32 as the decimal that a person would have written."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype == np.float32:
+        return tuple(float(str(item)) for item in value.flat)
+    if value.dtype.kind in "biu":
+        return tuple(value.ravel().tolist())
+    return tuple(map(float, value.flat))
+
+
+def is_equal(actual: Any, wanted: Any) -> bool:
+    """Numbers are equal as far as float32 can tell, and a list of one is its element."""
+    ours, theirs = (v if isinstance(v, tuple | list) else (v,) for v in (plain(actual), wanted))
+    return len(ours) == len(theirs) and all(map(_is_close, ours, theirs))
+
+
+def _is_close(a: Any, b: Any) -> bool:
+    if not isinstance(a, float) or not isinstance(b, int | float) or abs(b) > 1e308:
+        return bool(a == b)
+    return math.isclose(a, b, rel_tol=2e-7) or (math.isnan(a) and math.isnan(b))
+
+
+def shown(value: Any) -> str:
+    value = plain(value)
+    if not isinstance(value, tuple | list):
+        return str(value)
+    if len(value) == 1:
+        return str(value[0])
+    return f"[{', '.join(map(str, value[:8]))}{', ...' * (len(value) > 8)}]"

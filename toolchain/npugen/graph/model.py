@@ -1,0 +1,185 @@
+"""The neutral graph: nodes joined by named tensors, whatever file they came from."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from numpy.typing import NDArray
+
+from npugen.graph.errors import ModelError
+from npugen.runtime.dtypes import DType
+
+Shape = tuple[int | None, ...]
+
+
+class TensorType(NamedTuple):
+    """`None` is unknown: as the dtype, as the shape (its rank too), or as one size."""
+
+    dtype: DType | None = None
+    shape: Shape | None = None
+
+    def __str__(self) -> str:
+        sizes = ["..."] if self.shape is None else ["?" if n is None else n for n in self.shape]
+        return f"{self.dtype or '?'}[{', '.join(map(str, sizes))}]"
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """An absent input or output is `""`. `source` is the file's message; a new node has none.
+
+    `after` and `captures` name tensors that the node needs but has no port for: its control
+    edges, and what its subgraphs read from outside.
+    """
+
+    name: str
+    type: str
+    inputs: list[str]
+    outputs: list[str]
+    scope: str
+    position: int
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    source: Any = None
+    after: tuple[str, ...] = ()
+    captures: tuple[str, ...] = ()
+    device: str = ""
+    description: str = ""
+
+    @property
+    def needs(self) -> list[str]:
+        return [tensor for tensor in (*self.inputs, *self.captures, *self.after) if tensor]
+
+    @property
+    def last_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    def __str__(self) -> str:
+        return f"{self.type} '{self.name or next(iter(self.outputs), '')}'"
+
+
+class LazyAttrs(Mapping[str, Any]):
+    """Attributes that are decoded when first read, as most never are."""
+
+    __slots__ = ("_decode", "_source", "_values")
+
+    def __init__(self, decode: Callable[[Any], dict[str, Any]], source: Any) -> None:
+        self._decode, self._source = decode, source
+        self._values: dict[str, Any] | None = None
+
+    def _decoded(self) -> dict[str, Any]:
+        if self._values is None:
+            self._values = self._decode(self._source)
+        return self._values
+
+    def __getitem__(self, name: str) -> Any:
+        return self._decoded()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._decoded())
+
+    def __len__(self) -> int:
+        return len(self._decoded())
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._decoded().items()
+
+
+class Graph(ABC):
+    """`outputs` are the tensors that are known by name outside the graph, and so must survive."""
+
+    framework: ClassVar[str]
+    dtype_codes: ClassVar[Mapping[int, DType]]
+
+    def __init__(self, path: Path, nodes: Iterable[Node], opset: int = 0) -> None:
+        self.path = path
+        self.opset = opset
+        self.nodes: dict[Node, None] = {}
+        self.producers: dict[str, Node] = {}
+        self.consumers: defaultdict[str, dict[Node, None]] = defaultdict(dict)
+        self.outputs: set[str] = set()
+        self.new_types: dict[str, TensorType] = {}
+        for node in nodes:
+            self.add(node)
+
+    def add(self, node: Node) -> None:
+        self.nodes[node] = None
+        for tensor in node.outputs:
+            if tensor:
+                self.producers[tensor] = node
+        for tensor in node.needs:
+            self.consumers[tensor][node] = None
+
+    def remove(self, node: Node) -> None:
+        del self.nodes[node]
+        for tensor in node.outputs:
+            self.producers.pop(tensor, None)
+        for tensor in node.needs:
+            self.consumers[tensor].pop(node, None)
+
+    def is_used(self, tensor: str) -> bool:
+        return tensor in self.outputs or bool(self.consumers.get(tensor))
+
+    def is_taken(self, tensor: str) -> bool:
+        return tensor in self.producers or tensor in self.consumers
+
+    def keep(self, name: str) -> None:
+        """Let the outputs of a node, named by any one of them, survive under their names."""
+        node = self.producers.get(name) or self.producers.get(name.removesuffix(":0"))
+        if node is None:
+            raise ModelError(f"no node of {self.path} makes a tensor '{name}'")
+        self.outputs.update(node.outputs)
+
+    def sorted_nodes(self, cut_at: str = "") -> list[Node]:
+        """Producers first, and otherwise as in the file. Nodes of type `cut_at` may close loops."""
+
+        def needs(node: Node) -> Iterator[str]:
+            return iter(() if node.type == cut_at else node.needs)
+
+        ordered: list[Node] = []
+        seen: set[Node | None] = {None}
+        for root in sorted(self.nodes, key=lambda node: node.position):
+            if root in seen:
+                continue
+            seen.add(root)
+            stack = [(root, needs(root))]
+            while stack:
+                for tensor in stack[-1][1]:
+                    producer = self.producers.get(tensor)
+                    if producer is not None and producer not in seen:
+                        seen.add(producer)
+                        stack.append((producer, needs(producer)))
+                        break
+                else:
+                    ordered.append(stack.pop()[0])
+        return ordered
+
+    @abstractmethod
+    def is_literal(self, tensor: str) -> bool:
+        """Whether the file holds the tensor's value, and no caller can feed another."""
+
+    @abstractmethod
+    def literal(self, tensor: str, limit: int) -> NDArray[Any] | None:
+        """A literal's value, if it is numeric and has at most `limit` elements."""
+
+    @abstractmethod
+    def declared_type(self, tensor: str) -> TensorType:
+        """What the file, or its format's own inference, says of a tensor."""
+
+    @abstractmethod
+    def node_type(self, origin: str) -> str:
+        """The type of the nodes that call an operator with this origin."""
+
+    @abstractmethod
+    def save(self, path: Path) -> None:
+        """Write the model, whole or not at all."""
+
+
+def unique_name(name: str, is_taken: Callable[[str], bool]) -> str:
+    if not is_taken(name):
+        return name
+    return next(numbered for n in count(1) if not is_taken(numbered := f"{name}_{n}"))

@@ -1,0 +1,193 @@
+# yaml-language-server: $schema=../../../../schemas/nodes.schema.json
+# What TensorFlow's node types compute. docs/fusion.md says how to add one.
+
+# Arithmetic
+Add|AddV2: {inputs: [a, b], commutative: true, formula: a + b}
+AddN: {inputs: ["*terms"], commutative: true, formula: "fold('add', terms)"}
+Sub: {inputs: [a, b], formula: a - b}
+Mul: {inputs: [a, b], commutative: true, formula: a * b}
+RealDiv|Div:
+  inputs: [a, b]
+  formula: a / b if is_float(a) else (a // b + 1 if a % b != 0 and (a < 0) != (b < 0) else a // b)
+DivNoNan: {inputs: [a, b], formula: "where(b == 0, 0, a / b)"}
+FloorDiv: {inputs: [a, b], formula: floor(a / b) if is_float(a) else a // b}
+FloorMod: {inputs: [a, b], formula: a % b}
+Pow: {inputs: [x, y], formula: x ** y}
+SquaredDifference: {inputs: [a, b], commutative: true, formula: (a - b) ** 2}
+Minimum: {inputs: [a, b], commutative: true, formula: "min(a, b)"}
+Maximum: {inputs: [a, b], commutative: true, formula: "max(a, b)"}
+ClipByValue: {inputs: [x, low, high], formula: "max(min(x, high), low)"}
+BiasAdd:
+  inputs: [x, bias]
+  attrs: {data_format: NHWC}
+  formula: x + (bias if data_format == 'NHWC' else expand_dims(bias, range(1, rank(x) - 1)))
+Neg: {inputs: [x], formula: -x}
+Abs: {inputs: [x], formula: abs(x)}
+Sign: {inputs: [x], formula: "1 if x > 0 else (-1 if x < 0 else x)"}
+Square: {inputs: [x], formula: x ** 2}
+Reciprocal|Inv: {inputs: [x], formula: 1 / x}
+Floor: {inputs: [x], formula: floor(x)}
+Ceil: {inputs: [x], formula: ceil(x)}
+Round|Rint: {inputs: [x], formula: round(x)}
+Sqrt: {inputs: [x], formula: sqrt(x)}
+Rsqrt: {inputs: [x], formula: rsqrt(x)}
+Exp: {inputs: [x], formula: exp(x)}
+Expm1: {inputs: [x], formula: expm1(x)}
+Log: {inputs: [x], formula: log(x)}
+Log1p: {inputs: [x], formula: log1p(x)}
+Sin: {inputs: [x], formula: sin(x)}
+Cos: {inputs: [x], formula: cos(x)}
+Tanh: {inputs: [x], formula: tanh(x)}
+Erf: {inputs: [x], formula: erf(x)}
+Erfc: {inputs: [x], formula: 1 - erf(x)}
+
+# Logic and types
+Less: {inputs: [a, b], formula: a < b}
+LessEqual: {inputs: [a, b], formula: a <= b}
+Greater: {inputs: [a, b], formula: a > b}
+GreaterEqual: {inputs: [a, b], formula: a >= b}
+Equal: {inputs: [a, b], attrs: {incompatible_shape_error: true}, commutative: true, formula: a == b}
+NotEqual:
+  inputs: [a, b]
+  attrs: {incompatible_shape_error: true}
+  commutative: true
+  formula: a != b
+LogicalAnd: {inputs: [a, b], commutative: true, formula: a and b}
+LogicalOr: {inputs: [a, b], commutative: true, formula: a or b}
+LogicalNot: {inputs: [x], formula: not x}
+IsNan: {inputs: [x], formula: isnan(x)}
+SelectV2:
+  inputs: [condition, a, b]
+  formula: where(condition, a, b)
+Select:
+  inputs: [condition, a, b]
+  formula: where(expand_dims(condition, range(rank(condition), rank(a))), a, b)
+Identity|StopGradient|Snapshot: {inputs: [x], formula: x}
+Cast:
+  inputs: [x]
+  attrs: {DstT: null, Truncate: false}
+  formula: unsupported('it truncates') if Truncate else cast(x, DstT)
+
+# Activations
+Relu: {inputs: [x], formula: "max(x, 0)"}
+Relu6: {inputs: [x], formula: "min(max(x, 0), 6)"}
+LeakyRelu: {inputs: [x], attrs: {alpha: 0.2}, formula: x if x > 0 else alpha * x}
+Elu: {inputs: [x], formula: expm1(x) if x < 0 else x}
+Selu: {inputs: [x], formula: 1.050701 * (1.6732632 * expm1(x) if x < 0 else x)}
+Sigmoid: {inputs: [x], formula: sigmoid(x)}
+Softplus: {inputs: [x], formula: "max(x, 0) + log1p(exp(-abs(x)))"}
+Softsign: {inputs: [x], formula: x / (1 + abs(x))}
+Softmax:
+  inputs: [x]
+  formula: |
+    e = exp(x - amax(x, -1))
+    e / sum(e, -1)
+LogSoftmax:
+  inputs: [x]
+  formula: |
+    shifted = x - amax(x, -1)
+    shifted - log(sum(exp(shifted), -1))
+
+# Reductions
+Sum: &reduction
+  inputs: [x, axes]
+  static: [axes]
+  attrs: {keep_dims: false}
+  formula: sum(x, axes, keep_dims)
+Prod: {<<: *reduction, formula: "prod(x, axes, keep_dims)"}
+Max: {<<: *reduction, formula: "amax(x, axes, keep_dims)"}
+Min: {<<: *reduction, formula: "amin(x, axes, keep_dims)"}
+Mean:
+  <<: *reduction
+  formula: |
+    mean = sum(x, axes, keep_dims) / count(x, axes)
+    mean if is_float(x) else cast(mean, dtype(x))
+ArgMax: &position
+  inputs: [x, axis]
+  static: [axis]
+  attrs: {output_type: null}
+  formula: cast(argmax(x, axis, False), int64 if output_type is None else output_type)
+ArgMin:
+  <<: *position
+  formula: cast(argmin(x, axis, False), int64 if output_type is None else output_type)
+
+# Products
+MatMul:
+  inputs: [a, b]
+  attrs: {transpose_a: false, transpose_b: false, grad_a: false, grad_b: false}
+  heavy: true
+  formula: matmul(transpose(a) if transpose_a else a, transpose(b) if transpose_b else b)
+BatchMatMul|BatchMatMulV2:
+  inputs: [a, b]
+  attrs: {adj_x: false, adj_y: false, grad_x: false, grad_y: false}
+  heavy: true
+  formula: matmul(flip_matrices(a) if adj_x else a, flip_matrices(b) if adj_y else b)
+
+# Moving elements
+Transpose: {inputs: [x, perm], static: [perm], formula: "transpose(x, perm)"}
+ExpandDims: {inputs: [x, axis], static: [axis], formula: "expand_dims(x, axis)"}
+Squeeze:
+  inputs: [x]
+  attrs: {squeeze_dims: []}
+  formula: squeeze(x, squeeze_dims if len(squeeze_dims) else None)
+Reshape: {inputs: [x, shape], static: [shape], formula: "reshape(x, shape)"}
+BroadcastTo: {inputs: [x, shape], static: [shape], formula: "broadcast(x, shape)"}
+Pack:
+  inputs: ["*parts"]
+  attrs: {axis: 0}
+  formula: concat([expand_dims(part, axis) for part in parts], axis)
+Unpack:
+  inputs: [x]
+  attrs: {axis: 0, num: null}
+  formula: "[squeeze(part, axis) for part in split(x, axis, [1 for _ in range(num)], num)]"
+ConcatV2: {inputs: ["*parts", axis], static: [axis], formula: "concat(parts, axis)"}
+Split:
+  inputs: [axis, x]
+  static: [axis]
+  attrs: {num_split: null}
+  formula: split(x, axis, None, num_split)
+SplitV:
+  inputs: [x, lengths, axis]
+  static: [lengths, axis]
+  attrs: {num_split: null}
+  formula: split(x, axis, lengths, num_split)
+Slice:
+  inputs: [x, begin, size]
+  static: [begin, size]
+  formula: slice(x, begin, where(size < 0, 2 ** 31 - 1, begin + size))
+StridedSlice:
+  inputs: [x, begin, end, strides]
+  static: [begin, end, strides]
+  attrs: {begin_mask: 0, end_mask: 0, ellipsis_mask: 0, new_axis_mask: 0, shrink_axis_mask: 0}
+  formula: |
+    masks = [begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask]
+    strided_slice(x, begin, end, strides, masks)
+GatherV2:
+  inputs: [x, indices, axis]
+  static: [axis]
+  attrs: {batch_dims: 0}
+  formula: unsupported('it has batch axes') if batch_dims else take(x, indices, axis)
+
+# Shapes
+Shape:
+  inputs: [x]
+  attrs: {out_type: null}
+  shape_only: true
+  formula: cast(vector(shape(x)), int32 if out_type is None else out_type)
+Size:
+  inputs: [x]
+  attrs: {out_type: null}
+  shape_only: true
+  formula: cast(vector(fold('mul', [1] + shape(x))), int32 if out_type is None else out_type)
+Rank: {inputs: [x], shape_only: true, formula: "cast(rank(x), int32)"}
+Range:
+  inputs: [start, limit, delta]
+  static: [start, limit, delta]
+  formula: arange(start, limit, delta)
+Fill:
+  inputs: [shape, value]
+  static: [shape]
+  attrs: {index_type: null}
+  formula: broadcast(value, shape)
+ZerosLike: {inputs: [x], formula: "broadcast(cast(0, dtype(x)), shape(x))"}
+OnesLike: {inputs: [x], formula: "broadcast(cast(1, dtype(x)), shape(x))"}

@@ -1,0 +1,138 @@
+"""Puts one node in the place of a region."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from npugen.graph.errors import Miss
+from npugen.graph.match import Region
+from npugen.graph.model import Graph, Node, TensorType, unique_name
+
+# TensorFlow closes its loops with this node, and such a cycle is no fault.
+_BACK_EDGE = "NextIteration"
+
+
+class Rewriter:
+    """`replaced_by` has the fused node for each node that is gone or has lost an output."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.replaced_by: dict[Node, Node] = {}
+        self._numbers = Counter[str]()
+
+    def draft(self, region: Region, node_type: str, attrs: Mapping[str, Any]) -> Node:
+        """The fused node, not yet named or in the graph. Raises a `Miss` if it cannot stand there."""
+        graph = self.graph
+        literals = (graph.producers.get(tensor) for tensor in region.constants)
+        inner = [*region.nodes, *(node for node in literals if node)]
+        after = [t for node in inner for t in node.after if graph.producers[t] not in region.nodes]
+        devices = list(dict.fromkeys(node.device for node in region.nodes if node.device))
+        if len(devices) > 1:
+            raise Miss(f"its nodes are on different devices, {devices[0]} and {devices[1]}")
+        inputs = list(region.inputs)
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        position = max(graph.producers[tensor].position for tensor in region.outputs)
+        node = Node("", node_type, inputs, list(region.outputs), "", position, attrs)
+        node.after, node.device = tuple(dict.fromkeys(after)), "".join(devices)
+        if self._makes_cycle(node, region):
+            raise Miss("replacing it would make a cycle, as an input depends on one of its outputs")
+        if self._is_redundant(node, region):
+            raise Miss("it is already fused")
+        return node
+
+    def commit(self, node: Node, name: str, types: Sequence[TensorType]) -> int:
+        """Put a draft in, and return how many nodes that leaves unused, which are removed."""
+        graph = self.graph
+        node.name = self._unique(name)
+        node.scope = node.name.rpartition("/")[0]
+        old = dict.fromkeys(graph.producers[tensor] for tensor in node.outputs)
+        for tensor, known in zip(node.outputs, types, strict=True):
+            # A node with further outputs may live on, and must not make this one too.
+            former = graph.producers[tensor]
+            spare = unique_name(f"{tensor}:replaced", graph.is_taken)
+            former.outputs[former.outputs.index(tensor)] = spare
+            graph.producers[spare] = former
+            graph.new_types[tensor] = known
+            self.replaced_by[former] = node
+        graph.add(node)
+        if "_depths" in vars(self):
+            self._place(node, min(self._depths[former] for former in old))
+        return self._sweep(old, node)
+
+    def _unique(self, name: str) -> str:
+        unique = name
+        while unique in self._names:
+            self._numbers[name] += 1
+            unique = f"{name}_{self._numbers[name]}"
+        self._names.add(unique)
+        return unique
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {node.name for node in self.graph.nodes}
+
+    def _sweep(self, nodes: Iterable[Node], fused: Node) -> int:
+        graph, pending, removed = self.graph, list(nodes), 0
+        while pending:
+            node = pending.pop()
+            if node not in graph.nodes or any(map(graph.is_used, node.outputs)):
+                continue
+            if needs := node.needs:
+                pending += [graph.producers[t] for t in needs if t in graph.producers]
+            elif not graph.is_literal(node.outputs[0]):
+                continue  # A placeholder is still fed, and a variable still restored.
+            graph.remove(node)
+            self.replaced_by[node] = fused
+            removed += 1
+        return removed
+
+    def _is_redundant(self, node: Node, region: Region) -> bool:
+        """Nodes that outlived an earlier fusion, for the sake of their other outputs, match again."""
+        graph = self.graph
+        if all(len(graph.producers[tensor].outputs) == 1 for tensor in region.outputs):
+            return False
+        if any(graph.consumers.get(tensor) for tensor in region.outputs):
+            return False
+        users = (user for tensor in node.needs[:1] for user in graph.consumers[tensor])
+        return any(user.type == node.type and user.needs == node.needs for user in users)
+
+    def _makes_cycle(self, node: Node, region: Region) -> bool:
+        producers = self.graph.producers
+        ends = {producers[tensor] for tensor in region.outputs}
+        read = {tensor for inner in region.nodes for tensor in inner.inputs}
+        if len(ends) == 1 and read.issuperset(filter(None, node.inputs)):
+            return False
+        floor = min(self._depths[end] for end in ends)
+        pending, seen = node.needs, set()
+        while pending:
+            tensor = pending.pop()
+            if tensor in region.outputs:
+                return True
+            source = producers.get(tensor)
+            if source and source not in seen and self._depths[source] >= floor:
+                seen.add(source)
+                pending += [] if source.type == _BACK_EDGE else source.needs
+        return False
+
+    @cached_property
+    def _depths(self) -> dict[Node, float]:
+        """A number that grows along each edge, which keeps the search for a cycle local."""
+        order = self.graph.sorted_nodes(cut_at=_BACK_EDGE)
+        return {node: float(depth) for depth, node in enumerate(order)}
+
+    def _place(self, node: Node, depth: float) -> None:
+        graph, depths = self.graph, self._depths
+        sources = (graph.producers[t] for t in node.needs if t in graph.producers)
+        depths[node] = max([depth, *(math.nextafter(depths[s], math.inf) for s in sources)])
+        pending = [node]
+        while pending:
+            moved = pending.pop()
+            for user in (u for t in moved.outputs for u in graph.consumers.get(t, ())):
+                if depths[user] <= depths[moved] and user.type != _BACK_EDGE:
+                    depths[user] = math.nextafter(depths[moved], math.inf)
+                    pending.append(user)
