@@ -60,7 +60,7 @@ def build_specs(pytestconfig, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def build_text(build_specs):
-    """`build_text(text, suffix=".yaml", **options)` gives the loaded build of a spec file's text."""
+    """`build_text(text, suffix=".yaml", **options)` gives the loaded build of a spec's text."""
 
     def build(text, suffix=".yaml", **options):
         return build_specs(specs_from_text(text, f"spec{suffix}"), text, **options)

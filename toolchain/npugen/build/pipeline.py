@@ -9,6 +9,7 @@ from pathlib import Path
 
 import npugen
 from npugen.build.errors import BuildError
+from npugen.build.hosts import aliases, build_hosts, chosen_hosts
 from npugen.build.jobs import Jobs
 from npugen.build.kernels import Kernel, KernelBuilder, source_name
 from npugen.build.output import Output, open_output
@@ -48,6 +49,7 @@ def build(
     Raises `SpecError` or `BuildError`, and then leaves the folder's last build as it was.
     """
     chosen, report = _targets(targets), Report()
+    host_names = chosen_hosts(hosts, chosen)
     summary = Summary(Path(output))
     with open_output(summary.folder) as folder, Jobs(jobs or _native.usable_cores()) as queue:
         builder = KernelBuilder(folder, chosen)
@@ -69,6 +71,8 @@ def build(
         for kernel in kernels:
             builder.make(kernel, queue, count)
         queue.finish()
+        libraries = build_hosts(host_names, entries, chosen, folder, queue)
+        queue.finish()
 
         summary.manifest = sealed(
             {
@@ -77,10 +81,10 @@ def build(
                 "operators": entries,
                 "reducers": {name: to_data(spec) for name, spec in specs.reducers.items()},
                 "passes": passes,
-                "hosts": {},
+                "hosts": libraries,
             }
         )
-        folder.publish(summary.manifest, {})
+        folder.publish(summary.manifest, aliases(libraries))
     summary.compiled, summary.warnings = sum(finished), report.diagnostics
     return summary
 

@@ -3,12 +3,32 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
 from npugen.runtime.library import Operators
 
 
 class Library(Operators):
     """The operators of a build, as attributes and as items: `lib.softmax`, `lib["softmax"]`."""
+
+    def register_onnxruntime(self, options: Any) -> Any:
+        """Add the operators to `onnxruntime.SessionOptions`, in the domain npugen; returns them."""
+        from npugen.hosts.onnxruntime import register
+
+        register(self.build_folder, options)
+        return options
+
+    def register_tensorflow(self) -> Any:
+        """Define the operators in TensorFlow. The result has a function for each, by its name."""
+        from npugen.hosts.tensorflow import register
+
+        return register(self.build_folder)
+
+    def register_torch(self) -> Any:
+        """Define the operators in PyTorch, and return their namespace, `torch.ops.npugen`."""
+        from npugen.hosts.torch import register
+
+        return register(self.build_folder)
 
 
 def load(folder: str | os.PathLike[str] = "generated") -> Library:

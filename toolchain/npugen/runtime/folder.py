@@ -19,7 +19,7 @@ _Loaded = TypeVar("_Loaded")
 
 
 class BuildFolder:
-    """Holds a shared lock on the folder, which tells a later build to retire files, not delete them."""
+    """Holds a shared lock, which tells a later build to retire files and not delete them."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()

@@ -16,8 +16,8 @@ class Operators:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.__folder = BuildFolder(folder)
-        names = self.__folder.manifest["operators"]
-        self.__operators = {name: Operator(self.__folder, name) for name in names}
+        entries = self.__folder.manifest["operators"]
+        self.__operators = {name: Operator(self.__folder, e) for name, e in entries.items()}
         for name, operator in self.__operators.items():
             if not hasattr(type(self), name):
                 vars(self).setdefault(name, operator)

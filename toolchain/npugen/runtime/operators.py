@@ -28,12 +28,12 @@ _OVERLAP_EFFORT = 100_000
 
 
 class Operator(Dispatcher):
-    def __init__(self, folder: BuildFolder, name: str) -> None:
+    def __init__(self, folder: BuildFolder, entry: Json) -> None:
         self._folder = folder
-        self._entry: Json = folder.manifest["operators"][name]
+        self._entry = entry
         self._tensors: list[Json] = self._entry["inputs"] + self._entry["outputs"]
         self._plans: dict[int, Plan] = {}
-        self.__name__ = self.__qualname__ = name
+        self.__name__ = self.__qualname__ = name = entry["name"]
         self.__doc__ = docstring(self._entry)
         self.__signature__ = python_signature(self._entry)
         groups = (self._entry[group] for group in ("inputs", "outputs", "attrs"))
@@ -89,9 +89,8 @@ class Operator(Dispatcher):
         spec, what = self._tensors[position], self._what(position)
         if position >= len(self._entry["inputs"]) and isinstance(value, np.generic):
             raise TypeError(f"{what} must be an array to be written to, not a NumPy scalar")
-        takes_numbers = any(spec.get(key) for key in ("scalar", "scalar_list", "value_depend"))
-        if takes_numbers and isinstance(value, int | float | list | tuple | range):
-            return Literal(value, _number_type(value, what))
+        if takes_numbers(spec, value):
+            return Literal(value, number_type(value, what))
         return as_array(value, what)
 
     def _what(self, position: int) -> str:
@@ -142,6 +141,12 @@ class Operator(Dispatcher):
             raise ValueError(message)
 
 
+def takes_numbers(spec: Json, value: object) -> bool:
+    """Whether the value is Python numbers, for an input that may be passed so."""
+    allowed = any(spec.get(key) for key in ("scalar", "scalar_list", "value_depend"))
+    return allowed and isinstance(value, int | float | list | tuple | range)
+
+
 def _python_numbers(value: Any) -> Any:
     """NumPy checks the range only of Python's own numbers."""
     if isinstance(value, list | tuple | range):
@@ -149,11 +154,11 @@ def _python_numbers(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _number_type(value: Any, what: str) -> type:
+def number_type(value: Any, what: str) -> type:
     """The widest of bool, int and float in a number or in nested lists of them."""
     order = [bool, int, float]
     if isinstance(value, list | tuple | range):
-        return max((_number_type(item, what) for item in value), key=order.index, default=bool)
+        return max((number_type(item, what) for item in value), key=order.index, default=bool)
     for kind in order:
         if isinstance(_python_numbers(value), kind):
             return kind
@@ -165,4 +170,4 @@ def _reopen(path: str, name: str, digest: str) -> Operator:
     folder = BuildFolder(path)
     if folder.manifest["operators"].get(name, {}).get("digest") != digest:
         raise LoadError(f"the operator {name} in {path} has changed since it was pickled")
-    return Operator(folder, name)
+    return Operator(folder, folder.manifest["operators"][name])

@@ -33,7 +33,7 @@ typedef struct {
     int64_t strides[NPG_MAX_STORED_RANK]; /* Of the stored axes, in elements. */
 
     int64_t kernel_sizes[NPG_MAX_STORED_RANK], kernel_strides[NPG_MAX_STORED_RANK];
-    int64_t filled_bytes;
+    int64_t owned_bytes; /* Not 0 where the call allocated `data` itself. */
 } npg_operand;
 
 /* What bound a symbol: an axis of an input, or the length of an attribute where `axis` is -1. */
@@ -84,7 +84,7 @@ static inline npg_call *npg_begin_call(const npg_signature *signature, const npg
 
     for (int64_t k = 0; k < parameters; k++) {
         call->operands[k].is_given = false;
-        call->operands[k].filled_bytes = 0;
+        call->operands[k].owned_bytes = 0;
     }
     for (int64_t k = 0; k < signature->attr_count; k++) {
         const npg_attribute *attribute = &signature->attrs[k];
@@ -98,7 +98,7 @@ static inline void npg_end_call(npg_call *call) {
     const npg_host *host = call->host;
     for (int64_t k = 0; k < call->signature->input_count; k++) {
         npg_operand *input = &call->operands[k];
-        if (input->filled_bytes) host->release(host->context, input->data, input->filled_bytes);
+        if (input->owned_bytes) host->release(host->context, input->data, input->owned_bytes);
     }
     host->release(host->context, call, call->bytes);
 }

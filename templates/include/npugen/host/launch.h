@@ -91,7 +91,7 @@ static inline bool npg_fill_input(npg_call *call, int64_t position, int64_t rank
     char *row = call->host->allocate(call->host->context, length * width);
     if (!row) return false;
     input->data = row;
-    input->filled_bytes = length * width;
+    input->owned_bytes = length * width;
     input->kernel_strides[rank - 1] = 1;
     memcpy(row, &parameter->fill, width);
     for (int64_t done = 1; done < length; done *= 2)

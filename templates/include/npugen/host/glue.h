@@ -1,0 +1,172 @@
+/* What the libraries for ONNX Runtime and TensorFlow share: a build's columns, and a graph node
+   with its kernel and attributes. */
+#ifndef NPUGEN_HOST_GLUE_H
+#define NPUGEN_HOST_GLUE_H
+
+#include <dlfcn.h>
+#include <limits.h>
+
+#include "npugen/host/cpu.h"
+#include "npugen/host/infer.h"
+#include "npugen/host/launch.h"
+#include "npugen/host/memory.h"
+
+#define NPG_MESSAGE_BYTES (PATH_MAX + 512)
+
+/* `path` is relative to the build's folder. */
+typedef struct {
+    const char *target, *path;
+    int64_t size, crc32;
+} npg_binary;
+
+typedef struct {
+    const char *type;
+    const char *digest; /* Of the operator's spec. */
+    npg_signature signature;
+    int64_t binary_count;
+    const npg_binary *binaries; /* The best target first. */
+} npg_column;
+
+typedef struct {
+    const npg_column *column;
+    npg_kernel kernel;
+    npg_attr attrs[]; /* With no values where the node leaves one out. */
+} npg_graph_node;
+
+static const npg_host npg_serial_host = {NULL, NULL, npg_scratch_allocate, npg_scratch_release};
+
+/* The folder of this library, found while the working directory is still the loader's. */
+static char npg_home[PATH_MAX];
+
+static inline void npg_init_glue(void) {
+    Dl_info self;
+    npg_init_memory();
+    if (dladdr(&npg_serial_host, &self) && realpath(self.dli_fname, npg_home))
+        *strrchr(npg_home, '/') = 0;
+}
+
+static inline bool npg_is_intact(FILE *file, const npg_binary *binary) {
+    uint32_t crc = ~0u;
+    int64_t size = 0;
+    for (int byte; (byte = getc_unlocked(file)) != EOF; size++) {
+        crc ^= (uint32_t)byte;
+        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (0xedb88320u & -(crc & 1));
+    }
+    return size == binary->size && (uint32_t)~crc == binary->crc32;
+}
+
+static inline npg_kernel npg_open_binary(const npg_binary *binary, char *message) {
+    /* A later build may have retired the binary, this library, or both. */
+    static const char *const roots[] = {"..", "../.retired", "../.."};
+    const char *fault = "missing";
+    for (size_t k = 0; k < sizeof roots / sizeof *roots; k++) {
+        char path[2 * PATH_MAX];
+        snprintf(path, sizeof path, "%s/%s/%s", npg_home, roots[k], binary->path);
+        FILE *file = fopen(path, "rbe");
+        if (!file) continue;
+        bool is_intact = npg_is_intact(file, binary);
+        fclose(file);
+        void *library = is_intact ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
+        if (library) return (npg_kernel)dlsym(library, "npugen_kernel");
+        fault = is_intact ? "refused by the system" : "damaged";
+    }
+    snprintf(message, NPG_MESSAGE_BYTES, "%s/../%s is %s; run `npugen build` again", npg_home,
+             binary->path, fault);
+    return NULL;
+}
+
+static inline npg_kernel npg_load_kernel(const npg_column *column, char *message) {
+    const char *cap = getenv("NPUGEN_TARGET");
+    for (int64_t k = 0; k < column->binary_count; k++) {
+        const char *target = column->binaries[k].target;
+        if (npg_cpu_runs(target) && !(cap && *cap && strcmp(target, cap) > 0))
+            return npg_open_binary(&column->binaries[k], message);
+    }
+    snprintf(message, NPG_MESSAGE_BYTES,
+             "%s needs %s, which this CPU or NPUGEN_TARGET rules out; build it with a lower "
+             "`--target`",
+             column->signature.name, column->binaries[column->binary_count - 1].target);
+    return NULL;
+}
+
+/* Returns NULL after writing a message. */
+static inline npg_graph_node *npg_new_node(const npg_column *column, char *message) {
+    npg_kernel kernel = npg_load_kernel(column, message);
+    if (!kernel) return NULL;
+    npg_graph_node *node = calloc(1, sizeof *node + column->signature.attr_count * sizeof(npg_attr));
+    if (node) *node = (npg_graph_node){column, kernel};
+    else snprintf(message, NPG_MESSAGE_BYTES, "out of memory");
+    return node;
+}
+
+static inline void npg_delete_node(void *state) {
+    npg_graph_node *node = state;
+    for (int64_t k = 0; node && k < node->column->signature.attr_count; k++)
+        free((void *)node->attrs[k].values);
+    free(node);
+}
+
+/* Room for the values of one of the node's attributes, or NULL. */
+static inline npg_value *npg_reserve_attr(npg_graph_node *node, int64_t position, int64_t length) {
+    npg_value *values = calloc(length + 1, sizeof *values);
+    free((void *)node->attrs[position].values);
+    node->attrs[position] = (npg_attr){values, length};
+    return values;
+}
+
+/* Widens the floats that stand packed at the start of an attribute's values. Graphs hold floats
+   in 32 bits, so one that is the default when rounded gets the default's full precision. */
+static inline void npg_widen_attr(npg_graph_node *node, int64_t position) {
+    const npg_attribute *attribute = &node->column->signature.attrs[position];
+    npg_value *values = (npg_value *)node->attrs[position].values;
+    for (int64_t k = node->attrs[position].length - 1; k >= 0; k--) {
+        float narrow;
+        memcpy(&narrow, (char *)values + k * sizeof narrow, sizeof narrow);
+        values[k].real = narrow;
+        if (k < attribute->default_length) {
+            npg_value usual = {.integer = attribute->defaults[k]};
+            if (narrow != 0 && (float)usual.real == narrow) values[k] = usual;
+        }
+    }
+}
+
+static inline npg_call *npg_begin_node(const npg_graph_node *node, const npg_host *host) {
+    npg_call *call = npg_begin_call(&node->column->signature, host);
+    for (int64_t k = 0; call && k < call->signature->attr_count; k++)
+        if (node->attrs[k].values) call->attrs[k] = node->attrs[k];
+    return call;
+}
+
+/* Sets an input's rank, before the host writes its shape. */
+static inline int32_t npg_set_rank(npg_call *call, int64_t position, int64_t rank) {
+    if (rank > NPG_MAX_RANK)
+        return npg_fail(call, "'%s' has over %d axes", call->signature->parameters[position].name,
+                        NPG_MAX_RANK);
+    call->operands[position].rank = rank;
+    return NPG_OK;
+}
+
+static inline int64_t npg_dense_bytes(const npg_call *call, int64_t position) {
+    uint64_t bytes = call->signature->parameters[position].dtype.bytes;
+    for (int64_t k = 0; k < call->operands[position].rank; k++)
+        bytes *= call->operands[position].shape[k];
+    return (int64_t)bytes;
+}
+
+/* A host may hand on its user's buffer, which need not be aligned to its elements. */
+static inline int32_t npg_give_input(npg_call *call, int64_t position, const void *data) {
+    npg_operand *input = &call->operands[position];
+    npg_give_dense(input, data);
+    bool is_aligned = !((uintptr_t)data & (call->signature->parameters[position].dtype.bytes - 1));
+    if (is_aligned || npg_is_empty(input)) return NPG_OK;
+    int64_t bytes = npg_dense_bytes(call, position);
+    if (!(input->data = call->host->allocate(call->host->context, bytes))) {
+        npg_fail(call, "out of memory");
+        return NPG_NO_MEMORY;
+    }
+    memcpy(input->data, data, bytes);
+    input->owned_bytes = bytes;
+    return NPG_OK;
+}
+
+#endif

@@ -1,0 +1,128 @@
+import contextlib
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from npugen.cli import output
+from npugen.cli.options import AsJson, SpecPaths, spec_paths
+
+_POLL_SECONDS = 0.2
+
+
+def build(
+    specs: SpecPaths = None,
+    folder: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="Where the build goes.")
+    ] = Path("generated"),
+    targets: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--target",
+            metavar="NAME",
+            help="x86-64-v2, x86-64-v3, x86-64-v4 or aarch64. May be given several times.",
+            show_default="this machine's",
+        ),
+    ] = None,
+    hosts: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--for",
+            metavar="HOST",
+            help="Also write the library for onnxruntime or tensorflow. May be given twice.",
+        ),
+    ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option("--jobs", "-j", min=1, help="Compilers at once.", show_default="the cores"),
+    ] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Build again on every change.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compile the specs that have changed, and write the manifest."""
+    from npugen.build.hosts import HOSTS
+    from npugen.runtime.targets import TARGETS
+
+    paths = spec_paths(specs)
+    chosen = _names(targets, TARGETS, "--target"), _names(hosts, [*HOSTS, "torch"], "--for")
+    if watch:
+        with contextlib.suppress(KeyboardInterrupt):
+            _watch(paths, lambda: _build(paths, folder, *chosen, jobs, as_json), as_json)
+    else:
+        _build(paths, folder, *chosen, jobs, as_json)
+
+
+def _names(given: list[str] | None, known: Iterable[str], option: str) -> list[str]:
+    names = [name.strip() for item in given or () for name in item.split(",")]
+    for name in names:
+        if name not in known:
+            raise typer.BadParameter(f"{name!r} is none of {', '.join(known)}", param_hint=option)
+    return names
+
+
+def _build(
+    paths: list[Path],
+    folder: Path,
+    targets: list[str],
+    hosts: list[str],
+    jobs: int | None,
+    as_json: bool,
+) -> None:
+    from npugen.build import build
+    from npugen.spec import SpecError, load_specs
+
+    start = time.perf_counter()
+    try:
+        with output.progress("Compiling") as progress:
+            specs = load_specs(paths)
+            done = build(specs, folder, targets=targets, hosts=hosts, jobs=jobs, progress=progress)
+    except SpecError:
+        from npugen.workflows.validate import validate
+
+        validate(paths).checked()  # It goes on past the first kind of fault.
+        raise
+    if as_json:
+        contents = {
+            part: list(done.manifest[part]) for part in ("targets", "operators", "passes", "hosts")
+        }
+        counts = {"binaries": done.binaries, "compiled": done.compiled}
+        diagnostics = list(map(output.diagnostic_data, done.warnings))
+        output.print_json({"ok": True, **contents, **counts, "diagnostics": diagnostics})
+        return
+    output.print_diagnostics(done.warnings)
+    parts = [
+        output.counted(len(specs.operators), "operator"),
+        f"{output.counted(done.binaries, 'binary', 'binaries')} ({done.compiled} compiled)",
+        *[output.counted(len(specs.fusions), "fusion")] * bool(specs.fusions),
+    ]
+    output.echo(
+        f"Built {output.printable(str(folder))} for"
+        f" {', '.join([*done.manifest['targets'], *done.manifest['hosts']])}:"
+        f" {', '.join(parts)}, in {time.perf_counter() - start:.1f} s"
+    )
+
+
+def _watch(paths: list[Path], build_once: Callable[[], None], as_json: bool) -> None:
+    seen = None
+    while True:
+        if seen != (seen := _stamps(paths)):
+            try:
+                build_once()
+            except output.input_faults() as fault:
+                output.print_fault(fault, as_json=as_json)
+            output.echo("Watching for changes; Ctrl-C ends it.", err=True)
+        time.sleep(_POLL_SECONDS)
+
+
+def _stamps(paths: list[Path]) -> dict[Path, tuple[int, int, int]]:
+    from npugen.spec import Report
+    from npugen.spec.load import spec_files
+
+    stamps = {}
+    for path in spec_files(paths, Report()):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            stamps[path] = (status.st_ino, status.st_size, status.st_mtime_ns)
+    return stamps

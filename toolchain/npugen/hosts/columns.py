@@ -1,0 +1,90 @@
+"""What a host sees of an operator. Nothing here imports a framework."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from npugen.runtime.columns import Given, select_column
+from npugen.runtime.dtypes import DType
+from npugen.runtime.errors import LoadError, NpugenError
+from npugen.runtime.folder import BuildFolder
+from npugen.runtime.formats import Format
+from npugen.runtime.manifest import Json
+from npugen.runtime.targets import TARGETS
+
+
+class NameClashError(NpugenError, ValueError):
+    """A host already has another operator under a name."""
+
+
+def hosted(entry: Json) -> Json:
+    """The entry with only the columns stored as listed, the first for each set of input dtypes."""
+    columns: dict[tuple[str, ...], Json] = {}
+    for column in entry["columns"]:
+        if all(Format(format).as_listed for format in column["formats"]):
+            plain = {**column, "formats": [Format.ND] * len(column["formats"])}
+            columns.setdefault(tuple(column["dtypes"][: len(entry["inputs"])]), plain)
+    return {**entry, "columns": list(columns.values())}
+
+
+def hosted_entries(operators: Json) -> list[Json]:
+    return [entry for entry in map(hosted, operators.values()) if entry["columns"]]
+
+
+def column_dtypes(entry: Json, inputs: Sequence[DType | type | None]) -> list[DType]:
+    """The dtypes of the inputs and outputs of the hosted column that takes these inputs."""
+    given = [dtype and Given(dtype, Format.ND) for dtype in inputs]
+    given += [None] * (len(entry["inputs"]) + len(entry["outputs"]) - len(given))
+    return list(map(DType, entry["columns"][select_column(entry, given)]["dtypes"]))
+
+
+def host_library(folder: BuildFolder, host: str) -> Json:
+    """The record of the build's library for a host on this machine."""
+    built = folder.manifest["hosts"].get(host, {}).get(TARGETS[folder.target].machine)
+    if not built:
+        raise LoadError(f"{folder.path} has no library for {host}; build it with `--for {host}`")
+    return dict(built["file"])
+
+
+@dataclass(frozen=True)
+class TensorFlowPort:
+    """An input or output of a TensorFlow op. An optional input is a list of at most one tensor."""
+
+    name: str
+    type_attr: str  # Empty where all columns have one dtype.
+    count_attr: str  # Empty unless it is optional.
+
+
+def tensorflow_ports(entry: Json) -> list[TensorFlowPort]:
+    """For a hosted entry. Tensors whose dtypes agree in every column share a type attribute."""
+    taken = {attr["name"] for attr in entry["attrs"]}
+
+    def fresh(base: str) -> str:
+        names: Iterator[str] = (f"{base}{k or ''}" for k in itertools.count())
+        taken.add(name := next(name for name in names if name not in taken))
+        return name
+
+    type_attrs: dict[tuple[str, ...], str] = {}
+    ports = []
+    for position, spec in enumerate(entry["inputs"] + entry["outputs"]):
+        dtypes = tuple(column["dtypes"][position] for column in entry["columns"])
+        if dtypes not in type_attrs:
+            type_attrs[dtypes] = fresh("T") if len(set(dtypes)) > 1 else ""
+        name = fresh(re.sub(r"^(?=name$)", "input_", spec["name"].lower()))
+        count_attr = fresh(f"N_{name}") if "default" in spec else ""
+        ports.append(TensorFlowPort(name, type_attrs[dtypes], count_attr))
+    return ports
+
+
+def tensorflow_type_attrs(entry: Json, inputs: Sequence[DType | None]) -> dict[str, DType | int]:
+    """The attributes that a node has beside the operator's own. None is an input left out."""
+    entry = hosted(entry)
+    ports = tensorflow_ports(entry)
+    attrs: dict[str, DType | int] = {}
+    for port, dtype, given in itertools.zip_longest(ports, column_dtypes(entry, inputs), inputs):
+        attrs |= {port.type_attr: dtype, port.count_attr: int(given is not None)}
+    attrs.pop("", None)
+    return attrs

@@ -1,0 +1,136 @@
+"""An operator's output shapes over PyTorch's symbolic sizes, for tracing.
+
+Only the ranks are checked here. The kernel's own checks run with the traced program.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from npugen.runtime.dtypes import DType
+from npugen.runtime.manifest import Json
+from npugen.runtime.signature import Expression, binary_of
+
+# Each works on Python's numbers and on symbolic integers. Others have their name in `operator`.
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "floordiv": lambda a, b: a // b if b != 0 else 0,
+    "mod": lambda a, b: a % b if b != 0 else 0,
+    "min": torch.sym_min,
+    "max": torch.sym_max,
+    "not": torch.sym_not,
+    "div": np.divide,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "sqrt": np.sqrt,
+    "isnan": math.isnan,
+    "and": operator.and_,
+    "or": operator.or_,
+    "bitand": operator.and_,
+    "bitor": operator.or_,
+    "bitxor": operator.xor,
+    "shl": operator.lshift,
+    "shr": operator.rshift,
+}
+
+
+class _DependsOnData(Exception):
+    pass
+
+
+def output_shapes(entry: Json, arguments: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+    """`arguments` has every input and attribute by name, with None for an input left out."""
+    signature = binary_of(entry, entry["columns"][0])["signature"]
+    sizes = _Sizes({spec["name"]: spec.get("default") for spec in entry["inputs"]}, arguments)
+    for name, length in signature["lengths"].items():
+        if isinstance(length, str):
+            sizes.symbols[length] = len(arguments[name])
+    batches = [
+        sizes.bind(entry["name"], spec, tensor)
+        for spec, tensor in zip(entry["inputs"], signature["tensors"], strict=False)
+        if arguments[spec["name"]] is not None
+    ]
+    batch = tuple(torch.broadcast_shapes(*batches))
+    return [
+        (
+            *(batch if tensor["batched"] else ()),
+            *(sizes.size(axis["size"]) for axis in tensor["axes"]),
+        )
+        for tensor in signature["tensors"][len(entry["inputs"]) :]
+    ]
+
+
+class _Sizes:
+    def __init__(self, defaults: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
+        self.symbols: dict[str, Any] = {}
+        self._defaults, self._arguments = defaults, arguments
+        self._unknown: dict[str, Any] = {}
+
+    def bind(self, operator_name: str, spec: Json, tensor: Json) -> tuple[Any, ...]:
+        """Bind the symbols of an input, and return its batch axes."""
+        value = self._arguments[spec["name"]]
+        listed = (len(value),) if isinstance(value, list | tuple) else ()
+        shape = tuple(getattr(value, "shape", listed))
+        spare = len(shape) - len(tensor["axes"])
+        if spare < 0 or (spare and not tensor["batched"]):
+            message = f"'{spec['name']}' has shape {shape}, but must have shape {spec['shape']}"
+            raise ValueError(f"{operator_name}: {message}")
+        for size, axis in zip(shape[spare:], tensor["axes"], strict=True):
+            if "binds" in axis:
+                self.symbols.setdefault(axis["binds"], (size - axis["offset"]) // axis["scale"])
+        return shape[:spare]
+
+    def size(self, expression: Expression) -> Any:
+        try:
+            return self._value(expression, ())
+        except _DependsOnData:
+            if repr(expression) not in self._unknown:
+                self._unknown[repr(expression)] = torch.library.get_ctx().new_dynamic_size()
+            return self._unknown[repr(expression)]
+
+    def _value(self, expression: Expression, indices: tuple[int, ...]) -> Any:
+        if not isinstance(expression, list):
+            return self.symbols[expression] if isinstance(expression, str) else expression
+        op, dtype, *operands = expression
+        value = self._apply(op, operands, indices)
+        if DType(dtype).is_float:
+            return DType(dtype).numpy.type(float(value))
+        return int(value) if op == "cast" and not isinstance(value, torch.SymInt) else value
+
+    def _apply(self, op: str, operands: list[Any], indices: tuple[int, ...]) -> Any:
+        value = functools.partial(self._value, indices=indices)
+        match op, operands:
+            case "const", [number]:
+                return number
+            case "index", [depth]:
+                return indices[depth]
+            case "cast", [operand]:
+                return value(operand)
+            case "select", [condition, then, otherwise]:
+                return value(then if value(condition) else otherwise)
+            case "attr" | "read", [name, *subscripts]:
+                return self._read(name, list(map(value, subscripts)))
+            case "fold", [combine, identity, start, stop, when, term]:
+                scopes = ((*indices, k) for k in range(value(start), value(stop)))
+                terms = (self._value(term, at) for at in scopes if self._value(when, at))
+                return functools.reduce(_operation(combine), terms, value(identity))
+        return _operation(op)(*map(value, operands))
+
+    def _read(self, name: str, subscripts: list[int]) -> Any:
+        value = self._arguments[name]
+        if isinstance(value, torch.Tensor):
+            raise _DependsOnData
+        if value is None:
+            return self._defaults[name]
+        return functools.reduce(operator.getitem, subscripts, value)
+
+
+def _operation(name: str) -> Callable[..., Any]:
+    return _OPERATIONS.get(name) or getattr(operator, name)
