@@ -64,11 +64,18 @@ class Kind(Enum):
     SIZE = auto()
     ATTR = auto()
     VALUE = auto()
+    # These appear only in lowering.
+    SMALL = auto()  # an integer that is fixed for the call and too small to overflow a subscript
+    POINTER = auto()
+    VECTOR = auto()
 
 
 class Var(Expr):
+    """`serial` tells apart the variables that lowering makes from one name."""
+
     name: str
     kind: Kind = Kind.VALUE
+    serial: int = 0
 
     @cached_property
     def free(self) -> frozenset[Var]:

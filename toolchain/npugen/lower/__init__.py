@@ -1,0 +1,5 @@
+"""Stages to loop nests. `pipeline.py` lists the passes, and `variants.py` runs them."""
+
+from npugen.lower.variants import Kernel, check_schedule, lower
+
+__all__ = ["Kernel", "check_schedule", "lower"]

@@ -1,0 +1,252 @@
+"""A lowered kernel as Cython functions: the entry, one for each variant, and one for each task."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from npugen.codegen.expressions import Expressions, element_type, is_reserved, suffix, type_of
+from npugen.codegen.rendering import render
+from npugen.ir.expr import BATCH_SIZE, TRUE, Call, Expr, Kind, Var
+from npugen.ir.program import Program, Role
+from npugen.lower import Kernel, lower
+from npugen.lower.algebra import constant
+from npugen.lower.layout import Stride, stored_axes
+from npugen.lower.names import Names
+from npugen.lower.nest import (
+    Allocate,
+    Assign,
+    Block,
+    Buffer,
+    Check,
+    Do,
+    If,
+    Let,
+    Loop,
+    Parallel,
+    Run,
+    Statement,
+    Store,
+    While,
+    statements,
+)
+from npugen.lower.polynomial import sort_key
+from npugen.lower.prepare import OUTER_SIZE, AttrValue
+from npugen.lower.vector_values import address
+from npugen.runtime.dtypes import DType
+from npugen.runtime.targets import Target
+
+# Scratch up to this many bytes goes on the stack, where the C compiler can keep it in registers.
+_STACK_BYTES = 1024
+
+
+def render_kernel(program: Program, target: Target, source_name: str) -> str:
+    module = _Module(lower(program, target))
+    for variant in module.kernel.variants:
+        _Function(module, f"run_{variant.name}", f"For {variant.purpose}.").write(variant.plan.body)
+    _Function(module, "run_best", "Picks the variant for this call.").write(module.kernel.entry)
+    return render(
+        "kernel.pyx.j2",
+        operator=program.name,
+        source=source_name,
+        target=target.name,
+        declarations=[text for _, text in sorted(module.declarations.items())],
+        functions=module.functions,
+        faults=list(module.faults),
+    )
+
+
+@dataclass
+class _Module:
+    kernel: Kernel
+    functions: list[_Function] = field(default_factory=list)
+    declarations: dict[str, str] = field(default_factory=dict)
+    faults: dict[str, int] = field(default_factory=dict)
+
+
+class _Function:
+    def __init__(
+        self, module: _Module, name: str, purpose: str, parallel: Parallel | None = None
+    ) -> None:
+        self.module, self.name, self.purpose, self.parallel = module, name, purpose, parallel
+        self.program = module.kernel.program
+        self.arguments = {tensor.name: at for at, tensor in enumerate(self.program.arguments)}
+        self.names = Names(is_reserved)
+        self.text = Expressions(self.names, self.arguments, module.declarations)
+        self.variables: dict[str, str] = {}
+        self.given: list[str] = []
+        self.lines: list[str] = []
+        self.tasks = 0
+
+    @property
+    def is_task(self) -> bool:
+        return self.parallel is not None
+
+    @property
+    def returns(self) -> bool:
+        return bool(self.lines) and self.lines[-1].startswith("return")
+
+    @property
+    def declared(self) -> list[str]:
+        """The local variables, those of one type sharing a line."""
+        groups: dict[str, list[str]] = {}
+        for name, kind in self.variables.items():
+            groups.setdefault(kind if "*" not in kind else f"{kind}{name}", []).append(name)
+        return [
+            kind if "*" in kind else f"{kind} {', '.join(names[at : at + 8])}"
+            for kind, names in groups.items()
+            for at in range(0, len(names), 8)
+        ]
+
+    def write(self, body: Block) -> None:
+        outside = _free(body)
+        sources = dict(self._task_sources(outside)) if self.parallel else {}
+        for var in sorted(outside, key=lambda var: (var.kind is not Kind.POINTER, sort_key(var))):
+            source = sources.get(var) or self._source(var)
+            line = f"{type_of(var)}{'' if isinstance(var, Buffer) else ' '}{self.names(var)} = {source}"
+            self.given += [line] if line not in self.given else []
+        self.lines = list(self._block(body))
+        self.module.functions.append(self)
+
+    def _task_sources(self, outside: list[Var]) -> Iterator[tuple[Var, str]]:
+        assert self.parallel is not None
+        for at, (begin, end) in enumerate(
+            zip(self.parallel.begins, self.parallel.ends, strict=True)
+        ):
+            yield from ((begin, f"begin[{at}]"), (end, f"end[{at}]"))
+        for at, var in enumerate(_captured(self.parallel)):
+            cast = f"<{type_of(var)}>" if isinstance(var, Buffer) else ""
+            yield var, f"{cast}shared[{at}].{_slot(var)}"
+
+    def _source(self, var: Var) -> str:
+        """Where the kernel's arguments hold `var`."""
+        program = self.program
+        attrs = [attr if isinstance(attr, str) else attr.name for attr in program.attrs]
+        match var:
+            case Buffer(role=Role.LIST_ATTR):
+                return f"<{type_of(var)}>call.attrs[{attrs.index(var.name)}].values"
+            case Buffer():
+                return f"<{type_of(var)}>call.tensors[{self.arguments[var.name]}].data"
+            case Stride(tensor=tensor, axis=axis):
+                return f"npg_stride(&call.tensors[{self.arguments[tensor]}], {axis})"
+            case AttrValue(attr=attr, position=position):
+                values = f"<{'f64' if var.dtype.is_float else 'i64'} *>call.attrs[{attrs.index(attr)}].values"
+                return f"({values})[{position}]" + (" != 0" if var.dtype is DType.BOOL else "")
+        if var in (BATCH_SIZE, OUTER_SIZE):
+            tensor = next(t for t in program.arguments if t.shape[:1] == (OUTER_SIZE,))
+            function = "npg_batch_size" if var is BATCH_SIZE else "npg_outer_size"
+            rank = len(stored_axes(tensor)) - 1
+            return f"{function}(&call.tensors[{self.arguments[tensor.name]}], {rank})"
+        return f"call.symbols[{program.symbols.index(var)}]"
+
+    def _block(self, block: Block) -> Iterator[str]:
+        for statement in block:
+            yield from self._statement(statement)
+
+    def _indented(self, head: str, block: Block) -> Iterator[str]:
+        yield head
+        yield from (f"    {line}" for line in list(self._block(block)) or ["pass"])
+
+    def _local(self, var: Var) -> str:
+        self.variables.setdefault(self.names(var), type_of(var))
+        return self.names(var)
+
+    def _statement(self, statement: Statement) -> Iterator[str]:
+        text = self.text
+        match statement:
+            case Let(var=var, value=value):
+                yield f"{self._local(var)} = {text(value)}"
+            case Assign(vars=targets, values=values):
+                yield f"{', '.join(map(text, targets))} = {', '.join(map(text, values))}"
+            case Store(buffer=buffer, subscripts=(offset,), value=value):
+                if buffer.dtype.itemsize >= 4:
+                    yield f"{text(buffer)}[{text(offset)}] = {text(value)}"
+                else:
+                    yield text.function(
+                        f"store_{suffix(buffer.dtype)}", "void", address(buffer, offset), value
+                    )
+            case Do(effect=Call() as effect):
+                yield text.call(effect, "void")
+            case Loop(var=var, start=start, stop=stop, step=step):
+                limits = f"{text(start)}, {text(stop)}" + (f", {step}" if step != 1 else "")
+                with self.names.counter(var):
+                    yield from self._indented(
+                        f"for {self._local(var)} in range({limits}):", statement.body
+                    )
+            case While(condition=condition, body=body):
+                yield from self._indented(f"while {text(condition)}:", body)
+            case If(condition=condition, body=body):
+                yield from (
+                    self._block(body)
+                    if condition is TRUE
+                    else self._indented(f"if {text(condition)}:", body)
+                )
+            case Check(condition=condition, message=message):
+                fault = self.module.faults.setdefault(message, len(self.module.faults) + 1)
+                yield from (f"if not ({text(condition)}):", f"    return {fault}")
+            case Allocate():
+                yield from self._allocate(statement)
+            case Parallel():
+                yield from self._parallel(statement)
+            case Run(name=name):
+                yield f"return run_{name}(frame)"
+            case _:
+                raise AssertionError(f"{statement} was not lowered")
+
+    def _allocate(self, allocate: Allocate) -> Iterator[str]:
+        buffer, sizes = allocate.buffer, [constant(size) for size in allocate.shape]
+        count = math.prod(size for size in sizes if size is not None)
+        if None not in sizes and 0 < count * buffer.dtype.itemsize <= _STACK_BYTES:
+            self.variables[self.names(buffer)] = f"{element_type(buffer.dtype)}[{count}]"
+            return
+        # In floating point, a size that is too large fails to be allocated and does not wrap.
+        factors = (self.text.operand(n) for n in allocate.shape if constant(n) is None)
+        size = " * ".join([f"{count * buffer.dtype.itemsize}.0", *factors])
+        yield f"{self._local(buffer)} = <{type_of(buffer)}>npg_reserve(frame, {size})"
+        yield from (f"if {self.names(buffer)} == NULL:", "    return NPG_FAULT_NO_MEMORY")
+
+    def _parallel(self, parallel: Parallel) -> Iterator[str]:
+        self.tasks += 1
+        name = f"task_{self.name.partition('_')[2]}_{self.tasks}"
+        _Function(self.module, name, f"One thread's share of {self.name}.", parallel).write(
+            parallel.body
+        )
+        captured, rank = _captured(parallel), len(parallel.extents)
+        boxes, slots = f"axes_{self.tasks}_", f"slots_{self.tasks}_"
+        self.variables |= {boxes: f"npg_axis[{rank}]", "fault": "i32"}
+        self.variables |= {slots: f"npg_slot[{len(captured)}]"} if captured else {}
+        for at, (extent, grain) in enumerate(zip(parallel.extents, parallel.grains, strict=True)):
+            yield f"{boxes}[{at}] = npg_cut({self.text(extent)}, {grain})"
+        for at, var in enumerate(captured):
+            yield f"{slots}[{at}].{_slot(var)} = {self.text(var)}"
+        shared, cycles = slots if captured else "NULL", self.text(parallel.cycles)
+        yield f"fault = npg_share(call, {name}, {shared}, {boxes}, {rank}, {cycles})"
+        yield from ("if fault:", "    return fault")
+
+
+def _free(block: Block) -> list[Var]:
+    """What the block uses and does not define."""
+    used: set[Expr] = set().union(*(statement.mentions for statement in block))
+    for statement in statements(block):
+        if isinstance(statement, Let | Loop | Allocate):
+            used -= set(statement.targets)
+        elif isinstance(statement, Parallel):
+            used -= {*statement.begins, *statement.ends}
+    return sorted((var for var in used if isinstance(var, Var)), key=sort_key)
+
+
+def _captured(parallel: Parallel) -> list[Var]:
+    def is_argument(var: Var) -> bool:
+        if isinstance(var, Buffer):
+            return var.role is not Role.LOCAL
+        return (
+            var.kind in (Kind.SIZE, Kind.ATTR, Kind.SMALL)
+            or var in parallel.exprs[: 2 * len(parallel.ends)]
+        )
+
+    return [var for var in _free(parallel.body) if not is_argument(var)]
+
+
+def _slot(var: Var) -> str:
+    return "pointer" if isinstance(var, Buffer) else f"as_{suffix(var.dtype)}"

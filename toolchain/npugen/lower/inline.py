@@ -1,0 +1,238 @@
+"""Which stages dissolve into their readers, and which subexpressions become stages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from npugen.ir.expr import (
+    TRUE,
+    Axis,
+    Call,
+    Component,
+    Const,
+    Expr,
+    Kind,
+    Read,
+    Reduction,
+    Var,
+    rewriter,
+    walk,
+)
+from npugen.ir.program import Program, Result, Role, Stage, Tensor
+from npugen.lower.algebra import ZERO, all_of, call, select, simplify
+from npugen.lower.operations import cycles_of, is_slow
+from npugen.lower.plan import CheckStage, Plan, map_stage, reads, unused_name, written
+from npugen.lower.polynomial import slope
+from npugen.lower.prepare import Instantiation, with_fresh_indices
+
+# Up to this many cycles a vector, computing a value again beats storing and loading it.
+_CHEAP = 2.5
+
+
+def inline_stages(plan: Plan) -> Plan:
+    forced = {d.tensor for d in plan.program.schedule if d.name == "compute_inline"}
+    kept: list[Stage] = []
+    pending = _live(plan)
+    while pending:
+        stage, *pending = pending
+        results = (plan.program.tensors.get(name) for name in written(stage))
+        if not all(tensor and tensor.role is Role.LOCAL for tensor in results):
+            kept.append(stage)
+        elif not forced.isdisjoint(written(stage)) or _pays(plan, stage, pending):
+            others = {name for other in kept + pending for name in written(other)}
+            rewrite = _inliner([stage], others)
+            pending = [map_stage(reader, rewrite) for reader in pending]
+        else:
+            kept.append(stage)
+    return plan.with_stages(kept)
+
+
+def expander(program: Program) -> Callable[[Expr], Expr]:
+    """A function that writes out the locals in an expression, as far as no reduction is copied."""
+    plain = [
+        stage
+        for stage in program.stages
+        if not any(isinstance(n, Component) for n in walk(r.value for r in stage.results))
+        and all(program.tensors[name].role is Role.LOCAL for name in written(stage))
+        and all(isinstance(s, Var) for result in stage.results for s in result.subscripts)
+    ]
+    steps = [_inliner([stage], set()) for stage in reversed(plain)]
+
+    def expand(expr: Expr) -> Expr:
+        for step in steps if any(isinstance(node, Read) for node in walk([expr])) else ():
+            expr = step(expr)
+        return expr
+
+    return expand
+
+
+def _live(plan: Plan) -> list[Stage]:
+    """The stages without the results that nothing needs. A scheduled stage stays whole."""
+    needed = {tensor.name for tensor in plan.program.with_role(Role.OUTPUT)}
+    live: list[Stage] = []
+    for stage in reversed(plan.program.stages):
+        results = tuple(result for result in stage.results if result.tensor in needed)
+        if isinstance(stage, CheckStage) or (results and plan.is_scheduled(stage)):
+            results = stage.results
+        if results:
+            live.insert(0, replace(stage, results=results))
+            needed.update(read.tensor for read in reads(live[0]))
+    return live
+
+
+def _matches(result: Result, read: Read) -> Expr:
+    """When `read` is of an element that `result` assigns."""
+    pairs = zip(result.subscripts, read.subscripts, strict=True)
+    return all_of(call("eq", got, own) for own, got in pairs if isinstance(own, Const))
+
+
+def _inliner(stages: Sequence[Stage], also_written: set[str]) -> Callable[[Expr], Expr]:
+    # Results read at the same place share one instance, and with it their reductions.
+    instances: dict[frozenset[tuple[Var, Expr]], Instantiation] = {}
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, Read):
+            return node
+        value: Expr | None = node if node.tensor in also_written else None
+        for result in (r for stage in stages for r in stage.results if r.tensor == node.tensor):
+            pairs = zip(result.subscripts, node.subscripts, strict=True)
+            place = {own: got for own, got in pairs if isinstance(own, Var)}
+            instance = Instantiation(place, prefix=f"{result.tensor}.")
+            piece = instances.setdefault(frozenset(place.items()), instance)(result.value)
+            value = piece if value is None else select(_matches(result, node), piece, value)
+        return value or node
+
+    rewrite = rewriter(rule)
+    return lambda expr: simplify(rewrite(expr))
+
+
+def _pays(plan: Plan, stage: Stage, readers: Sequence[Stage]) -> bool:
+    if plan.is_scheduled(stage):
+        return False
+    uses: dict[tuple[int, tuple[Expr, ...]], bool] = {}
+    for at, reader in enumerate(readers):
+        for read, axes in _reads_in_place(reader):
+            for result in (r for r in stage.results if r.tensor == read.tensor):
+                match = _matches(result, read)
+                if not isinstance(match, Const):
+                    return False
+                if match is TRUE:
+                    pairs = zip(result.subscripts, read.subscripts, strict=True)
+                    place = tuple(got for own, got in pairs if isinstance(own, Var))
+                    repeats = not all(axis.var in read.free for axis in axes)
+                    uses[at, place] = uses.get((at, place), False) or repeats
+    values = list(walk(result.value for result in stage.results))
+    if any(isinstance(node, Component) for node in values):
+        cycles = float("inf")
+    elif not stage.axes and not any(isinstance(node, Read) for node in values):
+        return True
+    else:
+        cycles = sum(cycles_of(node) for node in values if not _is_indexing(node))
+    if any(uses.values()):
+        return cycles < float("inf") and all(map(_only_moves, values))
+    return cycles <= _CHEAP or (len(uses) == 1 and _is_one_to_one(next(iter(uses))[1]))
+
+
+@lru_cache(maxsize=1 << 12)
+def _is_indexing(node: Expr) -> bool:
+    on_indices = not node.dtype.is_float and not isinstance(node, Read | Component)
+    return on_indices and all(map(_is_indexing, node.operands))
+
+
+def _only_moves(node: Expr) -> bool:
+    return not isinstance(node, Call) or node.op == "select" or _is_indexing(node)
+
+
+def _is_one_to_one(subscripts: Iterable[Expr]) -> bool:
+    for subscript in subscripts:
+        indices = [var for var in subscript.free if var.kind is Kind.INDEX]
+        slopes = [slope(subscript, var) for var in indices]
+        # `i * N + j` visits each element once, and `i + j` does not.
+        if None in slopes or len(set(slopes)) < len(slopes):
+            return False
+    return True
+
+
+def _reads_in_place(stage: Stage) -> Iterable[tuple[Read, tuple[Axis, ...]]]:
+    limits = [limit for axis in stage.axes for limit in (axis.start, axis.stop)]
+    pending = [(expr, stage.axes) for expr in (*limits, *(r.value for r in stage.results))]
+    seen = set(pending)
+    for node, axes in pending:
+        if isinstance(node, Read):
+            yield node, axes
+        inner = axes + node.reduction.axes if isinstance(node, Component) else axes
+        new = [item for operand in node.operands if (item := (operand, inner)) not in seen]
+        seen.update(new)
+        pending += new
+
+
+def lift_invariants(plan: Plan) -> Plan:
+    """A reduction or slow function that some loop around it would repeat becomes a stage."""
+    lifter = _Lifter(plan)
+    for stage in plan.program.stages:
+        lifter.add(stage)
+    return plan.with_stages(lifter.stages, lifter.tensors.values())
+
+
+class _Lifter:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.tensors = dict(plan.program.tensors)
+        self.stages: list[Stage] = []
+        self.lifted: dict[Expr | Reduction, list[Read]] = {}
+        self.done: dict[tuple[Expr, tuple[Axis, ...]], Expr] = {}
+
+    def add(self, stage: Stage) -> None:
+        if not self.plan.program.schedule:
+            results = (replace(r, value=self._visit(r.value, stage.axes)) for r in stage.results)
+            stage = replace(stage, results=tuple(results))
+        self.stages.append(stage)
+
+    def _visit(self, node: Expr, axes: tuple[Axis, ...]) -> Expr:
+        if (node, axes) not in self.done:
+            self.done[node, axes] = self._lift(node, axes) or self._descend(node, axes)
+        return self.done[node, axes]
+
+    def _descend(self, node: Expr, axes: tuple[Axis, ...]) -> Expr:
+        inner = axes + node.reduction.axes if isinstance(node, Component) else axes
+        return node.with_operands(tuple(self._visit(operand, inner) for operand in node.operands))
+
+    def _lift(self, node: Expr, axes: tuple[Axis, ...]) -> Expr | None:
+        used = tuple(axis for axis in axes if axis.var in node.free)
+        if len(used) == len(axes) or not all(map(is_rectangular, used)):
+            return None
+        if isinstance(node, Component):
+            states = enumerate(node.reduction.reducer.left)
+            values = [Component(var.dtype, node.reduction, at) for at, var in states]
+            return self._stage(node.reduction, node.reduction.reducer.name, values, used)[
+                node.position
+            ]
+        # What depends only on the outer loops is hoisted later, with no buffer.
+        if isinstance(node, Call) and is_slow(node) and used != axes[: len(used)]:
+            return self._stage(node, node.op, [node], used)[0]
+        return None
+
+    def _stage(
+        self, key: Expr | Reduction, name: str, values: Sequence[Expr], axes: tuple[Axis, ...]
+    ) -> list[Read]:
+        if key not in self.lifted:
+            place, results = tuple(axis.var for axis in axes), []
+            for value in values:
+                shape = tuple(axis.stop for axis in axes)
+                tensor = Tensor(unused_name(name, self.tensors), Role.LOCAL, value.dtype, shape)
+                self.tensors[tensor.name] = tensor
+                results.append(Result(tensor.name, place, value))
+            self.add(with_fresh_indices(Stage(axes, tuple(results))))
+            self.lifted[key] = [Read(r.value.dtype, r.tensor, place) for r in results]
+        return self.lifted[key]
+
+
+def is_rectangular(axis: Axis) -> bool:
+    """Whether it runs from 0 to a size that is known when the call starts."""
+    fixed = not any(
+        isinstance(node, Read | Component) or (isinstance(node, Var) and node.kind is Kind.INDEX)
+        for node in walk([axis.stop])
+    )
+    return axis.start is ZERO and fixed

@@ -1,0 +1,111 @@
+"""From logical subscripts to offsets in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+from npugen.ir.expr import Expr, Kind, Var, integer
+from npugen.ir.program import Role, Tensor
+from npugen.lower.algebra import ONE, ZERO, add, call, constant, mul
+from npugen.lower.nest import Block, Buffer, Load, Statement, Store, transform
+from npugen.lower.plan import Plan
+from npugen.lower.prepare import OUTER_SIZE
+from npugen.runtime.dtypes import DType
+from npugen.runtime.formats import StoredAxis
+
+# A last axis up to this long, such as the 4 of a box, is taken for a record's fields.
+MOST_FIELDS = 8
+
+
+class Stride(Var):
+    """The stride of a stored axis of the argument `tensor`; the last axis is -1."""
+
+    tensor: str = ""
+    axis: int = -1
+
+
+class BatchOffset(Expr):
+    """Where element `index` of the outer batch axes of `tensor` starts; `rank` axes follow them."""
+
+    tensor: str
+    rank: int
+    index: Expr
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.index,)
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return replace(self, index=operands[0])
+
+
+def stored_axes(tensor: Tensor | Buffer) -> tuple[StoredAxis, ...]:
+    return tensor.format.stored_axes(len(tensor.shape), tensor.dtype)
+
+
+def stride(tensor: Tensor | Buffer, position: int) -> Stride:
+    name, axis = f"{tensor.name}_stride{position}", position - len(stored_axes(tensor))
+    return Stride(DType.INT64, name, Kind.ATTR, tensor=tensor.name, axis=axis)
+
+
+def dense_strides(buffers: Iterable[Buffer]) -> dict[Var, Expr]:
+    """The strides that are constants when the arguments are contiguous."""
+    return dict(pair for buffer in buffers for pair in _dense_strides(buffer))
+
+
+def _dense_strides(buffer: Buffer) -> Iterator[tuple[Var, Expr]]:
+    step = 1
+    for position, stored in reversed(list(enumerate(stored_axes(buffer)))):
+        size = buffer.shape[stored.axis]
+        if buffer.role not in (Role.INPUT, Role.OUTPUT) or size is OUTER_SIZE:
+            return
+        yield stride(buffer, position), integer(step)
+        if stored.part == "inner":
+            step *= stored.block
+        elif stored.part == "whole" and 0 < step * (constant(size) or 0) <= MOST_FIELDS:
+            step *= constant(size) or 0
+        elif size is not ONE:
+            return
+
+
+def flatten(plan: Plan) -> Plan:
+    return replace(plan, body=flattened(plan.body))
+
+
+def flattened(block: Block) -> Block:
+    def rule(statement: Statement) -> Iterator[Statement]:
+        statement = statement.map_exprs(_flat)
+        if isinstance(statement, Store):
+            offset = _offset(statement.buffer, statement.subscripts)
+            statement = replace(statement, subscripts=(offset,))
+        yield statement
+
+    return transform(block, rule)
+
+
+@lru_cache(maxsize=1 << 14)
+def _flat(node: Expr) -> Expr:
+    node = node.with_operands(tuple(map(_flat, node.operands)))
+    if isinstance(node, Load):
+        return replace(node, subscripts=(_offset(node.buffer, node.subscripts),))
+    return node
+
+
+def _offset(buffer: Buffer, subscripts: tuple[Expr, ...]) -> Expr:
+    offset: Expr = ZERO
+    if buffer.role in (Role.LOCAL, Role.LIST_ATTR):
+        for subscript, size in zip(subscripts, buffer.shape, strict=True):
+            offset = add(mul(offset, _flat(size)), subscript)
+        return offset
+    axes = stored_axes(buffer)
+    for position, stored in enumerate(axes):
+        index = subscripts[stored.axis]
+        if buffer.shape[stored.axis] is OUTER_SIZE:
+            offset = BatchOffset(DType.INT64, buffer.name, len(axes) - 1, index)
+            continue
+        if stored.part != "whole":
+            index = call("floordiv" if stored.part == "outer" else "mod", index, stored.block)
+        offset = add(offset, mul(index, stride(buffer, position)))
+    return offset

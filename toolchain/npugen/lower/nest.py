@@ -1,0 +1,374 @@
+"""The loop IR.
+
+    Statement = Loop | Fold | Let | Assign | Store | Check | Allocate      the scheduled nest
+              | Transfer | Parallel | If | While | Do | Run                added on the way down
+
+A `Load` is safe wherever the loops that it mentions are open: it is in bounds there, or its own
+`when` says so. Passes may therefore hoist, share and speculate loads freely.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+from npugen.ir.expr import TRUE, Axis, Expr, Kind, Reducer, Var, walk
+from npugen.ir.program import Role
+from npugen.lower.algebra import replace_in, sub
+from npugen.runtime.dtypes import DType
+from npugen.runtime.formats import Format
+
+_serials = itertools.count(1)
+_AnyVar = TypeVar("_AnyVar", bound=Var)
+
+
+def fresh(name: str, dtype: DType = DType.INT64, kind: Kind = Kind.INDEX) -> Var:
+    return Var(dtype, name, kind, next(_serials))
+
+
+def twin(var: _AnyVar, **changes: Any) -> _AnyVar:
+    """A new variable like `var`."""
+    return replace(var, serial=next(_serials), **changes)  # type: ignore[type-var]
+
+
+class Buffer(Var):
+    """A tensor in memory. Unlike in other expressions, `dtype` is the stored type."""
+
+    role: Role = Role.LOCAL
+    shape: tuple[Expr, ...] = ()
+    format: Format = Format.ND
+
+
+def scratch(name: str, dtype: DType, shape: tuple[Expr, ...]) -> Buffer:
+    return twin(Buffer(dtype, name, Kind.POINTER, shape=shape))
+
+
+class Load(Expr):
+    """One element, or 0 where `when` is false. After layout the one subscript is an offset."""
+
+    buffer: Buffer
+    subscripts: tuple[Expr, ...]
+    when: Expr = TRUE
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.buffer, *self.subscripts, self.when
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        buffer, *subscripts, when = operands
+        assert isinstance(buffer, Buffer)
+        return Load(self.dtype, buffer, tuple(subscripts), when)
+
+
+def load(buffer: Buffer, *subscripts: Expr) -> Load:
+    return Load(buffer.dtype.wide, buffer, subscripts)
+
+
+class Monoid(Reducer):
+    """A reducer whose identity is neutral, so that empty pieces may be merged.
+
+    `step` folds `items` into the state `left`. `combine` merges two states, if the laws allow.
+    With `in_order`, steps must come in sequence order, though lanes may still interleave.
+    """
+
+    items: tuple[Var, ...] = ()
+    step: tuple[Expr, ...] = ()
+    in_order: bool = False
+
+    def stepped(self, state: Iterable[Expr], items: Iterable[Expr]) -> tuple[Expr, ...]:
+        values = dict(zip((*self.left, *self.items), (*state, *items), strict=True))
+        return tuple(replace_in(expr, values) for expr in self.step)
+
+    def merged(self, a: Iterable[Expr], b: Iterable[Expr]) -> tuple[Expr, ...]:
+        values = dict(zip((*self.left, *self.right), (*a, *b), strict=True))
+        return tuple(replace_in(expr, values) for expr in self.combine)
+
+    @property
+    def is_float_sum(self) -> bool:
+        return self.name == "sum" and self.left[0].dtype.is_float
+
+
+@dataclass(frozen=True)
+class Statement:
+    """Traversals find expressions and blocks by looking at the fields."""
+
+    def _fields(self) -> Iterator[tuple[str, Any]]:
+        return ((name, getattr(self, name)) for name in self.__dataclass_fields__)
+
+    @cached_property
+    def exprs(self) -> tuple[Expr, ...]:
+        """Its own expressions, without those of the statements inside it."""
+        values = (v if isinstance(v, tuple) else (v,) for _, v in self._fields())
+        return tuple(item for items in values for item in items if isinstance(item, Expr))
+
+    @cached_property
+    def children(self) -> Block:
+        return tuple(child for _, v in self._fields() if _is_block(v) for child in v)
+
+    @property
+    def targets(self) -> tuple[Var, ...]:
+        """The variables and buffers that it sets itself."""
+        return ()
+
+    @cached_property
+    def changes(self) -> frozenset[Var]:
+        return frozenset(self.targets).union(*(child.changes for child in self.children))
+
+    @cached_property
+    def mentions(self) -> frozenset[Var]:
+        own = (expr.free for expr in self.exprs)
+        return frozenset[Var]().union(*own, *(child.mentions for child in self.children))
+
+    def map_exprs(self, rewrite: Callable[[Expr], Expr]) -> Self:
+        def visit(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(visit, value))
+            return rewrite(value) if isinstance(value, Expr) else value
+
+        return replace(self, **{name: visit(value) for name, value in self._fields()})
+
+    def map_blocks(self, rewrite: Callable[[Block], Block]) -> Self:
+        blocks = {name: rewrite(value) for name, value in self._fields() if _is_block(value)}
+        return replace(self, **blocks) if blocks else self
+
+
+Block = tuple[Statement, ...]
+
+
+def _is_block(value: Any) -> bool:
+    return isinstance(value, tuple) and bool(value) and isinstance(value[0], Statement)
+
+
+class Order(Enum):
+    FREE = auto()  # the iterations are independent
+    FOLDED = auto()  # they update states, which lanes may share out between them
+    KEPT = auto()
+
+
+class Mode(Enum):
+    SERIAL = auto()
+    VECTOR = auto()  # `copies` vectors at a time
+    JAM = auto()  # `copies` iterations at a time, which share the loops inside
+    UNROLL = auto()  # at most `copies` iterations, each written out
+
+
+@dataclass(frozen=True)
+class Loop(Statement):
+    """Iterations where `when` is false are skipped. A `pinned` loop stays where it was put.
+
+    A `lean` vector loop has only the masked body that others keep for their tails.
+    """
+
+    var: Var
+    start: Expr
+    stop: Expr
+    body: Block
+    order: Order = Order.FREE
+    mode: Mode = Mode.SERIAL
+    copies: int = 1
+    step: int = 1
+    when: Expr = TRUE
+    parallel: bool = False
+    pinned: bool = False
+    lean: bool = False
+
+    @property
+    def targets(self) -> tuple[Var, ...]:
+        return (self.var,)
+
+    @property
+    def axis(self) -> Axis:
+        return Axis(self.var, self.start, self.stop)
+
+    @property
+    def extent(self) -> Expr:
+        return sub(self.stop, self.start)
+
+    @property
+    def control(self) -> frozenset[Var]:
+        """What decides which iterations run."""
+        return (self.start.free | self.stop.free | self.when.free) - {self.var}
+
+
+@dataclass(frozen=True)
+class Fold(Statement):
+    """Sets each tuple of states to its monoid's identity, for `body` to update."""
+
+    monoids: tuple[Monoid, ...]
+    states: tuple[tuple[Var, ...], ...]
+    body: Block
+
+    @property
+    def targets(self) -> tuple[Var, ...]:
+        return tuple(var for state in self.states for var in state)
+
+
+@dataclass(frozen=True)
+class Let(Statement):
+    var: Var
+    value: Expr
+
+    @property
+    def targets(self) -> tuple[Var, ...]:
+        return (self.var,)
+
+
+@dataclass(frozen=True)
+class Assign(Statement):
+    """Updates variables that exist already, all at once."""
+
+    vars: tuple[Var, ...]
+    values: tuple[Expr, ...]
+    when: Expr = TRUE
+
+    @property
+    def targets(self) -> tuple[Var, ...]:
+        return self.vars
+
+
+@dataclass(frozen=True)
+class Store(Statement):
+    buffer: Buffer
+    subscripts: tuple[Expr, ...]
+    value: Expr
+
+    @property
+    def targets(self) -> tuple[Var, ...]:
+        return (self.buffer,)
+
+
+@dataclass(frozen=True)
+class Check(Statement):
+    """Ends the call with an IndexError unless `condition` holds."""
+
+    condition: Expr
+    message: str
+
+
+@dataclass(frozen=True)
+class Allocate(Statement):
+    """Scratch memory of `shape`, which lasts to the end of its block."""
+
+    buffer: Buffer
+    shape: tuple[Expr, ...]
+
+    @property
+    def targets(self) -> tuple[Var, ...]:
+        return (self.buffer,)
+
+
+@dataclass(frozen=True)
+class Transfer(Statement):
+    """Copies `count` elements, `step` apart from `offset` in `buffer`, into or out of `tile`."""
+
+    tile: Buffer
+    buffer: Buffer
+    offset: Expr
+    step: Expr
+    count: Expr
+    outward: bool
+
+    @property
+    def targets(self) -> tuple[Var, ...]:
+        return (self.buffer if self.outward else self.tile,)
+
+
+@dataclass(frozen=True)
+class Parallel(Statement):
+    """Runs `body` for boxes `begins` to `ends`, in multiples of `grains`, that tile `extents`."""
+
+    begins: tuple[Var, ...]
+    ends: tuple[Var, ...]
+    extents: tuple[Expr, ...]
+    grains: tuple[int, ...]
+    cycles: Expr
+    body: Block
+
+
+@dataclass(frozen=True)
+class If(Statement):
+    condition: Expr
+    body: Block
+
+
+@dataclass(frozen=True)
+class While(Statement):
+    condition: Expr
+    body: Block
+
+
+@dataclass(frozen=True)
+class Do(Statement):
+    """A call for its effect on `buffer`."""
+
+    effect: Expr
+    buffer: Var
+
+    @property
+    def targets(self) -> tuple[Var, ...]:
+        return (self.buffer,)
+
+
+@dataclass(frozen=True)
+class Run(Statement):
+    """Hands the whole call to the variant `name`."""
+
+    name: str
+
+
+def statements(block: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        yield from statements(statement.children)
+
+
+def loops(block: Iterable[Statement]) -> Iterator[Loop]:
+    return (statement for statement in statements(block) if isinstance(statement, Loop))
+
+
+def nodes(block: Iterable[Statement]) -> Iterator[Expr]:
+    return walk(expr for statement in statements(block) for expr in statement.exprs)
+
+
+def accesses(block: Block) -> list[Load | Store]:
+    stores = [statement for statement in statements(block) if isinstance(statement, Store)]
+    return [*stores, *(node for node in nodes(block) if isinstance(node, Load))]
+
+
+def transform(block: Block, rule: Callable[[Statement], Iterable[Statement]]) -> Block:
+    """Replaces each statement by what `rule` makes of it, inner statements first."""
+    inner = (statement.map_blocks(lambda body: transform(body, rule)) for statement in block)
+    return tuple(result for statement in inner for result in rule(statement))
+
+
+def map_exprs(block: Block, rewrite: Callable[[Expr], Expr]) -> Block:
+    return transform(block, lambda statement: (statement.map_exprs(rewrite),))
+
+
+def rename(block: Block, values: Mapping[_AnyVar, Expr]) -> Block:
+    def rewrite(expr: Expr) -> Expr:
+        return expr if expr.free.isdisjoint(values) else replace_in(expr, values)
+
+    return map_exprs(block, rewrite)
+
+
+def perfect_nest(loop: Loop) -> list[Loop]:
+    """`loop` and those directly inside it, as far as they could run in any order."""
+    nest = [loop]
+    while len(nest[-1].body) == 1 and isinstance(inner := nest[-1].body[0], Loop):
+        if {loop.order, inner.order} != {Order.FREE} or nest[-1].when is not TRUE:
+            break
+        if any(outer.var in inner.control for outer in nest):
+            break
+        nest.append(inner)
+    return nest
+
+
+def nested(nest: Iterable[Loop], body: Block) -> Block:
+    for loop in reversed(list(nest)):
+        body = (replace(loop, body=body),)
+    return body

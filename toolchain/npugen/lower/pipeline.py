@@ -1,0 +1,81 @@
+"""The whole way from typed stages to vector code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from npugen.lower.checks import check_reads
+from npugen.lower.chunks import cut_reductions, define_sizes
+from npugen.lower.collapse import collapse_axes
+from npugen.lower.forward import forward_stores
+from npugen.lower.fusion import fuse_loops
+from npugen.lower.inline import inline_stages, lift_invariants
+from npugen.lower.lanes import rebase_ragged_loops
+from npugen.lower.layout import flatten
+from npugen.lower.masks import mask_loads
+from npugen.lower.monoids import make_monoids
+from npugen.lower.placement import place_stages
+from npugen.lower.plan import Plan
+from npugen.lower.prepare import prepare
+from npugen.lower.primitives import use_primitives
+from npugen.lower.reciprocals import use_reciprocals
+from npugen.lower.storage import allocate_locals
+from npugen.lower.sums import compensate_sums
+from npugen.lower.threads import parallelise
+from npugen.lower.tiles import stage_tiles
+from npugen.lower.unroll import unroll_scheduled_loops, unroll_short_loops
+from npugen.lower.values import hoist_allocations, name_values
+from npugen.lower.vector_axes import choose_vector_axes
+from npugen.lower.widen import widen
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    run: Callable[[Plan], Plan]
+
+
+PASSES = (
+    # On stages.
+    Pass("prepare", prepare),
+    Pass("bounds", check_reads),  # while each read still stands under the guards of its stage
+    Pass("reciprocals", use_reciprocals),  # before inlining, so that an element has one value
+    Pass("monoids", make_monoids),  # likewise for fused multiply-adds
+    Pass("inline", inline_stages),
+    Pass("collapse", collapse_axes),
+    Pass("lift", lift_invariants),
+    Pass("chunks", cut_reductions),
+    # On scalar loops over logical subscripts.
+    Pass("place", place_stages),
+    Pass("unroll", unroll_short_loops),  # before fusing, which joins the copies' loops again
+    Pass("fuse", fuse_loops),
+    Pass("storage", allocate_locals),
+    Pass("forward", forward_stores),
+    Pass("masks", mask_loads),  # once the reads are where they will stay
+    Pass("vectorise", choose_vector_axes),
+    Pass("parallelise", parallelise),  # before tiles, so that each task fills its own
+    # On offsets.
+    Pass("layout", flatten),
+    Pass("ragged", rebase_ragged_loops),
+    Pass("tiles", stage_tiles),
+    Pass("expand", unroll_scheduled_loops),
+    Pass("sums", compensate_sums),  # after the passes that cut loops, as it counts their steps
+    Pass("primitives", use_primitives),
+    Pass("widen", widen),
+    Pass("sizes", define_sizes),
+    Pass("scratch", hoist_allocations),
+    Pass("values", name_values),
+)
+PASS_NAMES = tuple(step.name for step in PASSES)
+
+
+def passes(after: str | None = None, through: str = PASS_NAMES[-1]) -> tuple[Pass, ...]:
+    first = 0 if after is None else PASS_NAMES.index(after) + 1
+    return PASSES[first : PASS_NAMES.index(through) + 1]
+
+
+def run(plan: Plan, steps: Iterable[Pass]) -> Plan:
+    for step in steps:
+        plan = step.run(plan)
+    return plan

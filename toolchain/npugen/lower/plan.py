@@ -1,0 +1,103 @@
+"""One variant of a kernel on its way from stages to vector code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from npugen.ir.expr import Axis, Component, Expr, Read, Var, walk
+from npugen.ir.program import Program, Result, Stage, Tensor
+from npugen.lower.algebra import conjuncts
+from npugen.lower.nest import Block
+from npugen.runtime.targets import Target
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A `tuned` plan may assume things of the call; the general one must serve every call.
+
+    A `chunked` plan cuts long reductions into pieces for threads. `short` names the extents that
+    the plan expects to be smaller than a vector. The stages hold the work until `body` is built.
+    """
+
+    program: Program
+    target: Target
+    tuned: bool
+    chunked: bool = False
+    short: frozenset[Expr] = frozenset()
+    assumptions: tuple[Expr, ...] = ()
+    body: Block = ()
+    cycles: Expr | None = None
+
+    @property
+    def facts(self) -> tuple[Expr, ...]:
+        return (*(r.condition for r in self.program.requires), *self.assumptions)
+
+    def assuming(self, conditions: Iterable[Expr]) -> Plan:
+        added = (part for condition in conditions for part in conjuncts(condition))
+        return replace(self, assumptions=tuple(dict.fromkeys((*self.assumptions, *added))))
+
+    def with_stages(self, stages: Iterable[Stage], tensors: Iterable[Tensor] = ()) -> Plan:
+        known = {**self.program.tensors, **{tensor.name: tensor for tensor in tensors}}
+        return replace(self, program=replace(self.program, stages=tuple(stages), tensors=known))
+
+    def is_scheduled(self, stage: Stage) -> bool:
+        """Whether the user's schedule names the stage."""
+        named = {directive.tensor for directive in self.program.schedule}
+        named |= {
+            str(d.args[0]) for d in self.program.schedule if d.name == "compute_at" and d.args
+        }
+        return not named.isdisjoint(written(stage))
+
+
+@dataclass(frozen=True)
+class CheckStage(Stage):
+    """Its one result, which is stored nowhere, must be true. Its axes may depend on each other."""
+
+    message: str = ""
+
+
+def written(stage: Stage) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(result.tensor for result in stage.results))
+
+
+def stage_nodes(stage: Stage) -> Iterator[Expr]:
+    limits = (limit for axis in stage.axes for limit in (axis.start, axis.stop))
+    return walk((*limits, *(result.value for result in stage.results)))
+
+
+def reads(stage: Stage) -> list[Read]:
+    return [node for node in stage_nodes(stage) if isinstance(node, Read)]
+
+
+def all_axes(stage: Stage) -> dict[Var, Axis]:
+    """The stage's own axes, and then those of its reductions from the outside in."""
+    inner = [node.reduction for node in stage_nodes(stage) if isinstance(node, Component)]
+    found = (*stage.axes, *(axis for reduction in reversed(inner) for axis in reduction.axes))
+    return {axis.var: axis for axis in found}
+
+
+def map_stage(stage: Stage, rewrite: Callable[[Expr], Expr]) -> Stage:
+    axes = tuple(Axis(axis.var, rewrite(axis.start), rewrite(axis.stop)) for axis in stage.axes)
+    results = tuple(
+        Result(result.tensor, tuple(map(rewrite, result.subscripts)), rewrite(result.value))
+        for result in stage.results
+    )
+    return replace(stage, axes=axes, results=results)
+
+
+def map_program(program: Program, rewrite: Callable[[Expr], Expr]) -> Program:
+    return replace(
+        program,
+        tensors={
+            name: replace(tensor, shape=tuple(map(rewrite, tensor.shape)))
+            for name, tensor in program.tensors.items()
+        },
+        requires=tuple(replace(r, condition=rewrite(r.condition)) for r in program.requires),
+        stages=tuple(map_stage(stage, rewrite) for stage in program.stages),
+    )
+
+
+def unused_name(base: str, taken: Iterable[str]) -> str:
+    names = set(taken)
+    return next(name for n in range(1, len(names) + 2) if (name := f"{base}_{n}") not in names)

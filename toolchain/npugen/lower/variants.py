@@ -1,0 +1,130 @@
+"""The variants of a kernel, and the test that picks one for a call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from npugen.ir.expr import TRUE, Const, Expr, Kind
+from npugen.ir.program import Program
+from npugen.lower.algebra import all_of, any_of, call, constant
+from npugen.lower.cost import estimate
+from npugen.lower.directives import check_directives
+from npugen.lower.nest import Block, Check, If, Loop, Mode, Run, loops, statements
+from npugen.lower.pipeline import passes, run
+from npugen.lower.plan import Plan
+from npugen.lower.prepare import OUTER_INDEX
+from npugen.lower.threads import most_tasks, shared_loops
+from npugen.lower.values import named
+from npugen.lower.vector_axes import choose_vector_axes
+from npugen.runtime.dtypes import DType
+from npugen.runtime.targets import TARGETS, Target
+
+_MOST_BY_SIZE = 3
+# A variant costs compile time, so it must be this much faster on the sizes that it is for.
+_WORTHWHILE = 0.6
+_FEW_TASKS = 4
+_LONG_CYCLES = 60_000.0
+
+
+@dataclass(frozen=True)
+class Variant:
+    """`plan` has gone through the pass `vectorise`. It applies only where `wanted` holds."""
+
+    name: str
+    purpose: str
+    plan: Plan
+    wanted: Expr = TRUE
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`entry` runs one of the variants, whose plans are finished."""
+
+    program: Program
+    variants: tuple[Variant, ...]
+    entry: Block
+
+
+def check_schedule(program: Program) -> None:
+    """Raises SpecError for a schedule that cannot be followed."""
+    if program.schedule:
+        check_directives(program)
+        run(Plan(program, next(iter(TARGETS.values())), tuned=False), passes(through="place"))
+
+
+def lower(program: Program, target: Target) -> Kernel:
+    variants = tuple(
+        replace(variant, plan=run(variant.plan, passes(after="vectorise")))
+        for variant in plan_variants(program, target)
+    )
+    return Kernel(variants[-1].plan.program, variants, named(tuple(_entry(variants))))
+
+
+def plan_variants(program: Program, target: Target) -> list[Variant]:
+    check_schedule(program)
+    scalar = run(Plan(program, target, tuned=True), passes(through="masks"))
+    main = choose_vector_axes(scalar)
+    found = [Variant("main", "dense tensors", main), *_for_short_axes(scalar, main)]
+    if (starved := _is_starved(main)) is not None:
+        outer = (loop for statement in main.body for loop in shared_loops(statement))
+        few = frozenset(loop.extent for loop in outer if loop.mode is not Mode.VECTOR)
+        chunked = Plan(program, target, tuned=True, chunked=True, short=few)
+        chunked = run(chunked, passes(through="vectorise"))
+        found.append(Variant("long_rows", "a few long rows, which threads share", chunked, starved))
+    general = run(Plan(program, target, tuned=False), passes(through="vectorise"))
+    return [*found, Variant("general", "any strides and sizes", general)]
+
+
+def _for_short_axes(scalar: Plan, main: Plan) -> Iterator[Variant]:
+    width, plans = main.target.lanes, [main]
+    marked = (loop for loop in loops(main.body) if loop.mode in (Mode.VECTOR, Mode.JAM))
+    for extent in dict.fromkeys(loop.extent for loop in marked if constant(loop.extent) is None):
+        short = frozenset({extent})
+        other = choose_vector_axes(replace(scalar, short=short))
+        cycles = [estimate(plan.body, width).guess(short) for plan in (other, *plans)]
+        if cycles[0] < _WORTHWHILE * min(cycles[1:]) and len(plans) < _MOST_BY_SIZE:
+            plans.append(other)
+            yield Variant(f"short_{len(plans) - 1}", "a short axis where another has lanes", other)
+
+
+def _is_starved(plan: Plan) -> Expr | None:
+    """When some long nest has too few independent iterations for threads; None if never likely."""
+    if plan.program.schedule:
+        return None
+    width, cases = plan.target.lanes, []
+    for statement in plan.body:
+        outer = shared_loops(statement)
+        inner = loops(outer[-1].body if outer else [statement])
+        checks = any(isinstance(x, Check) for x in statements([statement]))
+        axes = [loop for loop in outer if loop.var.name != OUTER_INDEX.name]
+        if len(axes) <= 1 and not checks and any(map(_may_be_long, inner)):
+            cycles = estimate((statement,), width).expr()
+            is_long = call("gt", cycles, Const(DType.FLOAT64, _LONG_CYCLES))
+            cases.append(call("and", call("lt", most_tasks(outer, width), _FEW_TASKS), is_long))
+    return any_of(cases) if cases else None
+
+
+def _may_be_long(loop: Loop) -> bool:
+    is_fixed = all(var.kind in (Kind.SIZE, Kind.SMALL) for var in loop.control)
+    return is_fixed and (constant(loop.extent) or 1 << 12) >= 1 << 12
+
+
+def _entry(variants: tuple[Variant, ...]) -> Iterator[If | Run]:
+    """A variant that is wanted goes first; then the cheapest whose assumptions hold."""
+    *tuned, general = variants
+    valid = {variant.name: all_of(variant.plan.assumptions) for variant in tuned}
+    by_size = [variant for variant in tuned if variant.wanted is TRUE]
+    for variant in (variant for variant in tuned if variant.wanted is not TRUE):
+        yield If(call("and", valid[variant.name], variant.wanted), (Run(variant.name),))
+    for at, variant in enumerate(by_size):
+        wins = (
+            call("or", call("not", valid[other.name]), call("le", *_cycles(variant, other)))
+            for other in by_size[at + 1 :]
+        )
+        yield If(all_of([valid[variant.name], *wins]), (Run(variant.name),))
+    yield Run(general.name)
+
+
+def _cycles(*variants: Variant) -> list[Expr]:
+    return [variant.plan.cycles for variant in variants if variant.plan.cycles is not None]
