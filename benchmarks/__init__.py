@@ -1,0 +1,1 @@
+"""npugen beside its peers. Run `python -m benchmarks --help` from the checkout."""

@@ -1,0 +1,106 @@
+"""JAX under `jit`, on arrays already on its device. It takes its threads from the affinity."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from benchmarks.peers import Prepared
+from benchmarks.workloads import Array, Workload
+
+Pair = tuple[jax.Array, jax.Array]
+
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def prepare(workload: Workload, inputs: list[Array], threads: int) -> Prepared:
+    function = jax.jit(functools.partial(globals()[workload.operator], **workload.attrs))
+    arguments = [jnp.array(x) for x in inputs]
+    return Prepared(lambda: jax.block_until_ready(function(*arguments)))
+
+
+def _first_peak(x: jax.Array, axis: int) -> Pair:
+    # XLA vectorises these two reductions, and not the one of `argmax`.
+    value = x.max(axis, keepdims=True)
+    positions = jax.lax.broadcasted_iota(jnp.int32, x.shape, axis % x.ndim)
+    return jnp.where(x == value, positions, x.shape[axis]).min(axis), value.squeeze(axis)
+
+
+def pair(a: jax.Array, b: jax.Array) -> Pair:
+    return a + 2, b * 3
+
+
+def argmax(x: jax.Array) -> Pair:
+    return _first_peak(x, -1)
+
+
+def argmax_columns(x: jax.Array) -> Pair:
+    return _first_peak(x, 0)
+
+
+def mean_var(x: jax.Array) -> Pair:
+    return x.mean(-1), x.var(-1)
+
+
+def softmax(x: jax.Array) -> jax.Array:
+    return jax.nn.softmax(x)
+
+
+def add_layer_norm(
+    x: jax.Array, residual: jax.Array, gamma: jax.Array, beta: jax.Array
+) -> jax.Array:
+    return jax.nn.standardize(x + residual, epsilon=1e-5) * gamma + beta
+
+
+def rms_norm(x: jax.Array, gamma: jax.Array) -> jax.Array:
+    wide = x.astype(jnp.float32)
+    return (wide * jax.lax.rsqrt((wide**2).mean(-1, keepdims=True) + 1e-6) * gamma).astype(x.dtype)
+
+
+def swiglu(gate: jax.Array, up: jax.Array) -> jax.Array:
+    return jnp.asarray(jax.nn.silu(gate) * up)
+
+
+def rope(x: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
+    a, b = jnp.split(x, 2, -1)
+    return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], -1)
+
+
+def decode_bbox_v2(boxes: jax.Array, anchors: jax.Array, scales: tuple[float, ...]) -> jax.Array:
+    ty, tx, th, tw = (boxes[:, k] / scales[k] for k in range(4))
+    y0, x0, y1, x1 = anchors.T
+    ha, wa = y1 - y0, x1 - x0
+    cy, cx = (ty + 0.5) * ha + y0, (tx + 0.5) * wa + x0
+    h, w = jnp.exp(th) * ha * 0.5, jnp.exp(tw) * wa * 0.5
+    return jnp.stack([cy - h, cx - w, cy + h, cx + w], 1)
+
+
+def normalize_image(image: jax.Array, mean: jax.Array, std: jax.Array) -> jax.Array:
+    return (image.transpose(0, 3, 1, 2) - mean[:, None, None]) / std[:, None, None]
+
+
+def to_blocked(x: jax.Array) -> jax.Array:
+    n, c, h, w = x.shape
+    return x.reshape(n, c // 16, 16, h, w).transpose(0, 1, 3, 4, 2)
+
+
+def embedding_bag(table: jax.Array, ids: jax.Array) -> jax.Array:
+    return table[ids].mean(1)
+
+
+def depthwise_conv(x: jax.Array, weight: jax.Array, bias: jax.Array) -> jax.Array:
+    # Nine shifted products fuse into one loop, which beats XLA's grouped convolution.
+    h, w = x.shape[2:]
+    padded = jnp.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    shifts = [(r, s) for r in range(3) for s in range(3)]
+    taps = (padded[..., r : r + h, s : s + w] * weight[:, r, s, None, None] for r, s in shifts)
+    return sum(taps, bias[:, None, None])
+
+
+def nearest_centroid(points: jax.Array, centroids: jax.Array) -> Pair:
+    label, score = _first_peak(2 * points @ centroids.T - (centroids**2).sum(1), 1)
+    return label, (points**2).sum(1) - score
+
+
+def matmul_gelu(x: jax.Array, weight: jax.Array, bias: jax.Array) -> jax.Array:
+    return jax.nn.gelu(x @ weight + bias, approximate=False)

@@ -1,0 +1,274 @@
+"""Numba: explicit loops with `fastmath`, and `prange` for threads. Its argmax ignores NaN."""
+
+import functools
+import math
+import types
+from typing import Any
+
+import ml_dtypes
+import numba
+import numpy as np
+from numba import prange
+
+from benchmarks.peers import Prepared
+from benchmarks.workloads import Array, Workload
+
+Pair = tuple[Array, Array]
+f32 = np.float32
+
+
+def prepare(workload: Workload, inputs: list[Array], threads: int) -> Prepared:
+    numba.set_num_threads(threads)
+    name = workload.operator
+    if name == "argmax" and inputs[0].ndim == 1:
+        name = "argmax_all"
+    if name == "nearest_centroid" and inputs[0].shape[1] > 8:
+        name = "nearest_by_product"
+    # Numba has no bfloat16, so that kernel works on the bits.
+    arguments = [x.view(np.uint16) if x.dtype == ml_dtypes.bfloat16 else x for x in inputs]
+    call = functools.partial(_compiled(name, threads > 1), *arguments, **workload.attrs)
+    return Prepared(call, _to_numpy)
+
+
+def _to_numpy(result: Any) -> Array:
+    y = np.asarray(result)
+    return y.view(ml_dtypes.bfloat16) if y.dtype == np.uint16 else y
+
+
+def _compiled(name: str, parallel: bool) -> Any:
+    # The cache tells functions apart by name, and not by their options.
+    function = types.FunctionType(globals()[name].__code__, globals())
+    function.__qualname__ = f"{name}_{'parallel' if parallel else 'serial'}"
+    return numba.njit(function, fastmath=True, parallel=parallel, cache=True, error_model="numpy")
+
+
+@numba.njit(fastmath=True, inline="always")
+def _first_peak(x: Array) -> tuple[int, float]:
+    index, value = 0, x[0]
+    for k in range(len(x)):
+        if x[k] > value:
+            index, value = k, x[k]
+    return index, value
+
+
+def pair(a: Array, b: Array) -> Pair:
+    first, second = np.empty_like(a), np.empty_like(b)
+    for i in prange(a.shape[0]):
+        for j in range(a.shape[1]):
+            first[i, j], second[i, j] = a[i, j] + f32(2), b[i, j] * f32(3)
+    return first, second
+
+
+def argmax(x: Array) -> Pair:
+    index, value = np.empty(len(x), np.int64), np.empty(len(x), f32)
+    for i in prange(len(x)):
+        index[i], value[i] = _first_peak(x[i])
+    return index, value
+
+
+def argmax_all(x: Array) -> tuple[int, float]:
+    step = len(x) // 8
+    index, value = np.empty(8, np.int64), np.empty(8, f32)
+    for part in prange(8):
+        index[part], value[part] = _first_peak(x[part * step : (part + 1) * step])
+    best, peak = _first_peak(value)
+    return best * step + index[best], peak
+
+
+def argmax_columns(x: Array) -> Pair:
+    index, value = np.zeros(x.shape[1], np.int32), x[0].copy()
+    for part in prange(x.shape[1] // 512):
+        block = slice(part * 512, (part + 1) * 512)
+        at, best = index[block], value[block]
+        for k in range(len(x)):
+            row = x[k, block]
+            for j in range(512):
+                at[j] = k if row[j] > best[j] else at[j]
+                best[j] = max(best[j], row[j])
+    return index, value
+
+
+def mean_var(x: Array) -> Pair:
+    rows, n = x.shape
+    mean, var = np.empty(rows, f32), np.empty(rows, f32)
+    for i in prange(rows):
+        total, squares = f32(0), f32(0)
+        for k in range(n):
+            total += x[i, k]
+        centre = total / f32(n)
+        for k in range(n):
+            squares += (x[i, k] - centre) * (x[i, k] - centre)
+        mean[i], var[i] = centre, squares / f32(n)
+    return mean, var
+
+
+def softmax(x: Array) -> Array:
+    y = np.empty_like(x)
+    for i in prange(x.shape[0]):
+        peak, total = _first_peak(x[i])[1], f32(0)
+        for k in range(x.shape[1]):
+            y[i, k] = math.exp(x[i, k] - peak)
+            total += y[i, k]
+        for k in range(x.shape[1]):
+            y[i, k] /= total
+    return y
+
+
+def add_layer_norm(x: Array, residual: Array, gamma: Array, beta: Array) -> Array:
+    y, n = np.empty_like(x), x.shape[1]
+    for i in prange(len(x)):
+        total, squares = f32(0), f32(0)
+        for k in range(n):
+            y[i, k] = x[i, k] + residual[i, k]
+            total += y[i, k]
+        mean = total / f32(n)
+        for k in range(n):
+            squares += (y[i, k] - mean) * (y[i, k] - mean)
+        scale = f32(1 / math.sqrt(squares / n + 1e-5))
+        for k in range(n):
+            y[i, k] = (y[i, k] - mean) * scale * gamma[k] + beta[k]
+    return y
+
+
+@numba.njit(inline="always")
+def _widen(bits: Any) -> Any:
+    return np.uint32(np.uint32(bits) << 16).view(f32)
+
+
+def rms_norm(x: Array, gamma: Array) -> Array:
+    y, n = np.empty_like(x), x.shape[1]
+    for i in prange(len(x)):
+        squares = f32(0)
+        for k in range(n):
+            squares += _widen(x[i, k]) * _widen(x[i, k])
+        scale = f32(1 / math.sqrt(squares / n + 1e-6))
+        for k in range(n):
+            bits = f32(_widen(x[i, k]) * scale * _widen(gamma[k])).view(np.uint32)
+            y[i, k] = np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return y
+
+
+def swiglu(gate: Array, up: Array) -> Array:
+    y = np.empty_like(gate)
+    for i in prange(gate.shape[0]):
+        for j in range(gate.shape[1]):
+            y[i, j] = gate[i, j] * up[i, j] / (f32(1) + math.exp(-gate[i, j]))
+    return y
+
+
+def rope(x: Array, cos: Array, sin: Array) -> Array:
+    y, half = np.empty_like(x), cos.shape[1]
+    for head in prange(len(x)):
+        for s in range(len(cos)):
+            a, b = x[head, s, :half], x[head, s, half:]
+            first, second = y[head, s, :half], y[head, s, half:]
+            for j in range(half):
+                first[j] = a[j] * cos[s, j] - b[j] * sin[s, j]
+            for j in range(half):
+                second[j] = b[j] * cos[s, j] + a[j] * sin[s, j]
+    return y
+
+
+def decode_bbox_v2(boxes: Array, anchors: Array, scales: tuple[float, ...]) -> Array:
+    y = np.empty_like(boxes)
+    for i in prange(len(boxes)):
+        for axis in range(2):
+            size = anchors[i, axis + 2] - anchors[i, axis]
+            centre = (boxes[i, axis] / f32(scales[axis]) + f32(0.5)) * size + anchors[i, axis]
+            half = math.exp(boxes[i, axis + 2] / f32(scales[axis + 2])) * size * f32(0.5)
+            y[i, axis], y[i, axis + 2] = centre - half, centre + half
+    return y
+
+
+def normalize_image(image: Array, mean: Array, std: Array) -> Array:
+    n, h, w, _ = image.shape
+    y, pixels = np.empty((n, 3, h * w), f32), image.reshape(n, h * w * 3)
+    for i in prange(n):
+        for c in range(3):
+            centre, scale = mean[c], f32(1) / std[c]
+            for p in range(h * w):
+                y[i, c, p] = (f32(pixels[i, np.uint64(3 * p + c)]) - centre) * scale
+    return y.reshape(n, 3, h, w)
+
+
+def to_blocked(x: Array) -> Array:
+    n, c, h, w = x.shape
+    y, planes = np.empty((n * c // 16, h * w, 16), f32), x.reshape(n * c // 16, 16, h * w)
+    for block in prange(len(y)):
+        for p in range(h * w):
+            for lane in range(16):
+                y[block, p, lane] = planes[block, lane, p]
+    return y.reshape(n, c // 16, h, w, 16)
+
+
+def embedding_bag(table: Array, ids: Array) -> Array:
+    y = np.zeros((len(ids), table.shape[1]), f32)
+    share = f32(1 / ids.shape[1])
+    for bag in prange(len(ids)):
+        for k in range(ids.shape[1]):
+            row = table[ids[bag, k]]
+            for d in range(len(row)):
+                y[bag, d] += row[d] * share
+    return y
+
+
+def depthwise_conv(x: Array, weight: Array, bias: Array) -> Array:
+    n, channels, h, w = x.shape
+    y = np.empty_like(x)
+    for i in prange(n):
+        padded = np.zeros((h + 2, w + 2), f32)
+        for c in range(channels):
+            for p in range(h):
+                for q in range(w):
+                    padded[p + 1, q + 1] = x[i, c, p, q]
+            for p in range(h):
+                for q in range(w):
+                    total = bias[c]
+                    for r in range(3):
+                        for s in range(3):
+                            total += padded[p + r, q + s] * weight[c, r, s]
+                    y[i, c, p, q] = total
+    return y
+
+
+def nearest_centroid(points: Array, centroids: Array) -> Pair:
+    label, best = np.empty(len(points), np.int64), np.empty(len(points), f32)
+    for i in prange(len(points)):
+        at, least = 0, f32(1e30)
+        for c in range(len(centroids)):
+            distance = f32(0)
+            for d in range(3):
+                distance += (points[i, d] - centroids[c, d]) * (points[i, d] - centroids[c, d])
+            if distance < least:
+                at, least = c, distance
+        label[i], best[i] = at, least
+    return label, best
+
+
+def nearest_by_product(points: Array, centroids: Array) -> Pair:
+    label, best = np.empty(len(points), np.int64), np.empty(len(points), f32)
+    norms = (centroids * centroids).sum(1)
+    for block in prange(len(points) // 256):
+        rows = points[block * 256 : (block + 1) * 256]
+        products = np.dot(rows, centroids.T)
+        for i in range(256):
+            square = f32(0)
+            for d in range(rows.shape[1]):
+                square += rows[i, d] * rows[i, d]
+            for c in range(len(centroids)):
+                products[i, c] = f32(2) * products[i, c] - norms[c]
+            at, score = _first_peak(products[i])
+            label[block * 256 + i], best[block * 256 + i] = at, square - score
+    return label, best
+
+
+def matmul_gelu(x: Array, weight: Array, bias: Array) -> Array:
+    y = np.empty((len(x), len(bias)), f32)
+    for block in prange(len(x) // 128):
+        rows = y[block * 128 : (block + 1) * 128]
+        np.dot(x[block * 128 : (block + 1) * 128], weight, rows)
+        for i in range(128):
+            for j in range(len(bias)):
+                z = rows[i, j] + bias[j]
+                rows[i, j] = f32(0.5) * z * (f32(1) + math.erf(z * f32(math.sqrt(0.5))))
+    return y

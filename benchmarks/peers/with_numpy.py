@@ -1,0 +1,134 @@
+"""NumPy, in place where it can be. The other peers are checked against these results."""
+
+import functools
+
+import numpy as np
+
+from benchmarks.peers import Prepared
+from benchmarks.workloads import Array, Workload
+
+Pair = tuple[Array, Array]
+
+
+def prepare(workload: Workload, inputs: list[Array], threads: int) -> Prepared:
+    return Prepared(functools.partial(globals()[workload.operator], *inputs, **workload.attrs))
+
+
+def pair(a: Array, b: Array) -> Pair:
+    return a + 2, b * 3
+
+
+def argmax(x: Array) -> Pair:
+    index = x.argmax(-1, keepdims=True)
+    return index[..., 0], np.take_along_axis(x, index, -1)[..., 0]
+
+
+def argmax_columns(x: Array) -> Pair:
+    # Much quicker than `x.argmax(0)`, which transposes all of x first.
+    value = x.max(0)
+    return (x == value).argmax(0), value
+
+
+def mean_var(x: Array) -> Pair:
+    mean = x.mean(-1)
+    centred = x - mean[:, None]
+    return mean, np.vecdot(centred, centred) / x.shape[-1]
+
+
+def softmax(x: Array) -> Array:
+    y = x - x.max(-1, keepdims=True)
+    np.exp(y, out=y)
+    y /= y.sum(-1, keepdims=True)
+    return y
+
+
+def add_layer_norm(x: Array, residual: Array, gamma: Array, beta: Array) -> Array:
+    y = x + residual
+    y -= y.mean(-1, keepdims=True)
+    y *= 1 / np.sqrt(np.vecdot(y, y) / x.shape[-1] + 1e-5)[:, None]
+    y *= gamma
+    y += beta
+    return y
+
+
+def rms_norm(x: Array, gamma: Array) -> Array:
+    y = x.astype(np.float32)
+    y *= 1 / np.sqrt(np.vecdot(y, y) / x.shape[-1] + 1e-6)[:, None]
+    y *= gamma.astype(np.float32)
+    return y.astype(x.dtype)
+
+
+def swiglu(gate: Array, up: Array) -> Array:
+    y = np.negative(gate)
+    np.exp(y, out=y)
+    y += 1
+    np.divide(gate, y, out=y)
+    y *= up
+    return y
+
+
+def rope(x: Array, cos: Array, sin: Array) -> Array:
+    y = np.empty_like(x)
+    (a, b), (first, second) = np.split(x, 2, -1), np.split(y, 2, -1)
+    np.subtract(a * cos, b * sin, out=first)
+    np.add(b * cos, a * sin, out=second)
+    return y
+
+
+def decode_bbox_v2(boxes: Array, anchors: Array, scales: tuple[float, ...]) -> Array:
+    y = np.empty_like(boxes)
+    for axis in (0, 1):
+        size = anchors[:, axis + 2] - anchors[:, axis]
+        centre = (boxes[:, axis] / scales[axis] + 0.5) * size + anchors[:, axis]
+        half = np.exp(boxes[:, axis + 2] / scales[axis + 2]) * size * 0.5
+        np.subtract(centre, half, out=y[:, axis])
+        np.add(centre, half, out=y[:, axis + 2])
+    return y
+
+
+def normalize_image(image: Array, mean: Array, std: Array) -> Array:
+    y = image.transpose(0, 3, 1, 2).astype(np.float32, order="C")
+    y -= mean[:, None, None]
+    y *= 1 / std[:, None, None]
+    return y
+
+
+def to_blocked(x: Array) -> Array:
+    n, c, h, w = x.shape
+    return x.reshape(n, c // 16, 16, h, w).transpose(0, 1, 3, 4, 2).copy()
+
+
+def embedding_bag(table: Array, ids: Array) -> Array:
+    return np.asarray(table.take(ids.T, axis=0).mean(0))
+
+
+def depthwise_conv(x: Array, weight: Array, bias: Array) -> Array:
+    h, w = x.shape[2:]
+    y = np.empty_like(x)
+    for image, result in zip(x, y, strict=True):
+        padded = np.pad(image, [(0, 0), (1, 1), (1, 1)])
+        result[...] = bias[:, None, None]
+        for r, s in np.ndindex(3, 3):
+            result += padded[:, r : r + h, s : s + w] * weight[:, r, s, None, None]
+    return y
+
+
+def nearest_centroid(points: Array, centroids: Array) -> Pair:
+    label, best = np.empty(len(points), np.int64), np.vecdot(points, points)
+    scaled, norms = -2 * centroids.T, np.vecdot(centroids, centroids)
+    for start in range(0, len(points), 4096):
+        block = slice(start, start + 4096)
+        scores = points[block] @ scaled
+        scores += norms
+        label[block] = scores.argmin(1)
+        best[block] += np.take_along_axis(scores, label[block, None], 1)[:, 0]
+    return label, best
+
+
+def matmul_gelu(x: Array, weight: Array, bias: Array) -> Array:
+    from scipy.special import ndtr
+
+    z = x @ weight
+    z += bias
+    z *= ndtr(z)
+    return z

@@ -1,0 +1,162 @@
+"""ONNX Runtime with all its optimisations, its fused operators, and weights as initializers."""
+
+import ctypes
+import itertools
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+
+from benchmarks.peers import Prepared
+from benchmarks.workloads import Array, Workload
+
+
+class Graph:
+    """`g.Add(a, b)` adds a node. An operand is the name of a value, or a constant."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.feeds: dict[str, Array] = {}
+        self.names = (f"v{number}" for number in itertools.count())
+
+    def feed(self, x: Array) -> str:
+        self.feeds[name := next(self.names)] = x
+        return name
+
+    def __getattr__(self, op: str) -> Any:
+        def add(*operands: Any, results: int = 1, **attributes: Any) -> Any:
+            outputs = [next(self.names) for _ in range(results)]
+            self.nodes.append(
+                helper.make_node(op, [*map(self._name, operands)], outputs, **attributes)
+            )
+            return outputs if results > 1 else outputs[0]
+
+        return add
+
+    def _name(self, operand: Any) -> str:
+        if isinstance(operand, str):
+            return operand
+        values = np.asarray(operand, np.float32 if isinstance(operand, float) else None)
+        self.constants.append(numpy_helper.from_array(values, next(self.names)))
+        return str(self.constants[-1].name)
+
+    def serialized(self, outputs: list[str]) -> bytes:
+        inputs = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in self.feeds.items()
+        ]
+        results = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "timed", inputs, results, self.constants)
+        opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
+        return bytes(
+            helper.make_model(graph, opset_imports=opsets, ir_version=11).SerializeToString()
+        )
+
+
+def prepare(workload: Workload, inputs: list[Array], threads: int) -> Prepared:
+    graph = Graph()
+    outputs = globals()[workload.operator](graph, *inputs, **workload.attrs)
+    outputs = [outputs] if isinstance(outputs, str) else outputs
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(graph.serialized(outputs), options)
+    if inputs[0].dtype != ml_dtypes.bfloat16:
+        return Prepared(lambda: session.run(outputs, graph.feeds))
+
+    # `run` takes no bfloat16 arrays.
+    wrap = onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type
+    feeds = {name: wrap(x.view(np.uint16), TensorProto.BFLOAT16) for name, x in graph.feeds.items()}
+    return Prepared(lambda: session.run_with_ort_values(outputs, feeds), _from_bfloat16)
+
+
+def _from_bfloat16(value: Any) -> Array:
+    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(content, ml_dtypes.bfloat16).reshape(value.shape())
+
+
+def _peak(g: Graph, x: str, axis: int) -> list[str]:
+    index = g.ArgMax(x, axis=axis)
+    return [g.Squeeze(y, [axis]) for y in (index, g.GatherElements(x, index, axis=axis))]
+
+
+def pair(g: Graph, a: Array, b: Array) -> Any:
+    return [g.Add(g.feed(a), 2.0), g.Mul(g.feed(b), 3.0)]
+
+
+def argmax(g: Graph, x: Array) -> Any:
+    return _peak(g, g.feed(x), -1)
+
+
+def argmax_columns(g: Graph, x: Array) -> Any:
+    return _peak(g, g.feed(x), 0)
+
+
+def mean_var(g: Graph, x: Array) -> Any:
+    mean = g.ReduceMean(fed := g.feed(x), [1])
+    squares = g.ReduceSumSquare(g.Sub(fed, mean), [1], keepdims=0)
+    return [g.Squeeze(mean, [1]), g.Div(squares, float(x.shape[1]))]
+
+
+def softmax(g: Graph, x: Array) -> Any:
+    return g.Softmax(g.feed(x))
+
+
+def add_layer_norm(g: Graph, x: Array, residual: Array, gamma: Array, beta: Array) -> Any:
+    # The fused SkipLayerNormalization is several times slower than these two.
+    return g.LayerNormalization(g.Add(g.feed(x), g.feed(residual)), gamma, beta, epsilon=1e-5)
+
+
+def rms_norm(g: Graph, x: Array, gamma: Array) -> Any:
+    wide = g.Cast(g.feed(x), to=TensorProto.FLOAT)
+    return g.Cast(
+        g.RMSNormalization(wide, gamma.astype(np.float32), epsilon=1e-6), to=TensorProto.BFLOAT16
+    )
+
+
+def swiglu(g: Graph, gate: Array, up: Array) -> Any:
+    return g.Mul(g.QuickGelu(g.feed(gate), alpha=1.0, domain="com.microsoft"), g.feed(up))
+
+
+def rope(g: Graph, x: Array, cos: Array, sin: Array) -> Any:
+    return g.Squeeze(g.RotaryEmbedding(g.feed(x[None]), cos[None], sin[None]), [0])
+
+
+def decode_bbox_v2(g: Graph, boxes: Array, anchors: Array, scales: tuple[float, ...]) -> Any:
+    offsets = g.Div(g.Transpose(g.feed(boxes)), np.array(scales, np.float32)[:, None])
+    shift, growth = g.Split(offsets, num_outputs=2, results=2)
+    low, high = g.Split(g.Transpose(g.feed(anchors)), num_outputs=2, results=2)
+    size = g.Sub(high, low)
+    centre = g.Add(g.Mul(g.Add(shift, 0.5), size), low)
+    half = g.Mul(g.Mul(g.Exp(growth), size), 0.5)
+    return g.Transpose(g.Concat(g.Sub(centre, half), g.Add(centre, half), axis=0))
+
+
+def normalize_image(g: Graph, image: Array, mean: Array, std: Array) -> Any:
+    planes = g.Cast(g.Transpose(g.feed(image), perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
+    return g.BatchNormalization(planes, 1 / std, 0 * mean, mean, np.ones_like(std), epsilon=0.0)
+
+
+def to_blocked(g: Graph, x: Array) -> Any:
+    n, c, h, w = x.shape
+    return g.Transpose(g.feed(x.reshape(n, c // 16, 16, h, w)), perm=[0, 1, 3, 4, 2])
+
+
+def embedding_bag(g: Graph, table: Array, ids: Array) -> Any:
+    return g.ReduceMean(g.Gather(g.feed(table), g.feed(ids)), [1], keepdims=0)
+
+
+def depthwise_conv(g: Graph, x: Array, weight: Array, bias: Array) -> Any:
+    return g.Conv(g.feed(x), weight[:, None], bias, pads=[1] * 4, group=len(weight))
+
+
+def nearest_centroid(g: Graph, points: Array, centroids: Array) -> Any:
+    scores = g.Gemm(fed := g.feed(points), 2 * centroids.T, -(centroids**2).sum(1))
+    label, score = _peak(g, scores, 1)
+    return [label, g.Sub(g.ReduceSumSquare(fed, [1], keepdims=0), score)]
+
+
+def matmul_gelu(g: Graph, x: Array, weight: Array, bias: Array) -> Any:
+    return g.BiasGelu(g.MatMul(g.feed(x), weight), bias, domain="com.microsoft")

@@ -1,0 +1,120 @@
+"""Eager PyTorch, with its fused built-ins, on tensors of its own."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from benchmarks.peers import Prepared
+from benchmarks.workloads import Array, Workload
+
+Pair = tuple[Tensor, Tensor]
+
+
+def prepare(workload: Workload, inputs: list[Array], threads: int) -> Prepared:
+    return bind(globals()[workload.operator], workload, inputs, threads)
+
+
+def bind(
+    function: Callable[..., Any], workload: Workload, inputs: list[Array], threads: int
+) -> Prepared:
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    return Prepared(
+        functools.partial(function, *map(_to_tensor, inputs), **workload.attrs), _to_numpy
+    )
+
+
+def _to_tensor(x: Array) -> Tensor:
+    if x.dtype == ml_dtypes.bfloat16:
+        return torch.tensor(x.view("int16")).view(torch.bfloat16)
+    return torch.tensor(x)
+
+
+def _to_numpy(y: Tensor) -> Array:
+    if y.dtype == torch.bfloat16:
+        return y.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return y.numpy()
+
+
+def pair(a: Tensor, b: Tensor) -> Pair:
+    return a + 2, b * 3
+
+
+def argmax(x: Tensor) -> Pair:
+    value, index = x.max(-1)
+    return index, value
+
+
+def argmax_columns(x: Tensor) -> Pair:
+    value, index = x.max(0)
+    return index, value
+
+
+def mean_var(x: Tensor) -> Pair:
+    # Two passes are several times quicker than `torch.var_mean`.
+    mean = x.mean(-1)
+    return mean, (x - mean[:, None]).square_().mean(-1)
+
+
+def softmax(x: Tensor) -> Tensor:
+    return x.softmax(-1)
+
+
+def add_layer_norm(x: Tensor, residual: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    return functional.layer_norm(x + residual, gamma.shape, gamma, beta)
+
+
+def rms_norm(x: Tensor, gamma: Tensor) -> Tensor:
+    return functional.rms_norm(x, list(gamma.shape), gamma, 1e-6)
+
+
+def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    return functional.silu(gate).mul_(up)
+
+
+def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    a, b = x.chunk(2, -1)
+    return torch.cat([torch.addcmul(a * cos, b, sin, value=-1), torch.addcmul(b * cos, a, sin)], -1)
+
+
+def decode_bbox_v2(boxes: Tensor, anchors: Tensor, scales: tuple[float, ...]) -> Tensor:
+    ty, tx, th, tw = (column / scale for column, scale in zip(boxes.unbind(1), scales, strict=True))
+    y0, x0, y1, x1 = anchors.unbind(1)
+    ha, wa = y1 - y0, x1 - x0
+    cy, cx = (ty + 0.5) * ha + y0, (tx + 0.5) * wa + x0
+    h, w = th.exp() * ha * 0.5, tw.exp() * wa * 0.5
+    return torch.stack([cy - h, cx - w, cy + h, cx + w], 1)
+
+
+def normalize_image(image: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+    y = image.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+    return y.sub_(mean[:, None, None]).mul_(1 / std[:, None, None])
+
+
+def to_blocked(x: Tensor) -> Tensor:
+    n, c, h, w = x.shape
+    return x.view(n, c // 16, 16, h, w).permute(0, 1, 3, 4, 2).contiguous()
+
+
+def embedding_bag(table: Tensor, ids: Tensor) -> Tensor:
+    # Only the sum has a fast kernel.
+    return functional.embedding_bag(ids, table, mode="sum").div_(ids.shape[1])
+
+
+def depthwise_conv(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return functional.conv2d(x, weight[:, None], bias, padding=1, groups=len(weight))
+
+
+def nearest_centroid(points: Tensor, centroids: Tensor) -> Pair:
+    scores = torch.addmm(centroids.square().sum(1), points, centroids.T, alpha=-2)
+    best, label = scores.min(1)
+    return label, best + torch.linalg.vector_norm(points, dim=1).square()
+
+
+def matmul_gelu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return functional.gelu(torch.addmm(bias, x, weight))

@@ -1,0 +1,113 @@
+"""What is timed. Each peer implements an `operator` under that name, with the same arguments."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+SIZES = ("cache", "memory")
+BOX_SCALES = (10.0, 10.0, 5.0, 5.0)
+# Large inputs repeat after this many values, which is much quicker than drawing them all.
+_PERIOD = 1_000_003
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`inputs(n)` draws the arguments. `n` has a value for each of the two `SIZES`."""
+
+    operator: str
+    inputs: Callable[[int], list[Array]]
+    n: tuple[int, int]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    memory_bound: bool = True
+    bytes_read: Callable[..., int] = lambda *inputs: sum(x.nbytes for x in inputs)
+    # The share of results that may differ from NumPy's, where rounding breaks near ties.
+    ties: float = 0
+
+    def draw(self, size: str) -> list[Array]:
+        return self.inputs(self.n[SIZES.index(size)])
+
+
+def normal(*shape: int, seed: int = 0, dtype: DTypeLike = np.float32) -> Array:
+    count = int(np.prod(shape))
+    values = np.random.default_rng(seed).standard_normal(min(count, _PERIOD), np.float32)
+    return np.resize(values.astype(dtype), shape)
+
+
+def normals(*shapes: tuple[int, ...], dtype: DTypeLike = np.float32) -> list[Array]:
+    return [normal(*shape, seed=seed, dtype=dtype) for seed, shape in enumerate(shapes)]
+
+
+def integers(stop: int, *shape: int, dtype: DTypeLike = np.int64) -> Array:
+    return np.random.default_rng(0).integers(0, stop, shape, np.dtype(dtype).type)
+
+
+def _images(n: int) -> list[Array]:
+    mean, std = np.array([[123.7, 116.3, 103.5], [58.4, 57.1, 57.4]], np.float32)
+    return [integers(256, n, 224, 224, 3, dtype=np.uint8), mean, std]
+
+
+def _rotations(n: int) -> list[Array]:
+    angles = normal(256, 64)
+    return [normal(n, 256, 128), np.cos(angles), np.sin(angles)]
+
+
+def _dense_layer(n: int) -> list[Array]:
+    x, weight, bias = normals((n, 256), (256, 512), (512,))
+    return [x, weight / 16, bias]
+
+
+WORKLOADS = {
+    "pair": Workload("pair", lambda n: normals((n, 1024), (n, 1024)), (128, 16384)),
+    "argmax_rows": Workload("argmax", lambda n: normals((n, 1024)), (512, 65536)),
+    "argmax_columns": Workload("argmax_columns", lambda n: normals((n, 1024)), (512, 65536)),
+    "argmax_all": Workload("argmax", lambda n: normals((n,)), (2**19, 2**26)),
+    "mean_var": Workload("mean_var", lambda n: normals((n, 1024)), (512, 65536)),
+    "softmax_short": Workload("softmax", lambda n: normals((n, 128)), (1536, 262144)),
+    "softmax_long": Workload("softmax", lambda n: normals((n, 32768)), (8, 1024)),
+    "add_layer_norm": Workload(
+        "add_layer_norm", lambda n: normals((n, 768), (n, 768), (768,), (768,)), (512, 28672)
+    ),
+    "rms_norm_bf16": Workload(
+        "rms_norm", lambda n: normals((n, 4096), (4096,), dtype=ml_dtypes.bfloat16), (128, 12288)
+    ),
+    "swiglu": Workload("swiglu", lambda n: normals((n, 1024), (n, 1024)), (256, 20480)),
+    "rope": Workload("rope", _rotations, (8, 1024)),
+    "decode_bbox_v2": Workload(
+        "decode_bbox_v2",
+        lambda n: normals((n, 4), (n, 4)),
+        (51152, 5_000_000),
+        attrs={"scales": BOX_SCALES},
+    ),
+    "normalize_image": Workload("normalize_image", _images, (4, 320)),
+    "to_blocked": Workload("to_blocked", lambda n: normals((n, 64, 56, 56)), (2, 160)),
+    "embedding_bag": Workload(
+        "embedding_bag",
+        lambda n: [normal(16 * n, 64), integers(16 * n, n, 16)],
+        (512, 65536),
+        bytes_read=lambda table, ids: ids.nbytes + ids.size * table[0].nbytes,
+    ),
+    "depthwise_conv": Workload(
+        "depthwise_conv", lambda n: normals((n, 64, 56, 56), (64, 3, 3), (64,)), (2, 160)
+    ),
+    "nearest_centroid_3": Workload(
+        "nearest_centroid",
+        lambda n: normals((n, 3), (32, 3)),
+        (16384, 6_000_000),
+        memory_bound=False,
+        ties=1e-3,
+    ),
+    "nearest_centroid_128": Workload(
+        "nearest_centroid",
+        lambda n: normals((n, 128), (64, 128)),
+        (2048, 393216),
+        memory_bound=False,
+        ties=1e-3,
+    ),
+    "matmul_gelu": Workload("matmul_gelu", _dense_layer, (256, 49152), memory_bound=False),
+}
