@@ -87,7 +87,7 @@ def elementwise_calls():
 
 
 def memory_calls():
-    """Each takes the wide lanes, the stored array, a mask and offsets; then a start and a stride."""
+    """Each takes the wide lanes, the stored array, a mask and offsets; then start and stride."""
     mask, far, near = load("bool", 2), load("i64", 3), load("i32", 3)
     for s in DTYPES:
         wide, p = WIDE.get(s, s), f"({element(s)} *)a[1] + k[0]"

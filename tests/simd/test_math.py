@@ -1,6 +1,6 @@
 """The math functions are within 4 ULP of a more precise result, and right at special values.
 
-With NPUGEN_MATH_STEP=1 every float32 is tried, which takes minutes a function. `-s` shows the errors.
+With NPUGEN_MATH_STEP=1 every float32 is tried, for minutes a function. `-s` shows the errors.
 """
 
 import math
