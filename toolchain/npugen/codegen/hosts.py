@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from jinja2 import StrictUndefined, Template
 
 from npugen.codegen.c_data import c_initialiser, c_string
+from npugen.codegen.rendering import render
 from npugen.hosts.columns import TensorFlowPort, tensorflow_ports
-from npugen.resources import TEMPLATES
 from npugen.runtime.manifest import Json
 from npugen.runtime.signature import Describer, Signature, binary_of, plain_value
 
@@ -52,18 +51,11 @@ def render_onnxruntime(entries: Sequence[Json], choices: Choices) -> str:
         for entry in entries
         for column in entry["columns"]
     ]
-    return _render("onnxruntime.c.j2", columns=columns)
+    return render("onnxruntime.c.j2", columns=columns)
 
 
 def render_tensorflow(entries: Sequence[Json], choices: Choices) -> str:
-    return _render("tensorflow.c.j2", ops=[_tensorflow_op(entry, choices) for entry in entries])
-
-
-def _render(template: str, **values: Any) -> str:
-    text = (TEMPLATES / template).read_text()
-    return Template(
-        text, trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined
-    ).render(values)
+    return render("tensorflow.c.j2", ops=[_tensorflow_op(entry, choices) for entry in entries])
 
 
 def _record(entry: Json, column: Json, framework: str, choices: Choices) -> str:

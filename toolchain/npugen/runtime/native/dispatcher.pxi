@@ -75,6 +75,7 @@ cdef class Dispatcher:
 
     def __call__(self, *args, **kwargs):
         cdef list values = self.arrange(args, kwargs)
+        cdef list outs = values[:] if kwargs else None  # As given, to be returned.
         cdef bytes key = self.encode(values)
         cdef Plan plan = self.plans.get(key)
         if plan is None:
@@ -83,7 +84,7 @@ cdef class Dispatcher:
         if not call:
             raise MemoryError
         try:
-            return self.run(call, plan, values)
+            return self.run(call, plan, values, outs)
         finally:
             npg_end_call(call)
 
@@ -145,7 +146,7 @@ cdef class Dispatcher:
                 codes[k] |= (<Labelled>value).format_code << FORMAT_SHIFT
         return key
 
-    cdef object run(self, npg_call *call, Plan plan, list values):
+    cdef object run(self, npg_call *call, Plan plan, list values, list outs):
         cdef list arrays = [None] * self.tensors
         cdef int32_t status
         shared_shape = self._shared_shape(values[: self.tensors]) if plan.has_blocked_labels else None
@@ -155,6 +156,8 @@ cdef class Dispatcher:
         for k in range(self.tensors, len(values)):
             if values[k] is not None:
                 values[k] = self.give_attribute(call, plan, k, values[k])
+            elif call.attrs[k - self.tensors].length < 0:
+                raise TypeError(f"{self.name}: the attribute '{self.names[k]}' is missing")
         check(call, npg_bind(call))
         self.give_outputs(call, plan, values, arrays)
         with nogil:
@@ -165,6 +168,7 @@ cdef class Dispatcher:
             if values[k] is not None:
                 if arrays[k] is not array_of(values[k]):
                     cnp.PyArray_CopyInto(array_of(values[k]), arrays[k])
+                values[k] = outs[k]
             elif plan.formats[k] is FORMATS[0]:
                 values[k] = arrays[k]
             else:

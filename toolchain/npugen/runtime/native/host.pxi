@@ -26,7 +26,7 @@ cdef extern from "npugen/host/launch.h" nogil:
 
     ctypedef struct npg_attribute:
         npg_dtype dtype
-        int64_t is_list, default_length
+        int64_t is_list
 
     ctypedef struct npg_signature:
         const npg_attribute *attrs
