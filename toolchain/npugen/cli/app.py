@@ -8,20 +8,29 @@ import typer
 
 import npugen
 from npugen.cli import output
+from npugen.cli.bench import bench
 from npugen.cli.build import build
+from npugen.cli.exchange import export, import_
 from npugen.cli.fuse import fuse
+from npugen.cli.init import init
+from npugen.cli.lower import lower
 from npugen.cli.scopes import scopes
 from npugen.cli.table import table
 from npugen.cli.test import test
 from npugen.cli.validate import validate
 
 COMMANDS: list[Callable[..., None]] = [
+    init,
     validate,
     build,
+    lower,
     table,
     test,
+    bench,
     scopes,
     fuse,
+    import_,
+    export,
 ]
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -62,7 +71,8 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for _command in COMMANDS:
-    app.command(_command.__name__.rstrip("_"))(_reporting(_command))
+    _summary = (_command.__doc__ or "").partition("\n")[0]
+    app.command(_command.__name__.rstrip("_"), short_help=_summary)(_reporting(_command))
 
 
 def main() -> None:

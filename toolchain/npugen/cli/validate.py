@@ -18,12 +18,17 @@ def validate(
     style: Annotated[
         Style, typer.Option("--format", help="Print text, JSON or GitHub annotations.")
     ] = Style.TEXT,
+    tracked: Annotated[
+        bool,
+        typer.Option("--tracked", help="Check the specs that git tracks under SPECS, or anywhere."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run every check short of compiling."""
+    from npugen.workflows.project import tracked_specs
     from npugen.workflows.validate import validate
 
-    result = validate(spec_paths(specs))
+    result = validate(tracked_specs(specs or ()) if tracked else spec_paths(specs))
     found = {
         kind: list(getattr(result.specs, kind)) for kind in ("operators", "reducers", "fusions")
     }

@@ -271,6 +271,6 @@ def plain_data(value: Any) -> Any:
     """An operator's or a reducer's data as strict JSON, which `parse_*` reads back the same."""
     if isinstance(value, dict):
         return {key: plain_data(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [plain_data(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -11,6 +11,7 @@ from npugen.build.signature import describe
 from npugen.ir import BinaryPlan, plan_binaries
 from npugen.ir.expr import Component, walk
 from npugen.ir.laws import check_uncalled
+from npugen.lower import check_schedule
 from npugen.spec import Diagnostic, Operator, Report, SpecError, Specs, read_specs
 from npugen.spec.diagnostics import error, suggest
 from npugen.workflows.examples import example_case
@@ -49,13 +50,7 @@ def validate_operators(paths: Paths, names: Iterable[str] = ()) -> Validation:
     files, report = list(map(Path, paths)), Report()
     specs = read_specs(files, report)
     report.raise_errors()
-    for name in (names := list(names)):
-        if name not in specs.operators:
-            help = suggest(name, specs.operators) if specs.operators else "name its file"
-            raise error("unknown-operator", f"these specs have no operator `{name}`", None, help)
-    operators = {name: specs.operators[name] for name in names or specs.operators}
-    if not operators:
-        raise error("no-specs", "these specs hold no operator", None, "name a file that has `op:`")
+    operators = chosen_operators(specs, names)
     chosen = Specs(operators, specs.reducers)
     validation = check_specs(chosen, Report())
     if any(found.code == "unknown-reducer" for found in validation.diagnostics):
@@ -64,6 +59,18 @@ def validate_operators(paths: Paths, names: Iterable[str] = ()) -> Validation:
         called = {name: reducer for name, reducer in nearby.items() if name in text}
         validation = check_specs(replace(chosen, reducers=called | specs.reducers), Report())
     return validation.checked()
+
+
+def chosen_operators(specs: Specs, names: Iterable[str]) -> dict[str, Operator]:
+    """Those named, or all of them if none is."""
+    for name in (names := list(names)):
+        if name not in specs.operators:
+            help = suggest(name, specs.operators) if specs.operators else "name its file"
+            raise error("unknown-operator", f"these specs have no operator `{name}`", None, help)
+    operators = {name: specs.operators[name] for name in names or specs.operators}
+    if not operators:
+        raise error("no-specs", "these specs hold no operator", None, "name a file that has `op:`")
+    return operators
 
 
 def check_specs(specs: Specs, report: Report) -> Validation:
@@ -96,8 +103,6 @@ def _check_operator(operator: Operator, specs: Specs, report: Report) -> BinaryP
     for program in plan.built.values():
         describe(operator, program)
         if program.schedule:
-            from npugen.lower import check_schedule
-
             check_schedule(program)
     for example in operator.examples:
         if not any(example_case(operator, column, example) for column in operator.columns):

@@ -1,0 +1,1 @@
+"""Exchange of operator signatures and tables with Huawei Ascend's tools."""

@@ -1,0 +1,137 @@
+"""Operators as msopgen prototypes, and as Ascend C `OpDef` classes."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from npugen.codegen.c_data import c_string
+from npugen.codegen.rendering import render
+from npugen.runtime.dtypes import DType
+from npugen.spec import Attribute, Operator, Report, TensorSpec
+from npugen.spec.diagnostics import shown
+from npugen.spec.operators import plain_data
+
+_MSOPGEN_NAMES = {DType.FLOAT32: "float", DType.FLOAT64: "double"}
+_GE_NAMES = {**_MSOPGEN_NAMES, DType.BFLOAT16: "bf16"}
+_FLAGS = {
+    "scalar": "Scalar()",
+    "scalar_list": "ScalarList()",
+    "value_depend": "ValueDepend(REQUIRED)",
+}
+
+
+def msopgen_json(operators: Iterable[Operator], report: Report) -> str:
+    prototypes = []
+    for operator in operators:
+        _warn_of_opdef_keys(operator, report)
+        prototype = {
+            "op": operator.origin["ascend"],
+            "language": "cpp",
+            "input_desc": [_description(operator, spec) for spec in operator.inputs.values()],
+            "output_desc": [_description(operator, spec) for spec in operator.outputs.values()],
+            "attr": [_attr_description(attr) for attr in operator.attrs.values()],
+        }
+        prototypes.append({key: value for key, value in prototype.items() if value})
+    return json.dumps(plain_data(prototypes), indent=4) + "\n"
+
+
+def _name(spec: TensorSpec | Attribute) -> str:
+    return spec.origin.get("ascend", spec.name)
+
+
+def _need(spec: TensorSpec | Attribute) -> str:
+    is_optional = spec.optional if isinstance(spec, TensorSpec) else spec.default is not None
+    return "optional" if is_optional else "required"
+
+
+def _description(operator: Operator, spec: TensorSpec) -> dict[str, Any]:
+    dtypes = (column.dtypes[spec.name] for column in operator.columns)
+    return {
+        "name": _name(spec),
+        "param_type": _need(spec),
+        "format": [column.formats[spec.name] for column in operator.columns],
+        "type": [_MSOPGEN_NAMES.get(dtype, dtype) for dtype in dtypes],
+    }
+
+
+def _attr_description(attr: Attribute) -> dict[str, Any]:
+    description: dict[str, Any] = {
+        "name": _name(attr),
+        "param_type": _need(attr),
+        "type": attr.type,
+    }
+    if attr.default is not None:
+        description["default_value"] = attr.default
+    return description
+
+
+def _warn_of_opdef_keys(operator: Operator, report: Report) -> None:
+    for spec in operator.tensors.values():
+        flags = [flag for flag in _FLAGS if getattr(spec, flag)]
+        for key in flags + [key for key in spec.place.parts if key.endswith("_for_bin_query")]:
+            message = f"a prototype has no place for `{key}` of `{spec.name}`"
+            report.warning("not-exchanged", message, spec.place[key].key_span, "`--to opdef` has")
+
+
+def opdef_classes(operators: Iterable[Operator], report: Report) -> str:
+    classes = []
+    for operator in operators:
+        type = operator.origin["ascend"]
+        if not re.fullmatch(r"[A-Z][A-Za-z0-9_]*", type):
+            message = f"{shown(type)} cannot name an `OpDef` class"
+            help = "give a type in CamelCase with `origin: {ascend: NAME}`"
+            report.error("bad-name", message, operator.place["origin"]["ascend"].span, help)
+        tensors = [
+            (f"{role}({c_string(_name(spec))})", _tensor_calls(operator, spec))
+            for role, specs in (("Input", operator.inputs), ("Output", operator.outputs))
+            for spec in specs.values()
+        ]
+        attrs = [_attr_calls(attr) for attr in operator.attrs.values()]
+        classes.append({"type": type, "tensors": tensors, "attrs": attrs})
+    return render("opdef.cpp.j2", operators=classes)
+
+
+def _tensor_calls(operator: Operator, spec: TensorSpec) -> list[str]:
+    own = [column.signature for column in operator.columns]
+    asked = [column.query for column in operator.columns]
+    dtypes, asked_dtypes = (
+        _braced(f"ge::DT_{_GE_NAMES.get(d := s.dtypes[spec.name], d).upper()}" for s in signatures)
+        for signatures in (own, asked)
+    )
+    formats, asked_formats = (
+        _braced(f"ge::FORMAT_{s.formats[spec.name]}" for s in signatures)
+        for signatures in (own, asked)
+    )
+    calls = [f"ParamType({_need(spec).upper()})", f"DataType({dtypes})"]
+    if asked_dtypes != dtypes or "dtype_for_bin_query" in spec.place.parts:
+        calls.append(f"DataTypeForBinQuery({asked_dtypes})")
+    calls.append(f"Format({formats})")
+    if asked_formats != formats or "format_for_bin_query" in spec.place.parts:
+        calls.append(f"FormatForBinQuery({asked_formats})")
+    return calls + [call for flag, call in _FLAGS.items() if getattr(spec, flag)]
+
+
+def _attr_calls(attr: Attribute) -> list[str]:
+    setter = attr.type.title().replace("_", "")
+    if isinstance(attr.default, tuple):
+        default = _braced(map(_literal, attr.default))
+    else:
+        default = "" if attr.default is None else _literal(attr.default)
+    need = _need(attr).upper()
+    return [f"Attr({c_string(_name(attr))})", f"AttrType({need})", f"{setter}({default})"]
+
+
+def _braced(items: Iterable[str]) -> str:
+    return "{" + ", ".join(items) + "}"
+
+
+def _literal(value: bool | int | float) -> str:
+    if not isinstance(value, float):
+        return f"({value + 1} - 1)" if value == DType.INT64.lowest else str(value).lower()
+    if math.isfinite(value):
+        return f"{value!r}f"
+    return str(value).upper().replace("INF", "INFINITY")
