@@ -29,6 +29,7 @@ from npugen.lower.nest import (
     Statement,
     Store,
     Transfer,
+    statements,
 )
 from npugen.lower.operations import cycles_of
 from npugen.lower.polynomial import polynomial
@@ -51,6 +52,7 @@ _Trips = tuple[tuple[Expr, int], ...]
 class Cost:
     terms: tuple[tuple[_Trips, float], ...]
     fixed: tuple[tuple[Var, Expr], ...]
+    has_tiles: bool
 
     def guess(self, short: frozenset[Expr]) -> float:
         """Its value when the extents in `short` are short and all others large."""
@@ -88,7 +90,8 @@ def estimate(block: Block, width: int) -> Cost:
     counter = _Counter(width)
     block, fixed = tiled(rebased(flattened(block), width), width)
     counter.block(block, (), None)
-    return Cost(tuple(counter.terms.items()), tuple(fixed.items()))
+    has_tiles = any(isinstance(statement, Transfer) for statement in statements(block))
+    return Cost(tuple(counter.terms.items()), tuple(fixed.items()), has_tiles)
 
 
 def _longest(extent: Expr, stack: _Stack) -> Expr:

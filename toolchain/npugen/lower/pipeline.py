@@ -15,6 +15,7 @@ from npugen.lower.lanes import rebase_ragged_loops
 from npugen.lower.layout import flatten
 from npugen.lower.masks import mask_loads
 from npugen.lower.monoids import make_monoids
+from npugen.lower.partition import partition_loops
 from npugen.lower.placement import place_stages
 from npugen.lower.plan import Plan
 from npugen.lower.prepare import prepare
@@ -51,6 +52,7 @@ PASSES = (
     Pass("unroll", unroll_short_loops),  # before fusing, which joins the copies' loops again
     Pass("fuse", fuse_loops),
     Pass("storage", allocate_locals),
+    Pass("partition", partition_loops),  # after fusing, as the pieces line up with nothing
     Pass("forward", forward_stores),
     Pass("masks", mask_loads),  # once the reads are where they will stay
     Pass("vectorise", choose_vector_axes),

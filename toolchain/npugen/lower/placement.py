@@ -11,6 +11,7 @@ from npugen.lower.algebra import ZERO, add, call, constant, is_tame, replace_in,
 from npugen.lower.directives import choices, directives_of, is_placement, refuse
 from npugen.lower.intervals import bound
 from npugen.lower.nest import (
+    Allocate,
     Block,
     Buffer,
     Load,
@@ -84,9 +85,11 @@ class _Placer:
             self.body = nest + self.body
             return
 
+        homes = [Allocate(self.buffers[name], ()) for name in written(stage)]
+
         def insert(statement: Statement) -> Iterator[Statement]:
             if isinstance(statement, Loop) and statement == site[-1]:
-                statement = replace(statement, body=nest + statement.body)
+                statement = replace(statement, body=(*homes, *nest, *statement.body))
             yield statement
 
         self.body = transform(self.body, insert)
@@ -168,7 +171,7 @@ class _Placer:
         def writes_new(statement: Statement) -> Iterator[Statement]:
             if isinstance(statement, Store) and statement.buffer is old:
                 statement = Store(new, moved(statement.subscripts), statement.value)
-            yield statement
+            yield Allocate(new, new.shape) if statement == Allocate(old, ()) else statement
 
         self.body = transform(map_exprs(self.body, rewriter(reads_new)), writes_new)
         self.buffers[result.tensor] = new

@@ -41,14 +41,14 @@ def format_plan(plan: Plan) -> str:
     return "\n".join(printer.stage(stage) for stage in plan.program.stages)
 
 
-def format_signatures(program: Program) -> str:
-    """The shape and type of each stage's results."""
+def format_signatures(program: Program) -> list[str]:
+    """The type and shape of each stage's results."""
     names = dict.fromkeys(name for stage in program.stages for name in written(stage))
-    return "\n".join(
-        f"{t.name}: {t.dtype}[{', '.join(map(format_expr, t.shape))}]"
-        + ("  (output)" if t.role is Role.OUTPUT else "")
-        for t in map(program.tensors.__getitem__, names)
-    )
+    return [
+        f"{tensor.name}: {tensor.dtype}[{', '.join(map(format_expr, tensor.shape))}]"
+        + (", output" if tensor.role is Role.OUTPUT else "")
+        for tensor in (program.tensors[name] for name in names)
+    ]
 
 
 class Printer:

@@ -44,7 +44,9 @@ def _allocated(block: Block, buffer: Buffer, around: tuple[Axis, ...]) -> Block:
         inside = (*around, first.axis) if isinstance(first, Loop) else around
         inner = first.map_blocks(lambda body: _allocated(body, buffer, inside))
         return (*block[: users[0]], inner, *block[users[0] + 1 :])
-    return block[: users[0]] + _contracted(block[users[0] :], buffer, around)
+    # `compute_at` has marked the place of its buffers already.
+    rest = block[users[0] + isinstance(first, Allocate) :]
+    return block[: users[0]] + _contracted(rest, buffer, around)
 
 
 def _contracted(block: Block, buffer: Buffer, around: tuple[Axis, ...]) -> Block:
@@ -65,7 +67,7 @@ def _contracted(block: Block, buffer: Buffer, around: tuple[Axis, ...]) -> Block
     stores = [x for x in block if isinstance(x, Store) and x.buffer is buffer]
     stored = {tuple(store.subscripts[at] for at in kept) for store in stores}
     if stored >= places.keys() and all(isinstance(x, Const) for place in places for x in place):
-        names = {p: "_".join([buffer.name, *(str(constant(x)) for x in p)]) for p in places}
+        names = {p: "".join([buffer.name, *(f"[{constant(x)}]" for x in p)]) for p in places}
         cells = {place: fresh(name, buffer.dtype, Kind.VALUE) for place, name in names.items()}
         return _moved(block, buffer, kept, cells)
     sizes = (buffer.shape[at] for at in kept)

@@ -34,7 +34,7 @@ def unroll_short_loops(plan: Plan) -> Plan:
     def rule(statement: Statement) -> Iterator[Statement]:
         if isinstance(statement, Loop) and (count := _short_count(statement)) is not None:
             for step in range(count):
-                yield from _copy(statement.body, {statement.var: add(statement.start, step)})
+                yield from copy_of(statement.body, {statement.var: add(statement.start, step)})
         else:
             yield statement
 
@@ -62,17 +62,18 @@ def unroll_scheduled_loops(plan: Plan) -> Plan:
         for step in range(statement.copies):
             index = add(statement.start, step)
             if is_whole:
-                yield from _copy(statement.body, {statement.var: index})
+                yield from copy_of(statement.body, {statement.var: index})
             else:
                 # The last tile of a split may be short, so each copy runs once or not at all.
                 stop = call("min", add(index, 1), statement.stop)
                 once = replace(statement, start=index, stop=stop, mode=Mode.SERIAL, copies=1)
-                yield from _copy((once,), {})
+                yield from copy_of((once,), {})
 
     return replace(plan, body=transform(plan.body, rule))
 
 
-def _copy(body: Block, values: dict[Var, Expr]) -> Block:
+def copy_of(body: Block, values: dict[Var, Expr]) -> Block:
+    """`body` with `values` put in, and with its own variables apart from those of other copies."""
     declarations = (x for x in statements(body) if isinstance(x, Loop | Fold | Let | Allocate))
     own = [v for x in declarations for v in x.targets if v.kind is not Kind.POINTER]
     return rename(body, values | {v: twin(v) for v in dict.fromkeys(own)})

@@ -76,6 +76,12 @@ def plan_variants(program: Program, target: Target) -> list[Variant]:
     return [*found, Variant("general", "any strides and sizes", general)]
 
 
+def stopped_after(program: Program, variant: Variant, name: str) -> Plan:
+    plan = variant.plan
+    start = Plan(program, plan.target, plan.tuned, plan.chunked, plan.short)
+    return run(start, passes(through=name))
+
+
 def _for_short_axes(scalar: Plan, main: Plan) -> Iterator[Variant]:
     width, plans = main.target.lanes, [main]
     marked = (loop for loop in loops(main.body) if loop.mode in (Mode.VECTOR, Mode.JAM))

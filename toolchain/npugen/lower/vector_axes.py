@@ -35,8 +35,6 @@ from npugen.lower.prepare import OUTER_INDEX
 from npugen.runtime.targets import Target
 
 _MOST_ROWS = 6
-# The cost leaves out the caches, which favour the order of memory; another must win clearly.
-_MOVE_PENALTY = 1.1
 
 
 @dataclass(frozen=True)
@@ -67,36 +65,33 @@ def _best(statement: Statement, plan: Plan) -> Statement:
         return statement.map_blocks(lambda body: _chosen(body, plan))
     if statement.mode is Mode.VECTOR:
         return _vectorised(statement, _Aim.of(plan), jam=False)
-    options = [(replace(statement, body=_chosen(statement.body, plan)), 1.0)]
-    options += _options(statement, _Aim.of(plan))
+    serial = replace(statement, body=_chosen(statement.body, plan))
+    options = [serial, *_options(statement, _Aim.of(plan))]
     if len(options) == 1:
-        return options[0][0]
-
-    def cycles(option: tuple[Loop, float]) -> float:
-        return estimate(option[:1], plan.target.lanes).guess(plan.short) * option[1]
-
-    return min(options, key=cycles)[0]
+        return serial
+    return min(options, key=lambda loop: estimate((loop,), plan.target.lanes).guess(plan.short))
 
 
 @lru_cache(maxsize=1 << 8)
-def _options(loop: Loop, aim: _Aim) -> tuple[tuple[Loop, float], ...]:
+def _options(loop: Loop, aim: _Aim) -> tuple[Statement, ...]:
     """Ways to vectorise this loop, or to move it inside the last loop of its nest."""
     if any(x.mode is Mode.VECTOR or x.parallel for x in loops(loop.body)):
         return ()
-    found = []
-    nest = perfect_nest(loop)
-    if _can_vectorise(loop):
-        found += [(_vectorised(loop, aim, jam), 1.0) for jam in (False, True)]
-    *outer, last = nest
-    movable = (
-        all(not x.pinned and x.when is TRUE for x in nest) and loop.var.name != OUTER_INDEX.name
-    )
-    if aim.tuned and outer and movable and _can_vectorise(last):
+    found: Block = ()
+    *outer, last = nest = perfect_nest(loop)
+    is_free = all(not x.pinned and x.when is TRUE for x in nest)
+    if aim.tuned and outer and is_free and _can_vectorise(loop) and _can_vectorise(last):
         moved = _vectorised(replace(last, body=nested([loop], last.body)), aim, jam=True)
-        (result,) = nested(outer[1:], (moved,))
-        assert isinstance(result, Loop)
-        found.append((result, _MOVE_PENALTY))
+        # The cost leaves out the caches, so the order of memory is given up only for a tile.
+        if estimate((moved,), aim.target.lanes).has_tiles or _has_jam(moved):
+            found += nested(outer[1:], (moved,))
+    if _can_vectorise(loop):
+        found += tuple(_vectorised(loop, aim, jam) for jam in (False, True))
     return tuple(dict.fromkeys(found))
+
+
+def _has_jam(loop: Loop) -> bool:
+    return any(inner.mode is Mode.JAM for inner in loops(loop.body))
 
 
 def _can_vectorise(loop: Loop) -> bool:
@@ -113,8 +108,7 @@ def _vectorised(loop: Loop, aim: _Aim, jam: bool) -> Loop:
         return replace(loop, lean=True)
     if jam:
         loop = replace(loop, body=transform(loop.body, lambda x: _jammed(x, lanes)))
-    inner = list(loops(loop.body))
-    if aim.short and not aim.chunked and inner and all(x.mode is not Mode.JAM for x in inner):
+    if aim.short and not aim.chunked and any(loops(loop.body)) and not _has_jam(loop):
         return replace(loop, lean=True)
     copies = min(_copies(loop, lanes, target), 2 if aim.chunked else target.registers)
     extent = constant(loop.extent)
@@ -125,7 +119,7 @@ def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
     """Enough independent vectors to hide latency, as far as registers and code size allow."""
     values = [node for node in nodes(loop.body) if lanes.varies(node)]
     halves = 2 if any(n.dtype.is_float and n.dtype.itemsize == 8 for n in values) else 1
-    if any(inner.mode is Mode.JAM for inner in loops(loop.body)):
+    if _has_jam(loop):
         return target.registers // 8 // halves
     cycles = halves * sum(cycles_of(node) for node in values if node.dtype.is_float)
     repeated = [loop] if loop.order is Order.FOLDED else list(loops(loop.body))
