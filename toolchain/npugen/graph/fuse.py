@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,10 +11,10 @@ import numpy as np
 
 from npugen.graph.errors import Miss
 from npugen.graph.facts import Facts
-from npugen.graph.match import Candidate, Match, NearMiss, trace
+from npugen.graph.match import Candidate, Lead, Match, NearMiss, trace
 from npugen.graph.match_graph import GraphMatcher
 from npugen.graph.match_scopes import ScopeMatcher
-from npugen.graph.model import Graph, Node, TensorType
+from npugen.graph.model import Graph, Node, TensorType, collector_paused
 from npugen.graph.passes import Pass
 from npugen.graph.rewrite import Rewriter
 from npugen.graph.scopes import ScopeTree
@@ -55,54 +56,76 @@ def fuse(
     graph: Graph, passes: Sequence[Pass], *, explain: bool = False, verify: bool = True
 ) -> FuseReport:
     """Rewrite `graph` in place. Without `verify`, nodes that cannot be evaluated are trusted."""
-    return _Run(graph, verify).run(passes, explain)
+    with collector_paused():
+        return _Run(graph, explain, verify).run(passes)
 
 
 class _Run:
-    def __init__(self, graph: Graph, verify: bool) -> None:
-        self._graph, self._facts = graph, Facts(graph)
+    def __init__(self, graph: Graph, explain: bool, verify: bool) -> None:
+        self._graph, self._facts, self._explain = graph, Facts(graph), explain
         self._verifier, self._rewriter = Verifier(self._facts, verify), Rewriter(graph)
         self._report = FuseReport()
+        self._queue: list[tuple[tuple[int, int, str], int, Pass, Candidate | Lead]] = []
+        self._makers: dict[Node, Pass] = {}
+        self._refused: set[Node] = set()
 
-    def run(self, passes: Sequence[Pass], explain: bool) -> FuseReport:
+    def run(self, passes: Sequence[Pass]) -> FuseReport:
         tree = ScopeTree(self._graph)
-        candidates: list[tuple[Pass, Candidate]] = []
         near_misses: list[tuple[Pass, NearMiss]] = []
         for each in passes:
             matcher = GraphMatcher if each.fusion.graph else ScopeMatcher
-            findings = matcher(self._facts, tree, each.fusion, each.operator).find(explain)
+            findings = matcher(self._facts, tree, each.fusion, each.operator).find(self._explain)
             only = None if each.fusion.only is None else set(each.fusion.only)
-            candidates += [
-                (each, c) for c in findings.candidates if only is None or c.place in only
-            ]
-            near_misses += [(each, miss) for miss in findings.near_misses if explain]
-        candidates.sort(key=_precedence)
-        makers: dict[Node, Pass] = {}
-        refused: set[Node] = set()
-        for each, candidate in candidates:
-            if winner := self._overlap(candidate):
-                if explain and makers[winner] is not each:
-                    reason = (
-                        f"it overlaps '{winner.name}', which {makers[winner].fusion.name} fused"
-                    )
-                    self._report.near_misses.append(_left(each, candidate.place, reason))
-                continue
-            try:
-                makers[self._apply_first(each, candidate)] = each
-            except Miss as miss:
-                # A part of what was refused mostly fails for the same reason.
-                is_part = each.fusion.graph and refused.issuperset(candidate.nodes)
-                listed = self._report.near_misses if is_part else self._report.left_alone
-                listed += [_left(each, candidate.place, str(miss))] * (explain or not is_part)
-                refused.update(candidate.nodes)
+            for found in findings.candidates:
+                if only is None or found.place in only:
+                    self._queue.append((_rank(each, found), len(self._queue), each, found))
+            near_misses += [(each, m) for m in findings.near_misses if not only or m.place in only]
+        heapq.heapify(self._queue)
+        while self._queue:
+            rank, turn, each, found = heapq.heappop(self._queue)
+            if isinstance(found, Candidate):
+                self._settle(each, found)
+            elif found.end in self._graph.nodes and (candidate := found.follow()):
+                # Its turn stands if it is as large as it might have been.
+                heapq.heappush(
+                    self._queue, (max(rank, _rank(each, candidate)), turn, each, candidate)
+                )
+            elif self._explain:
+                self._is_overlapped(each, found)
         for each, near in near_misses:
             if not self._overlap(near):
-                self._report.near_misses.append(_left(each, near.place, near.reason))
+                self._note(each, near.place, near.reason)
         return self._report
 
-    def _overlap(self, found: Candidate | NearMiss) -> Node | None:
+    def _settle(self, fusing: Pass, candidate: Candidate) -> None:
+        if self._is_overlapped(fusing, candidate):
+            return
+        try:
+            self._makers[self._apply_first(fusing, candidate)] = fusing
+        except Miss as miss:
+            # A part of what was refused mostly fails for the same reason.
+            if fusing.fusion.graph and self._refused.issuperset(candidate.nodes):
+                self._note(fusing, candidate.place, str(miss))
+            else:
+                left = LeftAlone(fusing.fusion.name, candidate.place, str(miss))
+                self._report.left_alone.append(left)
+            self._refused.update(candidate.nodes)
+
+    def _note(self, fusing: Pass, place: str, reason: str) -> None:
+        if self._explain:
+            self._report.near_misses.append(LeftAlone(fusing.fusion.name, place, reason))
+
+    def _is_overlapped(self, fusing: Pass, found: Candidate | Lead) -> bool:
+        winner = self._overlap(found)
+        if winner and (maker := self._makers[winner]) is not fusing:
+            reason = f"it overlaps '{winner.name}', which {maker.fusion.name} fused"
+            self._note(fusing, found.place, reason)
+        return winner is not None
+
+    def _overlap(self, found: Candidate | Lead | NearMiss) -> Node | None:
         replaced = self._rewriter.replaced_by
-        return next((replaced[n] for n in found.nodes if n in replaced and n.inputs), None)
+        winners = [replaced[node] for node in found.nodes if node in replaced and node.inputs]
+        return min(winners, key=lambda node: node.position, default=None)
 
     def _apply_first(self, fusing: Pass, candidate: Candidate) -> Node:
         misses = []
@@ -151,11 +174,10 @@ class _Run:
         return attrs
 
 
-def _precedence(found: tuple[Pass, Candidate]) -> tuple[int, int, str]:
-    """Equals stay in the order of the file."""
-    fusion, candidate = found[0].fusion, found[1]
-    return -fusion.priority, -sum(bool(node.inputs) for node in candidate.nodes), fusion.name
-
-
-def _left(fusing: Pass, place: str, reason: str) -> LeftAlone:
-    return LeftAlone(fusing.fusion.name, place, reason)
+def _rank(fusing: Pass, found: Candidate | Lead) -> tuple[int, int, str]:
+    """Priority, then size, then name. Constants do not count towards the size."""
+    if isinstance(found, Lead):
+        size = len(found.nodes) + found.unseen
+    else:
+        size = sum(bool(node.inputs) for node in found.nodes)
+    return -fusing.fusion.priority, -size, fusing.fusion.name

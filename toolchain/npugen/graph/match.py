@@ -36,6 +36,20 @@ class Candidate:
 
 
 @dataclass
+class Lead:
+    """A place that is worth matching, unless the node that it ends in has gone by its turn.
+
+    `nodes` has all that a match there may cover, but for up to `unseen` more.
+    """
+
+    place: str
+    end: Node
+    nodes: Collection[Node]
+    unseen: int
+    follow: Callable[[], Candidate | None]
+
+
+@dataclass
 class NearMiss:
     place: str
     reason: str
@@ -44,7 +58,7 @@ class NearMiss:
 
 @dataclass
 class Findings:
-    candidates: list[Candidate] = field(default_factory=list)
+    candidates: list[Candidate | Lead] = field(default_factory=list)
     near_misses: list[NearMiss] = field(default_factory=list)
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
-from os.path import commonprefix
+from itertools import chain, islice, starmap, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npugen.graph.errors import Unsupported
 from npugen.graph.facts import Facts
-from npugen.graph.match import Candidate, Findings, Match, NearMiss, is_equal, plain, shown
+from npugen.graph.match import Candidate, Findings, Lead, Match, NearMiss, is_equal, plain, shown
 from npugen.graph.model import Node
+from npugen.graph.outline import Outline
 from npugen.graph.scopes import ScopeTree
 from npugen.runtime.dtypes import DType
 from npugen.spec.fusion import ANY, Call, Either, Fusion, Literal, Ref, Term, result_names, walk
@@ -34,6 +34,9 @@ class _State(NamedTuple):
     nodes: tuple[Node, ...] = ()
 
 
+_NOWHERE: tuple[int, _State, Callable[[], str]] = 0, _State({}), str
+
+
 class GraphMatcher:
     def __init__(self, facts: Facts, tree: ScopeTree, fusion: Fusion, operator: Operator) -> None:
         self._facts, self._tree, self._fusion, self._operator = facts, tree, fusion, operator
@@ -41,33 +44,47 @@ class GraphMatcher:
         self._steps = {name: step for step in fusion.graph for name in step.names if name != ANY}
         self._results = result_names(fusion.graph, list(operator.outputs))
         self._size = sum(isinstance(t, Call) for step in fusion.graph for t in walk(step.term))
-        self._nearest: tuple[int, _State, Callable[[], str]] | None = None
+        last, *self._others = sorted(self._results, key=list(self._steps).index, reverse=True)
+        self._end = Ref(last)
+        self._outline = Outline(tree, facts.table, self._steps)
+        self._is_explaining, self._nearest = False, _NOWHERE
 
     def find(self, explain: bool) -> Findings:
-        findings = Findings()
-        last, *others = sorted(self._results, key=list(self._steps).index, reverse=True)
-        only = None if self._fusion.only is None else set(self._fusion.only)
-        nodes = (node for kind in self._end_types(Ref(last)) for node in self._tree.by_type[kind])
-        for tensor in (tensor for node in nodes for tensor in node.outputs if tensor):
-            if only is not None and tensor not in only:
-                continue
-            self._nearest = None
-            states = self._with_results(others, self._match(Ref(last), tensor, _State({})))
-            if (first := next(states, None)) is not None:
-                readings = partial(self._readings, chain([first], states))
-                name = _common_scope(first.nodes) or self._operator.name
-                findings.candidates.append(Candidate(tensor, name, set(first.nodes), readings))
-            elif explain and (miss := self._near_miss(tensor)):
-                findings.near_misses.append(miss)
+        places, findings = self._outline.places(self._end), Findings()
+        unseen = self._size if self._others else 0
+        ends = (node for kind in self._end_types(self._end) for node in self._tree.by_type[kind])
+        for node in ends:
+            for tensor in filter(None, node.outputs):
+                if tensor in places:
+                    follow = partial(self._candidate, tensor)
+                    findings.candidates.append(Lead(tensor, node, places[tensor], unseen, follow))
+                if explain and (miss := self._near_miss(tensor)):
+                    findings.near_misses.append(miss)
         return findings
 
-    def _near_miss(self, tensor: str) -> NearMiss | None:
-        if self._nearest is None or self._nearest[0] < min(_NEAR, max(1, self._size - 1)):
+    def _states(self, tensor: str) -> Iterator[_State]:
+        return self._with_results(self._others, self._match(self._end, tensor, _State({})))
+
+    def _candidate(self, tensor: str) -> Candidate | None:
+        states = self._states(tensor)
+        if (first := next(states, None)) is None:
             return None
-        return NearMiss(tensor, self._nearest[2](), self._nearest[1].nodes)
+        name = _common_scope(first.nodes) or self._operator.name
+        readings = partial(self._readings, chain([first], states))
+        return Candidate(tensor, name, set(first.nodes), readings)
+
+    def _near_miss(self, tensor: str) -> NearMiss | None:
+        """With the sieve off, matching goes as far as it can."""
+        self._is_explaining, self._nearest = True, _NOWHERE
+        found = next(self._states(tensor), None)
+        self._is_explaining = False
+        depth, state, reason = self._nearest
+        if found or depth < min(_NEAR, max(1, self._size - 1)):
+            return None
+        return NearMiss(tensor, reason(), state.nodes)
 
     def _fail(self, state: _State, reason: Callable[[], str], weight: int = 0) -> None:
-        if self._nearest is None or len(state.nodes) + weight > self._nearest[0]:
+        if self._is_explaining and len(state.nodes) + weight > self._nearest[0]:
             self._nearest = len(state.nodes) + weight, state, reason
 
     def _end_types(self, term: Term) -> dict[str, None]:
@@ -89,7 +106,7 @@ class GraphMatcher:
             yield Match(set(nodes), inputs, outputs, {**self._fusion.result.attrs, **attrs})
 
     def _with_results(self, results: list[str], states: Iterator[_State]) -> Iterator[_State]:
-        """A result that the last one does not lead back to is sought downstream of what is bound."""
+        """A result that the last does not lead back to is sought downstream of what is bound."""
         if not results:
             yield from states
             return
@@ -119,7 +136,8 @@ class GraphMatcher:
             self._fail(state, lambda: f"the pattern has {term.type} for {node or repr(tensor)}")
             return iter(())
         if isinstance(term, Either):
-            return chain.from_iterable(self._match(t, tensor, state, port) for t in term.options)
+            options = [option for option in term.options if self._admits(option, tensor)]
+            return chain.from_iterable(self._match(t, tensor, state, port) for t in options)
         if isinstance(term, Literal) or term.name in self._operator.attrs:
             return self._match_value(term, self._value_of(tensor), state, lambda: f"'{tensor}'")
         return self._match_name(term.name, tensor, state)
@@ -161,7 +179,11 @@ class GraphMatcher:
             orders.append(list(zip(call.operands, reversed(inputs), strict=False)))
         for checked in self._match_keywords(keywords, node, state):
             for order in orders:
-                yield from self._match_all(order, checked)
+                if all(starmap(self._admits, order)):
+                    yield from self._match_all(order, checked)
+
+    def _admits(self, term: Term, tensor: str) -> bool:
+        return self._is_explaining or self._outline.admits(term, tensor)
 
     def _match_all(self, pairs: Sequence[tuple[Term, str]], state: _State) -> Iterator[_State]:
         if not pairs:
@@ -268,4 +290,6 @@ def _port_names(facts: Facts, node: Node) -> list[str]:
 
 
 def _common_scope(nodes: Sequence[Node]) -> str:
-    return commonprefix([f"{node.scope}/" for node in nodes]).rpartition("/")[0]
+    paths = [scope.split("/") for scope in {node.scope for node in nodes}]
+    shared = takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
+    return "/".join(names[0] for names in shared)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -183,3 +185,15 @@ def unique_name(name: str, is_taken: Callable[[str], bool]) -> str:
     if not is_taken(name):
         return name
     return next(numbered for n in count(1) if not is_taken(numbered := f"{name}_{n}"))
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Python's cycle collector would walk a large graph again and again, and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

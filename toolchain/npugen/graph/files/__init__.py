@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from npugen.graph.errors import ModelError
-from npugen.graph.model import Graph
+from npugen.graph.model import Graph, collector_paused
 
 _KINDS = "an ONNX model, or a TensorFlow GraphDef or MetaGraphDef"
 # An ONNX model opens with its IR version, a number in field 1. TensorFlow's field 1 is a message.
@@ -30,7 +30,8 @@ def load_model(path: Path) -> Graph:
         module = import_module(f"{__name__}.{reader}")
     except ModuleNotFoundError as error:
         raise ModelError(f"reading {path} needs a package: pip install {package}") from error
-    graph: Graph | None = module.read(path, content)
+    with collector_paused():
+        graph: Graph | None = module.read(path, content)
     if graph is None:
         raise ModelError(f"{path} is cut short, damaged, or not {_KINDS}")
     return graph
