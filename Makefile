@@ -8,7 +8,7 @@ INSTALLED_FROM := pyproject.toml setup.py toolchain/npugen/runtime/_native.pyx \
 	$(wildcard toolchain/npugen/runtime/native/*.pxi templates/include/npugen/host/*.h) \
 	templates/include/npugen/abi.h
 
-.PHONY: help demo test test-all lint clean prerequisites
+.PHONY: help demo test test-all lint bench clean prerequisites
 
 help:
 	@echo "make demo      k-means over an image's pixels, beside NumPy"
@@ -34,8 +34,12 @@ lint: $(VENV)/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: $(VENV)/has-bench
+	mkdir -p build
+	$(BIN)/python -m benchmarks --json build/timings.json $(ARGS)
+
 clean:
-	rm -rf $(VENV) build dist .pytest_cache toolchain/*.egg-info toolchain/npugen/runtime/*.so
+	rm -rf $(VENV) build dist benchmarks/generated .pytest_cache toolchain/*.egg-info toolchain/npugen/runtime/*.so
 
 # has-NAME records that the checkout is installed with the extra NAME.
 .PRECIOUS: $(VENV)/has-%

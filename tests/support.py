@@ -1,6 +1,8 @@
 """Helpers that any test may import."""
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -19,8 +21,28 @@ def require_program(name):
 
 def run_python(code, *arguments, cwd=None, timeout=120, **environment):
     """Run code in a new interpreter, which must succeed, and return what it printed."""
+    return _run([sys.executable, "-c", code, *map(str, arguments)], cwd, timeout, environment)
+
+
+def recipe(page, language, section=None):
+    """The code blocks of a page of the manual, or of one section, as one script."""
+    text = (ROOT / "docs" / page).read_text()
+    if section:
+        text = text.split(f"\n## {section}\n")[1].split("\n## ")[0]
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    assert blocks
+    return "\n".join(blocks)
+
+
+def run_shell(script, cwd, timeout=600):
+    """Run commands, which must succeed, with `npugen` standing for the one under test."""
+    prelude = f'set -e; npugen() {{ {shlex.quote(sys.executable)} -m npugen "$@"; }}\n'
+    return _run(["bash", "-c", prelude + script], cwd, timeout, {})
+
+
+def _run(command, cwd, timeout, environment):
     done = subprocess.run(
-        [sys.executable, "-c", code, *map(str, arguments)],
+        command,
         cwd=cwd,
         env=os.environ | environment,
         capture_output=True,

@@ -133,7 +133,11 @@ class Foreign:
 
 def test_dlpack_tensors_are_used_in_place(spy, lib):
     f = spy(
-        "{op: f, inputs: {x: {shape: [M, N], dtype: int16}}, outputs: {y: {shape: [M, N], dtype: x}}, compute: 'y[i, j] = x[i, j]'}"
+        """
+        op: f
+        inputs: {x: {shape: [M, N], dtype: int16}}
+        outputs: {y: {shape: [M, N], dtype: x}}
+        compute: y[i, j] = x[i, j]"""
     )
     x, y = np.zeros((6, 8), np.int16)[1::2, 2:].T, np.zeros((6, 3), np.int16)
     f(Foreign(x), out=Foreign(y))

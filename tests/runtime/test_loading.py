@@ -31,7 +31,8 @@ def test_a_copy_runs_with_no_compiler_and_none_of_the_toolchain(copy, tmp_path):
     code = """
 import sys, numpy as np, npugen
 def mapped():
-    return {line.rsplit("/")[-1].split("-")[0] for line in open("/proc/self/maps") if "/kernels/" in line}
+    lines = [line for line in open("/proc/self/maps") if "/kernels/" in line]
+    return {line.rsplit("/")[-1].split("-")[0] for line in lines}
 lib = npugen.load(sys.argv[1])
 print(mapped(), lib.add(np.float32([1, 2])), mapped())
 print({"Cython", "jinja2", "jsonschema", "yaml", "typer", "npugen.spec"} & set(sys.modules))

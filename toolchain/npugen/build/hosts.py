@@ -40,8 +40,7 @@ def _tensorflow_flags(machine: str) -> list[str]:
             f"`--for tensorflow` links to this machine's, so it cannot serve {machine}"
         )
     root = Path(found.origin).parent
-    libraries = ("-l:libtensorflow_framework.so.2", "-l:libtensorflow_cc.so.2")
-    return ["-isystem", f"{root}/include", f"-L{root}", *libraries]
+    return ["-isystem", f"{root}/include", f"-L{root}", "-l:libtensorflow_framework.so.2"]
 
 
 HOSTS = {

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch.autograd import forward_ad
 
 from npugen.hosts.columns import NameClashError, column_dtypes, hosted_entries
-from npugen.hosts.torch_onnx import export_node, register_script_export
+from npugen.hosts.torch_onnx import export_node, refuse_unknown_size, register_script_export
 from npugen.hosts.torch_shapes import output_shapes
 from npugen.runtime.dtypes import DType
 from npugen.runtime.folder import BuildFolder
@@ -169,8 +169,9 @@ class _TorchOperator:
         tensors = _tensors(args)
         strided = [t for t in tensors if self._is_elementwise and not t.is_contiguous()]
         device = tensors[0].device if tensors else "cpu"
+        shapes = output_shapes(self._entry, arguments, _new_dynamic_size)
         outputs = []
-        for shape, dtype in zip(output_shapes(self._entry, arguments), dtypes, strict=True):
+        for shape, dtype in zip(shapes, dtypes, strict=True):
             if model := [tensor for tensor in strided if tensor.shape == shape]:
                 outputs.append(torch.empty_like(model[0], dtype=dtype))
             else:
@@ -181,7 +182,7 @@ class _TorchOperator:
         tensors = _tensors(args)
         if torch.onnx.is_in_onnx_export() and not torch.jit.is_tracing():
             arguments = self._arguments(args, kwargs)
-            shapes = [result.shape for result in _several(self.below_autograd(args, kwargs))]
+            shapes = output_shapes(self._entry, arguments, refuse_unknown_size)
             return export_node(self._entry, arguments, self._dtypes(arguments), shapes)
         if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
             raise _refusal(self.name)
@@ -193,12 +194,12 @@ class _TorchOperator:
         return self.below_autograd(args, kwargs)
 
 
+def _new_dynamic_size() -> torch.SymInt:
+    return torch.library.get_ctx().new_dynamic_size()
+
+
 def _tensors(values: Sequence[Any]) -> list[torch.Tensor]:
     return [value for value in values if isinstance(value, torch.Tensor)]
-
-
-def _several(results: Any) -> tuple[torch.Tensor, ...]:
-    return results if isinstance(results, tuple) else (results,)
 
 
 def _to_numpy(value: Any) -> Any:

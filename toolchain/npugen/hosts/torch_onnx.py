@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -21,7 +21,7 @@ def export_node(
     entry: Json,
     arguments: Mapping[str, Any],
     dtypes: Sequence[torch.dtype],
-    shapes: Sequence[torch.Size],
+    shapes: Sequence[Sequence[Any]],
 ) -> Any:
     """What a call becomes while `torch.onnx.export` decomposes the program."""
     inputs = [
@@ -38,6 +38,13 @@ def export_node(
         version=1,
     )
     return results[0] if len(shapes) == 1 else tuple(results)
+
+
+def refuse_unknown_size() -> NoReturn:
+    raise RuntimeError(
+        "an npugen operator whose output size depends on a tensor's values exports to ONNX only"
+        " with `dynamo=False`, or with that input declared as a `scalar_list`"
+    )
 
 
 def register_script_export(entry: Json) -> None:

@@ -45,8 +45,13 @@ class _DependsOnData(Exception):
     pass
 
 
-def output_shapes(entry: Json, arguments: Mapping[str, Any]) -> list[tuple[Any, ...]]:
-    """`arguments` has every input and attribute by name, with None for an input left out."""
+def output_shapes(
+    entry: Json, arguments: Mapping[str, Any], unknown: Callable[[], Any]
+) -> list[tuple[Any, ...]]:
+    """`arguments` has every input and attribute by name, with None for an input left out.
+
+    `unknown` gives a size that depends on a tensor's values.
+    """
     signature = binary_of(entry, entry["columns"][0])["signature"]
     sizes = _Sizes({spec["name"]: spec.get("default") for spec in entry["inputs"]}, arguments)
     for name, length in signature["lengths"].items():
@@ -61,7 +66,7 @@ def output_shapes(entry: Json, arguments: Mapping[str, Any]) -> list[tuple[Any, 
     return [
         (
             *(batch if tensor["batched"] else ()),
-            *(sizes.size(axis["size"]) for axis in tensor["axes"]),
+            *(sizes.size(axis["size"], unknown) for axis in tensor["axes"]),
         )
         for tensor in signature["tensors"][len(entry["inputs"]) :]
     ]
@@ -87,12 +92,12 @@ class _Sizes:
                 self.symbols.setdefault(axis["binds"], (size - axis["offset"]) // axis["scale"])
         return shape[:spare]
 
-    def size(self, expression: Expression) -> Any:
+    def size(self, expression: Expression, unknown: Callable[[], Any]) -> Any:
         try:
             return self._value(expression, ())
         except _DependsOnData:
             if repr(expression) not in self._unknown:
-                self._unknown[repr(expression)] = torch.library.get_ctx().new_dynamic_size()
+                self._unknown[repr(expression)] = unknown()
             return self._unknown[repr(expression)]
 
     def _value(self, expression: Expression, indices: tuple[int, ...]) -> Any:

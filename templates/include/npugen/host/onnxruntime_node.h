@@ -40,42 +40,49 @@ static OrtStatus *npg_status_of(const npg_call *call, int32_t status) {
                              call->message);
 }
 
+/* How many values an attribute has in one form. A list of another type reads as empty. */
+static size_t npg_count_ints(const OrtKernelInfo *info, const char *name, bool as_list) {
+    int64_t value;
+    size_t count;
+    if (!as_list) return npg_ok(ort->KernelInfoGetAttribute_int64(info, name, &value));
+    return npg_ok(ort->KernelInfoGetAttributeArray_int64(info, name, NULL, &count)) ? count : 0;
+}
+
+static size_t npg_count_floats(const OrtKernelInfo *info, const char *name, bool as_list) {
+    float value;
+    size_t count;
+    if (!as_list) return npg_ok(ort->KernelInfoGetAttribute_float(info, name, &value));
+    return npg_ok(ort->KernelInfoGetAttributeArray_float(info, name, NULL, &count)) ? count : 0;
+}
+
 static bool npg_read_ints(npg_graph_node *node, int64_t k, const OrtKernelInfo *info) {
     const npg_attribute *attribute = &node->column->signature.attrs[k];
-    size_t count = 1;
-    int64_t single;
-    bool is_list = attribute->is_list;
-    if (!npg_ok(is_list ? ort->KernelInfoGetAttributeArray_int64(info, attribute->name, NULL, &count)
-                        : ort->KernelInfoGetAttribute_int64(info, attribute->name, &single)))
-        return false;
-    npg_value *values = npg_reserve_attr(node, k, count);
+    const char *name = attribute->name;
+    size_t count = npg_count_ints(info, name, attribute->is_list);
+    npg_value *values = count ? npg_reserve_attr(node, k, count) : NULL;
     if (!values) return false;
-    if (!is_list) values->integer = single;
-    else if (!npg_ok(ort->KernelInfoGetAttributeArray_int64(info, attribute->name,
-                                                            &values->integer, &count)))
-        return false;
+    bool is_read = npg_ok(
+        attribute->is_list
+            ? ort->KernelInfoGetAttributeArray_int64(info, name, &values->integer, &count)
+            : ort->KernelInfoGetAttribute_int64(info, name, &values->integer));
     for (size_t item = 0; item < count; item++) {
         if (npg_is_real(attribute->dtype)) values[item].real = (double)values[item].integer;
         if (attribute->dtype.kind == NPG_KIND_BOOL) values[item].integer = !!values[item].integer;
     }
-    return true;
+    return is_read;
 }
 
 static bool npg_read_floats(npg_graph_node *node, int64_t k, const OrtKernelInfo *info) {
     const npg_attribute *attribute = &node->column->signature.attrs[k];
-    size_t count = 1;
-    float single;
-    bool is_list = attribute->is_list;
-    if (!npg_ok(is_list ? ort->KernelInfoGetAttributeArray_float(info, attribute->name, NULL, &count)
-                        : ort->KernelInfoGetAttribute_float(info, attribute->name, &single)))
-        return false;
-    float *values = (float *)npg_reserve_attr(node, k, count);
+    const char *name = attribute->name;
+    size_t count = npg_count_floats(info, name, attribute->is_list);
+    float *values = count ? (float *)npg_reserve_attr(node, k, count) : NULL;
     if (!values) return false;
-    if (!is_list) *values = single;
-    else if (!npg_ok(ort->KernelInfoGetAttributeArray_float(info, attribute->name, values, &count)))
-        return false;
+    bool is_read = npg_ok(attribute->is_list
+                              ? ort->KernelInfoGetAttributeArray_float(info, name, values, &count)
+                              : ort->KernelInfoGetAttribute_float(info, name, values));
     npg_widen_attr(node, k);
-    return true;
+    return is_read;
 }
 
 static OrtValue *npg_tensor_attr(const OrtKernelInfo *info, const char *name) {
@@ -106,16 +113,19 @@ static bool npg_read_doubles(npg_graph_node *node, int64_t k, const OrtKernelInf
 }
 
 /* A failed read does not tell an absent attribute from one of another type, so try them all. */
-static bool npg_has_attr(const OrtKernelInfo *info, const char *name) {
-    int64_t integer;
-    float real;
-    size_t count;
+static bool npg_has_values(const OrtKernelInfo *info, const char *name) {
+    size_t size;
     OrtValue *tensor = npg_tensor_attr(info, name);
     if (tensor) ort->ReleaseValue(tensor);
-    return tensor || npg_ok(ort->KernelInfoGetAttribute_int64(info, name, &integer)) ||
-           npg_ok(ort->KernelInfoGetAttribute_float(info, name, &real)) ||
-           npg_ok(ort->KernelInfoGetAttribute_string(info, name, NULL, &count)) ||
-           npg_ok(ort->KernelInfoGetAttributeArray_int64(info, name, NULL, &count)) ||
+    return tensor || npg_ok(ort->KernelInfoGetAttribute_string(info, name, NULL, &size)) ||
+           npg_count_ints(info, name, false) || npg_count_ints(info, name, true) ||
+           npg_count_floats(info, name, false) || npg_count_floats(info, name, true);
+}
+
+/* Whether an attribute with no values is there at all, as an empty list. */
+static bool npg_has_list(const OrtKernelInfo *info, const char *name) {
+    size_t count;
+    return npg_ok(ort->KernelInfoGetAttributeArray_int64(info, name, NULL, &count)) ||
            npg_ok(ort->KernelInfoGetAttributeArray_float(info, name, NULL, &count));
 }
 
@@ -126,11 +136,12 @@ static OrtStatus *npg_read_attrs(npg_graph_node *node, const OrtKernelInfo *info
         bool is_real = npg_is_real(attribute->dtype);
         if (is_real && (npg_read_floats(node, k, info) || npg_read_doubles(node, k, info))) continue;
         if (npg_read_ints(node, k, info)) continue;
-        if (npg_has_attr(info, attribute->name))
+        if (npg_has_values(info, attribute->name))
             return npg_status("%s: the attribute '%s' must be of type %s%s", signature->name,
                               attribute->name, is_real ? "FLOAT" : "INT",
                               attribute->is_list ? "S" : "");
-        if (attribute->default_length < 0)
+        if (npg_has_list(info, attribute->name)) npg_reserve_attr(node, k, 0);
+        if (!node->attrs[k].values && attribute->default_length < 0)
             return npg_status("%s: the attribute '%s' is missing", signature->name, attribute->name);
     }
     return NULL;

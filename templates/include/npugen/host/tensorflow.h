@@ -217,13 +217,21 @@ static void npg_register_kernel(const npg_tf_op *op, const npg_tf_kernel *kernel
     TF_RegisterKernelBuilder(type, builder, status);
 }
 
+/* The function is looked up at run time, as linking to the library that has it takes seconds. */
+static bool npg_is_taken(const char *type, TF_Status *status) {
+    void *library = dlopen("libtensorflow_cc.so.2", RTLD_LAZY | RTLD_NOLOAD);
+    __typeof__(TF_GetRegisteredKernelsForOp) *kernels_of =
+        dlsym(library ? library : RTLD_DEFAULT, "TF_GetRegisteredKernelsForOp");
+    TF_Buffer *kernels = kernels_of ? kernels_of(type, status) : NULL;
+    bool is_taken = kernels && kernels->length;
+    if (kernels) TF_DeleteBuffer(kernels);
+    return is_taken;
+}
+
 /* A second definition of a type would load silently and break the first, so it is left out. */
 static void npg_register_op(const npg_tf_op *op, TF_Status *status) {
     const char *type = op->kernels->column->type;
-    TF_Buffer *rivals = TF_GetRegisteredKernelsForOp(type, status);
-    bool is_taken = rivals && rivals->length;
-    if (rivals) TF_DeleteBuffer(rivals);
-    if (is_taken) return;
+    if (npg_is_taken(type, status)) return;
 
     TF_OpDefinitionBuilder *builder = TF_NewOpDefinitionBuilder(type);
     for (const char *const *text = op->attrs; *text; text++)

@@ -1,0 +1,36 @@
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+from npugen.resources import OPS
+from npugen.spec import load_specs
+
+HOSTS = ["onnxruntime", *["tensorflow"] * bool(importlib.util.find_spec("tensorflow"))]
+
+
+@pytest.fixture(scope="session")
+def lib(build_text):
+    return build_text(Path(__file__).with_name("specs.yaml").read_text(), hosts=HOSTS)
+
+
+@pytest.fixture(scope="session")
+def library(build_specs):
+    """All of `ops/`."""
+    return build_specs(load_specs([OPS]), "ops", hosts=HOSTS)
+
+
+@pytest.fixture(scope="session")
+def other_build(build_text):
+    """`other_build(name, formula, origin="{}", *more)` builds one small operator, and more text."""
+
+    def build(name, formula, origin="{}", *more):
+        text = f"""
+        op: {name}
+        origin: {origin}
+        inputs: {{x: {{shape: [...], dtype: float32}}}}
+        outputs: {{y: {{shape: [...], dtype: x}}}}
+        compute: y[...] = {formula}"""
+        return build_text("\n---\n".join([text, *more]), hosts=HOSTS)
+
+    return build

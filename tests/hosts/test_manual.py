@@ -1,0 +1,45 @@
+import shutil
+
+import pytest
+from graphs import TensorFlowBuilder, onnx_model
+from hosts.cases import GELU
+from support import recipe, run_python, run_shell
+
+from npugen.resources import OPS
+
+pytestmark = pytest.mark.frameworks
+
+
+def follow(section, folder, check):
+    (folder / "ops").mkdir()
+    for path in (*OPS.glob("gelu.*"), *OPS.glob("decode_bbox_v2.*")):
+        shutil.copy(path, folder / "ops")
+    run_shell(recipe("hosts.md", "sh", section), folder)
+    return run_python(f"{recipe('hosts.md', 'python', section)}\n{check}", cwd=folder, timeout=600)
+
+
+def test_the_recipe_for_onnx_runtime(tmp_path):
+    pytest.importorskip("onnxruntime")
+    (tmp_path / "model.onnx").write_bytes(onnx_model(GELU).SerializeToString())
+    assert follow("ONNX Runtime", tmp_path, "print(f'{y[0, 0]:.4f}')") == "0.8413\n"
+    assert b"npugen" in (tmp_path / "fused.onnx").read_bytes()
+
+
+def test_the_recipe_for_tensorflow(tmp_path):
+    pytest.importorskip("tensorflow")
+    builder = TensorFlowBuilder()
+    builder.decoder("Decode", builder.source("boxes", [-1, 4]), builder.source("anchors", [-1, 4]))
+    (tmp_path / "frozen.pb").write_bytes(builder.graph.SerializeToString())
+    assert follow("TensorFlow", tmp_path, "print(f'{y[0, 0]:.4f}')") == "0.8413\n"
+    assert b"DecodeBboxV2FusionOp" in (tmp_path / "fused.pb").read_bytes()
+
+
+def test_the_recipe_for_pytorch(tmp_path):
+    pytest.importorskip("torch")
+    check = """
+import onnxruntime
+options = npugen.load("generated").register_onnxruntime(onnxruntime.SessionOptions())
+(z,) = onnxruntime.InferenceSession("block.onnx", options).run(None, {"x": x[:1].numpy()})
+print(f"{y[0, 0]:.4f} {z[0, 0]:.4f}")
+"""
+    assert follow("PyTorch", tmp_path, check).endswith("1.8413 1.8413\n")

@@ -1,0 +1,172 @@
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from graphs import op_types, run_onnx
+from hosts.cases import RIGHT, TWICE, assert_outputs, right_cases, wrong_cases
+from numpy.testing import assert_allclose, assert_array_equal
+
+from npugen.resources import OPS
+from npugen.runtime.dtypes import DType
+from npugen.spec import load_specs
+from npugen.workflows.samples import Sampler
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
+BUNDLED = load_specs([OPS])
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="module")
+def ops(torch, lib):
+    return lib.register_torch()
+
+
+def as_tensor(torch, array):
+    if array.dtype == DType.BFLOAT16.numpy:
+        return torch.tensor(array.astype(np.float32)).bfloat16()
+    return torch.tensor(array)
+
+
+def arguments_of(torch, case):
+    if case.op == "thin":
+        return as_tensor(torch, case.inputs[0]), case.inputs[1].item()
+    return tuple(None if array is None else as_tensor(torch, array) for array in case.inputs)
+
+
+def as_arrays(results):
+    tensors = results if isinstance(results, tuple) else [results]
+    dtypes = [DType(str(tensor.dtype).removeprefix("torch.")).numpy for tensor in tensors]
+    return [np.array(t.tolist(), d).reshape(t.shape) for t, d in zip(tensors, dtypes, strict=True)]
+
+
+def module_of(torch, function):
+    return type("Call", (torch.nn.Module,), {"forward": lambda self, inputs: function(*inputs)})()
+
+
+@right_cases
+def test_an_op_is_right(torch, ops, case):
+    op = getattr(ops, case.op)
+    assert_outputs(as_arrays(op(*arguments_of(torch, case), **case.attrs)), case)
+
+
+@pytest.mark.parametrize("name", ["all given", "a gap", "rank 0", "scalar", "by value", "bfloat16"])
+def test_every_kind_of_argument_passes_opcheck(torch, ops, name):
+    case = RIGHT[name]
+    torch.library.opcheck(getattr(ops, case.op), arguments_of(torch, case), case.attrs)
+
+
+@wrong_cases
+def test_a_bad_call_is_an_ordinary_error(torch, ops, case):
+    with pytest.raises((ValueError, IndexError), match=case.expected):
+        getattr(ops, case.op)(*arguments_of(torch, case), **case.attrs)
+
+
+@pytest.mark.parametrize("name", BUNDLED.operators)
+def test_a_bundled_operator_traces_with_dynamic_shapes(torch, library, name):
+    op, spec = getattr(library.register_torch(), name), BUNDLED.operators[name]
+    sampler, random = Sampler(spec, spec.columns[0], BUNDLED.reducers), np.random.default_rng(0)
+    cases = []
+    for first in (6, 20):
+        near = {symbol.name: first + 2 * k for k, symbol in enumerate(sampler.program.symbols)}
+        attrs = cases[0].attrs if cases else None
+        cases.append(sampler.draw(random, near=near, batch=(first - 1,), attrs=attrs))
+    small, large = ([as_tensor(torch, case.inputs[n]) for n in spec.inputs] for case in cases)
+    torch.library.opcheck(op, tuple(small), attrs)
+
+    module = module_of(torch, lambda *inputs: op(*inputs, **attrs))
+    free = [dict.fromkeys(range(tensor.ndim), torch.export.Dim.AUTO) for tensor in small]
+    exported = torch.export.export(module, (small,), dynamic_shapes=[free]).module()
+    torch.compiler.reset()
+    compiled = torch.compile(module, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled(small)
+    expected = library[name](**cases[1].arguments())
+    for traced in (exported, compiled):
+        with torch.compiler.set_stance("fail_on_recompile"):
+            found = as_arrays(traced(large))
+        assert_array_equal(found, expected if isinstance(expected, tuple) else [expected])
+
+
+def test_strided_tensors_get_the_strides_that_were_traced(torch, ops):
+    a = torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    mask = a[0, 0] > 0.5
+    result = ops.choose(mask, a, -a)
+    assert torch.equal(result, torch.where(mask, a, -a))
+    assert result.stride() == a.stride()
+    torch.library.opcheck(ops.choose, (mask, a, -a))
+    torch.library.opcheck(ops.choose, (mask.T, torch.rand(3, 1, 1), torch.rand(4)))
+
+
+def test_tensors_are_not_copied(torch, ops):
+    huge = torch.ones(1, dtype=torch.bfloat16).expand(2**40, 0)
+    assert ops.choose(torch.tensor(True), huge, huge).shape == huge.shape
+    table = torch.arange(3.0).expand(2**40, 3)
+    assert ops.lookup(table, torch.tensor([2**39])).tolist() == [[0, 1, 2]]
+    x = torch.ones(1 << 20, dtype=torch.bfloat16)
+    tracemalloc.start()
+    ops.choose(torch.tensor(True), x, x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.1 * x.nbytes
+
+
+def test_only_asking_for_a_gradient_is_an_error(torch, ops):
+    weight, x = torch.nn.Parameter(torch.ones(3)), torch.ones(2, 3)
+
+    def loss(weight):
+        return ops.row_peak(ops.affine(x, weight, gain=2.0))[1].sum() + weight.sum()
+
+    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
+    assert loss(weight) == compiled(weight) == 8
+    for ask in (
+        lambda: loss(weight).backward(),
+        lambda: compiled(weight).backward(),
+        lambda: torch.func.grad(loss)(torch.ones(3)),
+        lambda: torch.func.jvp(loss, (torch.ones(3),), (torch.ones(3),)),
+    ):
+        with pytest.raises(RuntimeError, match=r"torch\.ops\.npugen\.\w+ has no gradient"):
+            ask()
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_an_exported_module_runs_in_onnx_runtime(torch, ops, lib, tmp_path, dynamo):
+    onnx = pytest.importorskip("onnx")
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bias = torch.nn.Parameter(torch.rand(3))
+
+        def forward(self, x):
+            thinned = ops.thin(x, 2, step=2)
+            return ops.row_peak(ops.affine(thinned, None, self.bias, negate=True, pair=[3, 1]))
+
+    model, path = Model().eval(), tmp_path / "model.onnx"
+    free = {"dynamic_shapes": [{0: "m"}]} if dynamo else {"dynamic_axes": {"x": {0: "m"}}}
+    torch.onnx.export(model, (torch.rand(4, 6),), path, input_names=["x"], dynamo=dynamo, **free)
+    assert {"Thin", "Affine", "RowPeak"} <= set(op_types(onnx.load(path)))
+    x = torch.rand(9, 6)
+    expected = (-(x[:, ::2] * 0.2 + model.bias.detach() + 2.0)).max(dim=1)
+    index, value = run_onnx(path, {"x": x.numpy()}, lib)
+    assert_array_equal(index, expected.indices)
+    assert_allclose(value, expected.values, rtol=1e-6)
+
+
+def test_concurrent_calls_are_right(torch, ops):
+    rows = torch.tensor(RIGHT["threads"].inputs[0])
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda k: ops.row_peak(rows[k:]), range(40))
+    for k, (index, _) in enumerate(results):
+        assert torch.equal(index, rows[k:].argmax(1))
+
+
+def test_builds_register_side_by_side_unless_a_name_clashes(torch, ops, lib, other_build):
+    other_build(*TWICE).register_torch()
+    lib.register_torch()
+    with pytest.raises(ValueError, match=r"already has another torch\.ops\.npugen\.twice"):
+        other_build("twice", "x[...] * 3").register_torch()
+    assert ops.row_peak(ops.twice(torch.tensor([1.0, 4.0])))[1] == 8
