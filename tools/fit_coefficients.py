@@ -40,7 +40,7 @@ def minimax(basis: Array, wanted: Array) -> Array:
         terms = np.linalg.lstsq(basis / sizes * root[:, None], wanted * root)[0] / sizes
         weights *= np.abs(basis @ terms - wanted) + 1e-300
         weights /= weights.sum()
-    return terms
+    return np.asarray(terms)
 
 
 def fit(x: Array, wanted: Array, powers: Iterable[int], unit: Array) -> list[float]:

@@ -116,8 +116,8 @@ def assert_close(name, got, wanted, error):
         )
 
 
-def check_out(kernel, arguments, attrs, results, rng):
-    """Results written into arrays of other strides. Nothing beside those may change."""
+def written_to_other_strides(kernel, arguments, attrs, results, rng):
+    """The results of a call with `out`. Nothing beside those arrays may change."""
     blanks = [blank(r.shape, r.dtype, rng.choice(OUTPUT_LAYOUTS), rng) for r in results]
     views = tuple(view for view, _ in blanks)
     kernel(*arguments, **attrs, out=views if len(views) > 1 else views[0])
@@ -151,20 +151,20 @@ def check_call(drawn, kernel, program, rng, *, large, dense):
             kernel(*arguments, **attrs)
         return
 
-    with threads(1):
-        results = as_tuple(kernel(*arguments, **attrs))
-    runs = [logical(results)]
-    for count in (2, 5):
-        with threads(count):
-            again = logical(kernel(*arguments, **attrs))
-        assert [r.tobytes() for r in again] == [r.tobytes() for r in runs[0]], (
-            "threads changed bits"
-        )
-    if not any(isinstance(result, npugen.Tensor) for result in results):
-        runs.append(check_out(kernel, arguments, attrs, results, rng))
-    for run in runs:
-        for (name, values), got in zip(wanted.items(), run, strict=True):
+    def check(results):
+        for (name, values), got in zip(wanted.items(), results, strict=True):
             assert_close(name, got, values, drawn.errors[name])
+
+    first = None
+    for count in (1, 2, 5):
+        with threads(count):
+            results = as_tuple(kernel(*arguments, **attrs))
+        check(logical(results))
+        bits = [result.tobytes() for result in logical(results)]
+        first = first or bits
+        assert bits == first, f"{count} threads changed the bits"
+    if not any(isinstance(result, npugen.Tensor) for result in results):
+        check(written_to_other_strides(kernel, arguments, attrs, results, rng))
 
 
 def check_calls(drawn, kernel, program, seed):

@@ -11,6 +11,7 @@ from npugen.cli import output
 from npugen.cli.bench import bench
 from npugen.cli.build import build
 from npugen.cli.exchange import export, import_
+from npugen.cli.extract import extract
 from npugen.cli.fuse import fuse
 from npugen.cli.init import init
 from npugen.cli.lower import lower
@@ -29,6 +30,7 @@ COMMANDS: list[Callable[..., None]] = [
     bench,
     scopes,
     fuse,
+    extract,
     import_,
     export,
 ]

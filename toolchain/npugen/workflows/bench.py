@@ -1,0 +1,164 @@
+"""Times each column of an operator on sampled inputs, in the cache and far beyond it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+import npugen
+from npugen.build import build
+from npugen.runtime.dtypes import DType
+from npugen.runtime.errors import NpugenError
+from npugen.spec import Attribute, Column, Operator, Specs
+from npugen.workflows.samples import Sampler
+from npugen.workflows.timing import median_seconds
+
+# The name by which all the axes of `...` are given one size.
+BATCH = "batch"
+
+# Sizes grow until a call moves each of these many bytes in turn, or becomes too slow.
+_GOALS = (1 << 20, 128 << 20)
+_SLOW_SECONDS = 0.1
+_MOST_DOUBLINGS = 48
+_TIMED_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Sizes and attributes by name. Each applies to the operators that have it."""
+
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The median call, which allocates its outputs. Each tensor's bytes count once."""
+
+    operator: Operator
+    column: Column
+    shapes: dict[str, tuple[int, ...]]
+    attrs: dict[str, Any]
+    seconds: float
+    bytes_read: int
+    bytes_written: int
+
+    @property
+    def bytes(self) -> int:
+        return self.bytes_read + self.bytes_written
+
+
+def time_kernels(
+    specs: Specs,
+    settings: Settings,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Timing]:
+    """Builds in a temporary folder. Compiling and timing each count as half of the progress."""
+    samplers = [
+        Sampler(operator, column, specs.reducers)
+        for operator in specs.operators.values()
+        for column in operator.columns
+    ]
+    _check_names("size", settings.sizes, [name for each in samplers for name in _size_names(each)])
+    _check_names("attribute", settings.attrs, [n for each in samplers for n in each.operator.attrs])
+    for operator in specs.operators.values():
+        for name in settings.attrs.keys() & operator.attrs.keys():
+            _check_value(operator.attrs[name], settings.attrs[name])
+    alone = [_as_operator(sampler.operator, sampler.column) for sampler in samplers]
+    timings: list[Timing] = []
+    with tempfile.TemporaryDirectory(prefix="npugen-bench-") as folder:
+        columns = Specs({operator.name: operator for operator in alone}, specs.reducers)
+        build(columns, folder, progress=lambda done, total: progress(done, 2 * total))
+        library = npugen.load(folder)
+        for done, (sampler, operator) in enumerate(zip(samplers, alone, strict=True), 1):
+            timings += _time_column(library[operator.name], sampler, settings)
+            progress(len(samplers) + done, 2 * len(samplers))
+    return timings
+
+
+def _as_operator(operator: Operator, column: Column) -> Operator:
+    """A call with no `out` could not reach a column that only its outputs set apart."""
+    only = Column(1, column.signature, column.signature)
+    return replace(operator, name=f"{operator.name}_{column.number}", columns=(only,))
+
+
+def _size_names(sampler: Sampler) -> list[str]:
+    batched = any(tensor.is_batched for tensor in sampler.program.arguments)
+    return [BATCH] * batched + [symbol.name for symbol in sampler.program.symbols]
+
+
+def _check_names(kind: str, given: Mapping[str, Any], known: list[str]) -> None:
+    for name in given.keys() - known:
+        listed = ", ".join(dict.fromkeys(known)) or "none"
+        raise NpugenError(f"no operator here has the {kind} {name!r}; they have {listed}")
+
+
+def _check_value(attr: Attribute, value: Any) -> None:
+    def fits(item: Any) -> bool:
+        if type(item) is int and attr.type.dtype is not DType.BOOL:
+            return abs(item) < 2**63
+        return type(item) is {DType.BOOL: bool, DType.FLOAT64: float}.get(attr.type.dtype)
+
+    items = value if isinstance(value, list) else [value]
+    length = attr.length if isinstance(attr.length, int) else len(items)
+    if attr.type.is_list != (items is value) or len(items) != length or not all(map(fits, items)):
+        kind = f"{attr.type} of length {length}" if isinstance(attr.length, int) else attr.type
+        raise NpugenError(f"the attribute {attr.name!r} has the type {kind}, and {value} does not")
+
+
+def _time_column(
+    kernel: Callable[..., Any], sampler: Sampler, settings: Settings
+) -> Iterator[Timing]:
+    shaping = {v.name for t in sampler.program.arguments for size in t.shape for v in size.free}
+    names = [name for name in _size_names(sampler) if name == BATCH or name in shaping]
+    free = {name: 8 for name in reversed(names) if name not in settings.sizes}
+    goals, turns = list(_GOALS), itertools.cycle(free)
+    for doublings_left in reversed(range(_MOST_DOUBLINGS)):
+        call, trial = _try_call(kernel, sampler, settings, free)
+        is_last = not free or not doublings_left or trial.seconds > _SLOW_SECONDS
+        if is_last or trial.bytes >= goals[0]:
+            yield replace(trial, seconds=median_seconds(call, _TIMED_SECONDS, least_calls=3))
+            goals = [goal for goal in goals if goal > trial.bytes]
+        if is_last or not goals:
+            return
+        free[next(turns)] *= 2
+
+
+def _try_call(
+    kernel: Callable[..., Any], sampler: Sampler, settings: Settings, free: Mapping[str, int]
+) -> tuple[Callable[[], Any], Timing]:
+    operator = sampler.operator
+    case = sampler.draw(
+        np.random.default_rng(0),
+        sizes=settings.sizes,
+        near=free,
+        attrs=operator.attr_defaults | {**settings.attrs},
+        batch=({**free, **settings.sizes}.get(BATCH, 1),),
+        elements=np.inf,
+    )
+    call = functools.partial(kernel, **case.arguments())
+    try:
+        results = call()
+    except (ValueError, IndexError, TypeError) as fault:
+        raise NpugenError(
+            f"{operator.name} refuses the sampled {case}: {fault}; say what is valid with"
+            " `sample` or `requires`, or give other sizes or attributes"
+        ) from None
+    outputs = results if isinstance(results, tuple) else (results,)
+    return call, Timing(
+        operator,
+        sampler.column,
+        shapes={name: x.shape for name, x in case.inputs.items()},
+        attrs=case.attrs,
+        seconds=median_seconds(call, 0),
+        bytes_read=sum(x.nbytes for x in case.inputs.values()),
+        bytes_written=sum(
+            y.data.nbytes if isinstance(y, npugen.Tensor) else y.nbytes for y in outputs
+        ),
+    )
