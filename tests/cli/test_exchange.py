@@ -6,10 +6,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support import ROOT, require_program
 
 from npugen.resources import OPS
 from npugen.spec import load_specs
-from support import ROOT, require_program
 
 PUBLIC = sorted((ROOT.parent / "shared" / "data" / "msopgen").glob("*.json"))
 ODD = 'a "b"\n*/ {{ 1 }} é'

@@ -11,11 +11,11 @@ import jsonschema
 import pytest
 import referencing
 import yaml
+from support import ROOT, require_program
 
 from npugen.resources import OPS, SCHEMAS
 from npugen.spec.load import read_documents
 from npugen.spec.source import read_source
-from support import ROOT, require_program
 
 OTHER_FILES = {
     "action.yml": "name: x\ninputs: {}\noutputs: {}\n",

@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import ROOT, run_python
 
 import npugen
 from npugen.resources import OPS
-from support import ROOT, run_python
 
 TABLES = ROOT / "tests" / "specs" / "bin_query.yaml"
 

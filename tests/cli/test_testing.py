@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from formulas import program, spec_text
+from support import ROOT
+
 from npugen.resources import OPS
 from npugen.runtime.errors import NpugenError
 from npugen.spec import load_specs, specs_from_text
@@ -14,7 +15,6 @@ from npugen.workflows.oracle import Oracle
 from npugen.workflows.samples import Sampler
 from npugen.workflows.testing import ColumnTest, Settings
 from npugen.workflows.tolerance import Expectation
-from support import ROOT
 
 OWN_FUNCTIONS = """
 import numpy as np

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from formulas import plan, program, spec_text, underlined
+
 from npugen.ir import evaluate, plan_binaries
 from npugen.ir.bits import move_bits
 from npugen.ir.sharing import sharing_hint

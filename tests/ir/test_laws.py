@@ -1,6 +1,6 @@
 import pytest
-
 from formulas import program, underlined
+
 from npugen.ir.laws import check_uncalled
 from npugen.resources import OPS
 from npugen.spec import Report, SpecError, specs_from_text
@@ -9,7 +9,8 @@ BOTH = "associative, commutative"
 
 
 def reducer(state, identity, combine, laws):
-    return f'{{reducer: r, state: [{state}], identity: "{identity}", combine: "{combine}", laws: [{laws}]}}'
+    blocks = f'identity: "{identity}", combine: "{combine}"'
+    return f"{{reducer: r, state: [{state}], {blocks}, laws: [{laws}]}}"
 
 
 def call(text, values="x[k]", dtype="float32"):

@@ -6,9 +6,9 @@ import operator
 import ml_dtypes
 import numpy as np
 import pytest
+from formulas import elementwise, program
 from numpy.testing import assert_allclose, assert_array_equal
 
-from formulas import elementwise, program
 from npugen.ir import evaluate
 from npugen.ir.expr import Call, walk
 from npugen.ir.operations import MATH_FUNCTIONS
@@ -102,6 +102,14 @@ def test_a_store_rounds_once():
     assert_array_equal(rounded.astype(float), [1 + 2**-7, np.inf, 0])
 
 
+def test_every_float32_pattern_rounds_to_bfloat16_as_ml_dtypes_has_it():
+    high = np.arange(2**16, dtype=np.uint32)[:, np.newaxis] << 16
+    x = (high | np.uint32([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF])).view(np.float32).ravel()
+    with np.errstate(invalid="ignore"):
+        expected = x.astype(ml_dtypes.bfloat16).astype(np.float32)
+    assert_array_equal(elementwise("bfloat16(x[i])", "float32", x=x), expected)
+
+
 def test_a_cast_rounds_whatever_its_operand_was_chosen_from():
     arrays = {"x": np.float16([0]), "n": i32(2049)}
     assert elementwise("float16(x[i] if x[i] else n[i])", "float32", **arrays) == 2048
@@ -142,10 +150,12 @@ def test_min_max_and_clip_propagate_nan():
     assert_array_equal(elementwise("clip(x[i], -1, 1)", "float32", x=x), [np.nan, -1, 1])
 
 
-@pytest.mark.parametrize("symbol", ["<", "<=", "==", "!=", ">=", ">"])
-def test_integers_compare_by_value(symbol):
-    compare = dict(zip("< <= == != >= >".split(), "lt le eq ne ge gt".split(), strict=True))
-    holds = getattr(operator, compare[symbol])
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">=": "ge", ">": "gt"}.items(),
+)
+def test_integers_compare_by_value(symbol, name):
+    holds = getattr(operator, name)
     unsigned, signed = [2**64 - 1, 2**63, 5, 2**53 + 1], [-1, 2**63 - 1, 5, 2**53]
     arrays = {"u": np.uint64(unsigned), "s": np.int64(signed)}
 

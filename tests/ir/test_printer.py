@@ -1,6 +1,6 @@
 import pytest
-
 from formulas import program
+
 from npugen.ir.printer import format_expr
 
 

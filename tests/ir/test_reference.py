@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import pytest
+from formulas import program
 from numpy.testing import assert_allclose, assert_array_equal
 
-from formulas import program
 from npugen.ir import compile_program, evaluate
 from npugen.resources import OPS
 from npugen.spec import load_specs

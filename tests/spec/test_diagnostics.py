@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 import pytest
-
 from formulas import underlined
+
 from npugen.workflows.validate import validate
 
 GOOD = """\
@@ -55,7 +55,8 @@ CASES = [
     (key("op: g"), "duplicate-key", "op", ":1:1"),
     (("outputs:", "output:"), "unknown-key", "output", "did you mean `outputs`"),
     (("  ids", "\tids"), "yaml-syntax", "\t", "spaces"),
-    (key("doc: !!python/object/apply:os.system [id]"), "yaml-tag", "!!python/object/apply:os.system [", "no meaning"),
+    (key("doc: !!python/object/apply:os.system [id]"),
+     "yaml-tag", "!!python/object/apply:os.system [", "no meaning"),
     (key("doc: &a [*a]"), "yaml-syntax", "*a", "anchor"),
     (key("doc: \x07"), "encoding", "\x07", "U+0007"),
     (("[M], dtype", "[ids[0]], dtype"), "yaml-syntax", "[", "quote"),
@@ -70,10 +71,14 @@ CASES = [
     (x_with("dtype: [float32, float16], format: [ND]"), "column-count", "[ND]", "2 columns"),
     (x_with("dtype: int8, dtype_list: [int8]"), "conflicting-keys", "dtype_list", "both"),
     (x_with("dtype: float32, format: NHWC"), "format-rank", "NHWC", "exactly 4"),
-    (x_with("dtype: int8, format: [ND, NC], format_for_bin_query: [ND]"), "query-length", "[ND]", "has 2"),
-    (x_with("dtype: int8, scalar: true, format_for_bin_query: [ND]"), "query-on-scalar", "format_for_bin_query", "a number"),
-    (x_with("dtype: int8, scalar_list: true, dtype_for_bin_query: [int8]"), "query-on-scalar-list", "dtype_for_bin_query", "a list"),
-    (x_with("dtype: int8, value_depend: true, format_for_bin_query: [ND]"), "query-on-value-depend", "format_for_bin_query", "values"),
+    (x_with("dtype: int8, format: [ND, NC], format_for_bin_query: [ND]"),
+     "query-length", "[ND]", "has 2"),
+    (x_with("dtype: int8, scalar: true, format_for_bin_query: [ND]"),
+     "query-on-scalar", "format_for_bin_query", "a number"),
+    (x_with("dtype: int8, scalar_list: true, dtype_for_bin_query: [int8]"),
+     "query-on-scalar-list", "dtype_for_bin_query", "a list"),
+    (x_with("dtype: int8, value_depend: true, format_for_bin_query: [ND]"),
+     "query-on-value-depend", "format_for_bin_query", "values"),
     (x_with("dtype: int8, optional: true, default: 0.5"), "bad-default", "0.5", "int8"),
     (x_with("dtype: float32, optional: true"), "unbound-size", "N", "not optional"),
     (x_with("dtype: float32, sample: {range: [0, V]}"), "unknown-name", "V", "shape"),
@@ -91,8 +96,10 @@ CASES = [
     (("{type: int", "{type: string"), "bad-value", "string", "list_int"),
     (key("requires: [N % k]"), "type-mismatch", "N % k", "condition"),
     (key("schedule: y.split(j, factor=4)"), "bad-statement", "y.split(j, factor=4)", "positional"),
-    (key("examples: [{inputs: {x: [[1]]}, outputs: {y: [[1]]}}]"), "bad-example", "{x: [[1]]}", "`ids`"),
-    (key("examples: [{inputs: {x: [[1], []], ids: [0]}, outputs: {y: 1}}]"), "bad-example", "[[1], []]", "equally long"),
+    (key("examples: [{inputs: {x: [[1]]}, outputs: {y: [[1]]}}]"),
+     "bad-example", "{x: [[1]]}", "`ids`"),
+    (key("examples: [{inputs: {x: [[1], []], ids: [0]}, outputs: {y: 1}}]"),
+     "bad-example", "[[1], []]", "equally long"),
     (("compute: |", "compute: >\n  t[i, j] = x[i, j]"), "syntax", "y", "`|`"),
     (value("x[i, j] +"), "syntax", "+", "Python syntax"),
     (value("exq(x[i, j])"), "unknown-function", "exq", "did you mean `exp`"),

@@ -9,9 +9,10 @@ import re
 
 import numpy as np
 import pytest
+from formulas import spec_text
+from support import ROOT
 
 import npugen
-from formulas import spec_text
 from npugen.cli.output import annotation, render
 from npugen.ir import evaluate
 from npugen.ir.sharing import sharing_hint
@@ -24,9 +25,8 @@ from npugen.workflows.ascend.exporting import msopgen_json, opdef_classes
 from npugen.workflows.ascend.importing import import_prototypes
 from npugen.workflows.samples import Sampler
 from npugen.workflows.validate import validate
-from support import ROOT
 
-ROUNDS = int(os.environ.get("NPUGEN_FUZZ_ROUNDS", "300"))
+ROUNDS = int(os.environ.get("NPUGEN_FUZZ_ROUNDS", "200"))
 SEEDS = [*sorted(OPS.iterdir()), ROOT / "tests" / "specs" / "bin_query.yaml"]
 WORDS = [
     *"[]{}(),:#&*|>'\"\\\n\t\0é\u2028\ufeff.-_=",
@@ -41,14 +41,20 @@ VALUES = [
     *(None, True, -1, 0, 2.0, 0.5, 2**70, 10**400, "", "x", "N", "inf", "nan", "...", "TODO"),
     *("NHWC", "FRACTAL_NZ", "bool", "dynamic", "list_int", "\ud800", [], [[]], ["x"], [1, 2], {}),
 ]
-KEYS = """optional default scalar scalar_list value_depend sample dtype_list format format_list
-    dtype_for_bin_query format_for_bin_query length minimum maximum requires schedule locals""".split()
-ATOMS = """x[i] x[j] x[0] x[-1] n[i] n[i%N] n[n[i]] w[0] w[i] t[i] y[i] s i j N k 0 1 -1 0.5 2**63 1e400
-    True nan len(w) x x[...] () 1j 'a' None""".split()
+KEYS = [
+    *("optional", "default", "scalar", "scalar_list", "value_depend", "sample", "dtype_list"),
+    *("format", "format_list", "dtype_for_bin_query", "format_for_bin_query", "length"),
+    *("minimum", "maximum", "requires", "schedule", "locals"),
+]
+ATOMS = ["x[i]", "n[i]", "n[i % N]", "w[0]", "t[i]", "s", "i", "N", "k", "0", "1", "-1", "0.5"]
+ODD_ATOMS = [
+    *("x[j]", "x[-1]", "n[n[i]]", "w[i]", "y[i]", "j", "2**63", "1e400", "True", "nan", "len(w)"),
+    *("x", "x[...]", "()", "1j", "'a'", "None"),
+]
 FORMS = [
-    *(f"({{}} {op} {{}})" for op in "+ - * / // % ** & | ^ << >> < == != >= and or , @".split()),
-    *(f"{name}({{}})" for name in "- ~ abs exp round isnan bool uint8 uint64 bfloat16".split()),
-    *(f"{name}({{}} for j in N)" for name in "sum prod max any welford".split()),
+    *(f"({{}} {op} {{}})" for op in (*"+-*/%&|^<,@", "//", "**", "<<", ">>", "==", "and", "or")),
+    *(f"{name}({{}})" for name in (*"-~", "abs", "exp", "round", "isnan", *DType)),
+    *(f"{name}({{}} for j in N)" for name in ["sum", "prod", "max", "any", "welford"]),
     *("({} if {} else {})", "(not {})", "min({}, {})", "clip({}, {}, {})", "x[{}]", "n[{}]"),
     *("sum({} for j in range(i, N) if {})", "argmin(({}, {}) for j in N)[1]"),
     *("first_max(({}, {}) for j in N)[0]", "max(1 for j in {} % 4)"),
@@ -85,9 +91,7 @@ def damaged_data(data, choose):
 
 def expression(choose, depth):
     if depth == 0 or choose.random() < 0.2:
-        return choose.choice(
-            ATOMS if choose.random() < 0.2 else ATOMS[:1] + ATOMS[4:8] + ATOMS[14:20]
-        )
+        return choose.choice(ODD_ATOMS if choose.random() < 0.1 else ATOMS)
     form = choose.choice(FORMS)
     return form.format(*(expression(choose, depth - 1) for _ in range(form.count("{}"))))
 

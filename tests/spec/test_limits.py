@@ -3,12 +3,12 @@
 import json
 
 import pytest
-
 from formulas import program, spec_text
+from support import run_python
+
 from npugen.ir import evaluate
 from npugen.runtime.dtypes import DType
 from npugen.spec import limits
-from support import run_python
 
 X, Y = {"x": "float32 N"}, {"y": "float32 N"}
 EVERY_DTYPE = {"shape": ["N"], "dtype_list": list(DType)}

@@ -6,8 +6,8 @@ import math
 from pathlib import Path
 
 import pytest
-
 from formulas import underlined
+
 from npugen.ir import plan_binaries
 from npugen.resources import OPS
 from npugen.spec import SpecError, load_specs, specs_from_data, specs_from_text, to_data
@@ -89,7 +89,8 @@ def test_a_position_inside_a_formula_survives_any_quoting(path, compute, line, c
 
 
 def test_toml_values_keep_their_places():
-    text = '[a."b.c"]\nd = [\n  1, # ]\n  [2, { e = 1979-05-27 07:32:00 }],\n]\n[[f]]\n[[f]]\n[f.g]\nh = -1.5\n'
+    text = '[a."b.c"]\nd = [\n  1, # ]\n  [2, { e = 1979-05-27 07:32:00 }],\n]\n'
+    text += "[[f]]\n[[f]]\n[f.g]\nh = -1.5\n"
     (document,) = read_toml(Source(Path("a.toml"), text))
     places = [document.place["a"]["b.c"]["d"][1][1]["e"], document.place["f"][1]["g"]["h"]]
     assert [text[place.start : place.end] for place in places] == ["1979-05-27 07:32:00", "-1.5"]

@@ -1,8 +1,8 @@
 """How the dtype and format keys expand into columns."""
 
 import pytest
-
 from formulas import spec_text
+
 from npugen.spec import SpecError, specs_from_text
 
 

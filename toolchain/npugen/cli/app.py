@@ -15,6 +15,7 @@ from npugen.cli.extract import extract
 from npugen.cli.fuse import fuse
 from npugen.cli.init import init
 from npugen.cli.lower import lower
+from npugen.cli.optimize import optimize
 from npugen.cli.scopes import scopes
 from npugen.cli.table import table
 from npugen.cli.test import test
@@ -31,6 +32,7 @@ COMMANDS: list[Callable[..., None]] = [
     scopes,
     fuse,
     extract,
+    optimize,
     import_,
     export,
 ]

@@ -14,9 +14,7 @@ class Form(StrEnum):
 
 
 def import_(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE.json...", help="msopgen prototypes.")
-    ],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE.json", help="msopgen prototypes.")],
     folder: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="Where the specs go.")
     ] = Path("ops"),

@@ -7,7 +7,7 @@ from npugen.cli import output
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to start it.")] = Path(),
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to start it.")] = Path(),
     bundled: Annotated[
         list[str] | None,
         typer.Option(

@@ -7,7 +7,7 @@ import typer
 
 SpecPaths = Annotated[
     list[Path] | None,
-    typer.Argument(metavar="[SPECS]...", help="Spec files or folders.", show_default="ops"),
+    typer.Argument(metavar="SPECS", help="Spec files or folders.", show_default="ops"),
 ]
 OperatorNames = Annotated[
     list[str] | None,

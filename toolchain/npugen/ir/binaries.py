@@ -36,7 +36,7 @@ class BinaryPlan:
 def plan_binaries(
     operator: Operator, reducers: Mapping[str, ReducerSpec] | None = None
 ) -> BinaryPlan:
-    """Compiles every column. Raises `SpecError` for a bad formula, a false law or unsafe sharing."""
+    """Compiles each column. Raises `SpecError` for a bad formula, false law or unsafe sharing."""
     report = Report()
     programs = _compile_columns(operator, reducers, report)
     for column, program in zip(operator.columns, programs, strict=True):

@@ -47,7 +47,7 @@ def move_bits(program: Program) -> Program:
 
 
 def _copied_tensors(program: Program) -> dict[str, DType]:
-    """Tensors that are copied into each other form a group, which is retyped whole or not at all."""
+    """Tensors that are copied into each other are retyped together or not at all."""
     groups = {name: {name} for name in program.tensors}
     computed = {tensor.name for tensor in program.with_role(Role.LIST_ATTR)}
     inspected = [requirement.condition for requirement in program.requires]

@@ -14,7 +14,7 @@ from npugen.spec.diagnostics import Report
 
 
 def inferred_extent(index: Var, reader: Reader) -> Expr | None:
-    """The size of an axis that `index` addresses plainly. Of several, the one that all can serve."""
+    """The size of an axis that `index` addresses plainly. Of several, the shortest."""
     sizes: dict[bool, list[Expr]] = {False: [], True: []}
     for access in reader.accesses:
         shape = reader.scope.tensors[access.read.tensor].shape

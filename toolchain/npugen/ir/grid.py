@@ -95,7 +95,7 @@ class Grid:
             case Var():
                 return self.variables[expr]
             case Cast(_, to, value):
-                return operations.cast(self.value(value), held_as(to)).astype(dtype.numpy)
+                return operations.cast_wide(self.value(value), held_as(to))
             case Read(_, name, subscripts):
                 tensor = self.tensors[name]
                 if tensor.size == 0:
@@ -170,7 +170,7 @@ class Grid:
 
         values = [in_sequence(inner.value(value)) for value in reduction.values]
         state = self.fold(reduction.reducer, values, in_sequence(live))
-        return state, {name: in_sequence(where).any(axis=0) for name, where in outside.items()}
+        return state, {name: _anywhere(in_sequence(where)) for name, where in outside.items()}
 
     def _with_index(self, index: Var, values: Array) -> Grid:
         return Grid(
@@ -192,7 +192,7 @@ class Grid:
         if reducer.associative and len(live) > _LONGEST_FOLD:
             live = _in_pieces(live)
             states = self.fold(reducer, [_in_pieces(value) for value in values], live)
-            return self.fold(reducer, states, live.any(axis=0))
+            return self.fold(reducer, states, _anywhere(live))
         state: Sequence[Array] = identity
         for step, counts in enumerate(live):
             merged = self.combine(reducer, state, [value[step] for value in values])
@@ -209,6 +209,10 @@ def _merge(found: dict[str, Array], more: Mapping[str, Array], guard: Array | No
         where = where if guard is None else where & guard
         if where.any():
             found[name] = found.get(name, _NOWHERE) | where
+
+
+def _anywhere(sequence: Array) -> Array:
+    return np.asarray(sequence.any(axis=0))
 
 
 def _in_pieces(sequence: Array) -> Array:
@@ -245,6 +249,6 @@ def _fold_built_in(
     winners = live & ((filled == total) | np.isnan(filled))
     first = winners.argmax(axis=0)[np.newaxis]
     return [
-        np.where(winners.any(axis=0), np.take_along_axis(value, first, axis=0)[0], start)
+        np.where(_anywhere(winners), np.take_along_axis(value, first, axis=0)[0], start)
         for value, start in zip(values, identity, strict=True)
     ]

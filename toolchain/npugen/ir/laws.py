@@ -137,10 +137,10 @@ def _draw(leaf: _Leaf, random: np.random.Generator) -> Array:
         return np.arange(length)[:, np.newaxis]
     if dtype is DType.BOOL:
         return random.random((length, _TRIALS)) < 0.5
-    scales = (
-        np.where(_SCALES == _SCALES[-1], dtype.highest, _SCALES) if dtype.itemsize < 4 else _SCALES
-    )
-    scales = _SCALES if dtype.is_float else np.minimum(scales, dtype.highest)
+    scales = _SCALES
+    if dtype.is_integer and dtype.itemsize < 4:
+        # Narrow integers have room to be added up from anywhere in their range.
+        scales = np.where(scales == scales[-1], dtype.highest, scales)
     # Every other trial is not negative, for tuples that hold a logarithm or a root.
     signed = np.arange(_TRIALS) % 2 * (not dtype.is_unsigned)
     low = 1 if leaf.positive else -scales * signed
@@ -186,7 +186,7 @@ class _Trials:
         seen = [*states, *(self.fold(whole[: end + 1]) for end in whole)]
         for merged in (from_left, from_right):
             differs = [self._differs(k, merged[k], expected[k], seen) for k in range(len(merged))]
-            for trial in np.flatnonzero(np.any(differs, axis=0) & _finite(self.sequence)):
+            for trial in np.flatnonzero(np.any(differs, axis=0) & _finite(self.sequence)).tolist():
                 listed = " and ".join(self._listed(piece, trial) for piece in pieces)
                 return (
                     f"folding {self._listed(whole, trial)} gives {_shown(expected, trial)}, "

@@ -103,8 +103,7 @@ def fitted(value: Value) -> Expr:
 def constant(number: int | float, dtype: DType) -> Const:
     if isinstance(number, int) and not _fits(number, INT64):
         number = float(number) if dtype.is_float else (number + 2**63) % 2**64 - 2**63
-    stored = operations.cast(np.array(number), dtype)
-    return Const(dtype.wide, stored.astype(dtype.wide.numpy).item())
+    return Const(dtype.wide, operations.cast_wide(np.array(number), dtype).item())
 
 
 def truth(value: Value) -> Expr:

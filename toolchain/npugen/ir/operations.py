@@ -94,9 +94,19 @@ def cast(values: Array, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         if dtype.is_integer and values.dtype.kind == "f":
             return _saturate(values.astype(np.float64), dtype)
-        if dtype is DType.BFLOAT16 and values.dtype not in (np.float32, dtype.numpy):
-            values = _round_to_odd(values.astype(np.float64))
+        if dtype is DType.BFLOAT16 and values.dtype != dtype.numpy:
+            values = cast_wide(values, dtype)
         return values.astype(dtype.numpy, copy=False)
+
+
+def cast_wide(values: Array, dtype: DType) -> Array:
+    """`cast`, held in the wide type. It needs no `ml_dtypes`, which is slow to import."""
+    if dtype is not DType.BFLOAT16:
+        return cast(values, dtype).astype(dtype.wide.numpy, copy=False)
+    with np.errstate(all="ignore"):
+        bits = _round_to_odd(values.astype(np.float64)).view(np.uint32)
+        to_even = np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000)
+        return np.where(np.isnan(values), np.float32("nan"), to_even.view(np.float32))
 
 
 def _saturate(values: Array, dtype: DType) -> Array:

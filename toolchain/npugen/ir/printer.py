@@ -35,7 +35,7 @@ _PREFIX = {"not": ("not ", _NOT), "neg": ("-", _SIGN), "invert": ("~", _SIGN)}
 
 
 def format_expr(expr: Expr) -> str:
-    """With the fewest parentheses that keep its structure. A shared node is written out each time."""
+    """With the fewest parentheses that keep its structure. Shared nodes are written out."""
     return _format(expr)[0]
 
 

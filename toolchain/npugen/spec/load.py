@@ -80,7 +80,7 @@ def specs_from_data(documents: Iterable[Any]) -> Specs:
 
 def to_data(spec: Operator | ReducerSpec) -> dict[str, Any]:
     """A spec as strict JSON data. The order of its keys matters."""
-    return plain_data(spec.document.data)
+    return dict(plain_data(spec.document.data))
 
 
 def read_documents(source: Source) -> list[Document]:
@@ -155,7 +155,7 @@ def _collect(documents: Iterable[Document], report: Report) -> Specs:
 
 
 def _kind_key(document: Document) -> str:
-    keys = list(document.data) if isinstance(document.data, dict) else []
+    keys: list[str] = list(document.data) if isinstance(document.data, dict) else []
     found = [key for key in keys if key in KINDS]
     if len(found) > 1:
         message = f"one spec cannot have both `{found[0]}` and `{found[1]}`"

@@ -238,7 +238,9 @@ def _element(value: Any, type: AttrType, place: Place) -> Number:
     if isinstance(number, bool) != (type is AttrType.BOOL) or not holds(type.dtype, number):
         message = f"{shown(value)} is not a value for an attribute of type {type}"
         raise error("bad-default", message, place.span, "change the value or the type")
-    return type.dtype.numpy.type(number).item()
+    return (
+        float(number) if type.dtype.is_float else number if type is AttrType.BOOL else int(number)
+    )
 
 
 def _check_input_dtypes(operator: Operator, report: Report) -> None:

@@ -42,8 +42,10 @@ def _validator(name: str) -> Validator:
     import jsonschema
 
     schema = json.loads((resources.SCHEMAS / f"{name}.schema.json").read_text(encoding="utf-8"))
-    base = jsonschema.validators.validator_for(schema)
-    return jsonschema.validators.extend(base, {"pattern": _pattern})(schema)
+    validators: Any = jsonschema.validators
+    checker = validators.extend(validators.validator_for(schema), {"pattern": _pattern})
+    validator: Validator = checker(schema)
+    return validator
 
 
 def _pattern(validator: Validator, pattern: str, instance: Any, schema: Any) -> Iterator[Any]:
@@ -57,7 +59,11 @@ def _pattern(validator: Validator, pattern: str, instance: Any, schema: Any) -> 
 def _narrowed(failure: ValidationError) -> ValidationError:
     """Among alternatives, the failure of the one whose type the value has."""
     deeper = [inner for inner in failure.context if inner.path or inner.validator != "type"]
-    return _narrowed(max(deeper, key=lambda inner: len(inner.path))) if deeper else failure
+    if not deeper:
+        return failure
+    return _narrowed(
+        max(deeper, key=lambda inner: (len(inner.path), inner.validator != "required"))
+    )
 
 
 def _explain(failure: ValidationError, place: Place) -> Iterator[Diagnostic]:
@@ -76,7 +82,9 @@ def _explain(failure: ValidationError, place: Place) -> Iterator[Diagnostic]:
         yield from _unknown_keys(value, schema, place)
     elif failure.validator == "required":
         known = schema.get("properties", {})
-        misspelt = {nearest(key, known) for key in list(value)[:100] if key not in known}
+        # A key that is there but misspelt gets its own error.
+        unknown = list(value)[:100] if schema.get("additionalProperties") is False else []
+        misspelt = {nearest(key, known) for key in unknown if key not in known}
         for key in rule:
             if key not in value and key not in misspelt:
                 help = f"add `{key}`. {known.get(key, {}).get('description', '')}".strip()

@@ -95,7 +95,7 @@ class Place:
 
     @property
     def span(self) -> Span | None:
-        return self.source and self.source.span(self.start, self.end)
+        return self.source.span(self.start, self.end) if self.source else None
 
     @property
     def key_span(self) -> Span | None:

@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from npugen.spec import limits
-from npugen.spec.diagnostics import SpecError, error, shown
+from npugen.spec.diagnostics import Span, SpecError, error, shown
 from npugen.spec.source import Document, Place, Source
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -176,8 +176,12 @@ def _merged(value: _Value) -> list[tuple[dict[str, Any], Place]]:
 
 def _check_nesting(depth: int, place: Place) -> None:
     if depth > limits.NESTING:
-        message = f"values nest more than {limits.NESTING} deep"
-        raise error("limit", message, place.span, "look for brackets that are not closed")
+        raise _too_deep(place.span)
+
+
+def _too_deep(span: Span | None) -> SpecError:
+    message = f"values nest more than {limits.NESTING} deep"
+    return error("limit", message, span, "look for brackets that are not closed")
 
 
 def _syntax_error(source: Source, fault: yaml.MarkedYAMLError) -> SpecError:
@@ -185,6 +189,8 @@ def _syntax_error(source: Source, fault: yaml.MarkedYAMLError) -> SpecError:
     start = mark.index if mark else 0
     span = source.span(start, start + 1)
     context = fault.context or ""
+    if "nesting depth" in (fault.problem or ""):
+        return _too_deep(span)
     if span.line_text[: span.column].count("\t"):
         help = "indent with spaces, not tabs"
     elif "flow" in context and source.text[start : start + 1] == "[":

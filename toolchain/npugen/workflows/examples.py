@@ -60,7 +60,7 @@ def _array(value: Any, dtype: DType, place: Place) -> Array | None:
     if not dtype.is_float:
         return numbers.astype(dtype.numpy)
     exact = numbers.astype(np.float64)
-    overflows = np.isinf(operations.cast(exact, dtype).astype(np.float64)) & np.isfinite(exact)
+    overflows = np.isinf(operations.cast_wide(exact, dtype)) & np.isfinite(exact)
     return None if overflows.any() else exact
 
 

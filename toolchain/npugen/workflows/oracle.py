@@ -8,7 +8,6 @@ import runpy
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -101,7 +100,9 @@ def load_oracle(name: str) -> Oracle:
         )
     except Exception as fault:
         raise NpugenError(f"cannot import {where}: {type(fault).__name__}: {fault}") from None
-    function = reduce(lambda owner, part: getattr(owner, part, None), path.split("."), module)
+    function: Any = module
+    for part in path.split("."):
+        function = getattr(function, part, None)
     if not callable(function):
         raise NpugenError(f"{where} has no function {path!r}")
     return Oracle(name, function)

@@ -72,7 +72,15 @@ def _bundled_files(names: Iterable[str]) -> list[Path]:
 
 def tracked_specs(paths: Iterable[Path]) -> list[Path]:
     """The files under `paths` that git tracks and that hold a spec."""
-    command = ["git", "--literal-pathspecs", "ls-files", "-z", "--error-unmatch", "--", *paths]
+    command = [
+        "git",
+        "--literal-pathspecs",
+        "ls-files",
+        "-z",
+        "--error-unmatch",
+        "--",
+        *map(str, paths),
+    ]
     try:
         listed = subprocess.run(command, capture_output=True, check=False)
     except OSError as fault:

@@ -31,7 +31,7 @@ _CANDIDATES = np.arange(4097)
 
 @dataclass(frozen=True)
 class Case:
-    """The arguments of one call. `inputs` are arrays in logical order, and `attrs` are all given."""
+    """The arguments of one call. `inputs` are in logical order, and `attrs` are all given."""
 
     operator: Operator
     column: Column

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from npugen.ir import evaluate
@@ -61,9 +60,10 @@ class Expectation:
             moved = np.maximum(moved, distance_between(outputs[name], exact))
         if not self.program.tensors[name].dtype.is_float:
             return np.where(moved > 0, np.maximum(moved, 1) * _MARGIN, 0)
-        limits = ml_dtypes.finfo(exact.dtype)
-        size = np.nan_to_num(np.abs(exact.astype(np.float64)), posinf=0)
-        last_place = size * float(limits.eps) + float(limits.smallest_subnormal)
+        with np.errstate(all="ignore"):
+            size = np.abs(exact)
+            following = np.nextafter(size, np.array(np.inf, size.dtype))
+        last_place = np.nan_to_num(distance_between(following, size), posinf=0)
         # What a narrow output moves by is mostly its own last place, which needs no margin.
         moved = np.where(moved <= last_place, 0, moved)
         # One element's disturbances may cancel by chance, so the typical one counts as well.
