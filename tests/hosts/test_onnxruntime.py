@@ -105,9 +105,8 @@ def test_an_unaligned_input_is_served(lib):
     [("[7, 3, 5]", [7, 3]), ("[n, 3, ?]", ["n", 3]), ("[?, ?, ?]", None), ("[]", None)],
 )
 def test_a_shape_node_after_a_fused_one_is_right(lib, declared, inferred):
-    model = onnx_model(
-        f"g (float{declared} x) => (y, size) {{ i, v = npugen.RowPeak(x) y = Neg(v) size = Shape(v) }}"
-    )
+    nodes = "i, v = npugen.RowPeak(x)  y = Neg(v)  size = Shape(v)"
+    model = onnx_model(f"g (float{declared} x) => (y, size) {{ {nodes} }}")
     session = session_for(model, lib)
     assert session.run(["size"], {"x": np.ones((7, 3, 5), np.float32)})[0].tolist() == [7, 3]
     assert session.get_outputs()[0].shape == (inferred or [])

@@ -35,7 +35,7 @@ def mapped():
     return {line.rsplit("/")[-1].split("-")[0] for line in lines}
 lib = npugen.load(sys.argv[1])
 print(mapped(), lib.add(np.float32([1, 2])), mapped())
-print({"Cython", "jinja2", "jsonschema", "yaml", "typer", "npugen.spec"} & set(sys.modules))
+print({"Cython", "jinja2", "jsonschema", "yaml", "typer", "ml_dtypes"} & set(sys.modules))
 """
     for source in copy.rglob("*.pyx"):
         source.unlink()

@@ -31,7 +31,6 @@ _ATTR_TYPES = {
 }
 _DTYPES = {getattr(torch, dtype): dtype for dtype in DType}
 _SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
-_BFLOAT16 = DType.BFLOAT16.numpy
 
 _library = torch.library.Library("npugen", "FRAGMENT")
 _lock = threading.Lock()
@@ -206,12 +205,12 @@ def _to_numpy(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     if value.dtype is torch.bfloat16:
-        return value.detach().view(torch.int16).numpy().view(_BFLOAT16)
+        return value.detach().view(torch.int16).numpy().view(DType.BFLOAT16.numpy)
     return value.detach().numpy()
 
 
 def _to_torch(array: NDArray[Any]) -> torch.Tensor:
-    if array.dtype == _BFLOAT16:
+    if array.dtype.type.__name__ == DType.BFLOAT16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 
@@ -25,13 +25,17 @@ class DType(StrEnum):
     UINT64 = "uint64"
     BOOL = "bool"
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(ml_dtypes.bfloat16 if self is DType.BFLOAT16 else self.value)
+        if self is not DType.BFLOAT16:
+            return np.dtype(self.value)
+        import ml_dtypes  # Only now, as it takes longer to import than all the rest.
 
-    @property
+        return np.dtype(ml_dtypes.bfloat16)
+
+    @cached_property
     def itemsize(self) -> int:
-        return self.numpy.itemsize
+        return 2 if self is DType.BFLOAT16 else self.numpy.itemsize
 
     @property
     def is_float(self) -> bool:

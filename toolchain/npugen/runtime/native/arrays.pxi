@@ -24,7 +24,7 @@ cdef enum:
 
 cdef tuple DTYPES = tuple(DType)
 cdef tuple FORMATS = tuple(Format)
-cdef int BFLOAT16_NUMBER = DType.BFLOAT16.numpy.num
+cdef int bfloat16_number = -1  # NumPy has one only once ml_dtypes is imported.
 cdef uint8_t BFLOAT16_CODE = DTYPES.index(DType.BFLOAT16)
 
 # By NumPy's type number, the position in DTYPES. Two numbers may stand for one dtype.
@@ -61,11 +61,14 @@ def as_array(value, str what):
     )
 
 
-cdef inline uint8_t dtype_code(cnp.ndarray array) noexcept:
+cdef inline uint8_t dtype_code(cnp.ndarray array) except? 0:
+    global bfloat16_number
     cdef int number = cnp.PyArray_TYPE(array)
-    if number == BFLOAT16_NUMBER:
-        return BFLOAT16_CODE
-    return DTYPE_CODES[number] if 0 <= number < 32 else UNKNOWN_DTYPE
+    if 0 <= number < 32:
+        return DTYPE_CODES[number]
+    if bfloat16_number < 0:
+        bfloat16_number = DType.BFLOAT16.numpy.num
+    return BFLOAT16_CODE if number == bfloat16_number else UNKNOWN_DTYPE
 
 
 cdef inline bint is_addressable(cnp.ndarray array) noexcept:

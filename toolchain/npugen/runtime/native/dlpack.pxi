@@ -24,8 +24,8 @@ cdef enum:
 cdef dict DL_KINDS = {
     NPG_KIND_INT: "int", NPG_KIND_UINT: "uint", NPG_KIND_FLOAT: "float", NPG_KIND_BFLOAT: "bfloat"
 }
-cdef dict DL_DTYPES = {(NPG_KIND_BOOL, 8): DType.BOOL.numpy} | {
-    (kind, 8 * dtype.itemsize): dtype.numpy
+cdef dict DL_DTYPES = {(NPG_KIND_BOOL, 8): DType.BOOL} | {
+    (kind, 8 * dtype.itemsize): dtype
     for kind, prefix in DL_KINDS.items()
     for dtype in DTYPES
     if dtype.startswith(prefix)
@@ -72,10 +72,9 @@ cdef cnp.ndarray from_dlpack(value, str what):
         shape = [tensor.shape[axis] for axis in range(tensor.rank)]
         if 0 not in shape:
             raise TypeError(f"{what} has no memory behind it")
-        return np.empty(shape, dtype)
-    array = make_array(
-        dtype, tensor.rank, tensor.shape, tensor.strides, tensor.data + tensor.byte_offset, flags
-    )
+        return np.empty(shape, dtype.numpy)
+    cdef char *data = tensor.data + tensor.byte_offset
+    array = make_array(dtype.numpy, tensor.rank, tensor.shape, tensor.strides, data, flags)
     # The capsule stays unconsumed, so its own destructor releases the tensor after the array.
     cnp.set_array_base(array, capsule)
     return array
