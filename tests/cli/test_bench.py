@@ -29,7 +29,8 @@ def test_each_column_is_timed_at_the_given_sizes(cli):
         assert result["shapes"] == {"x": [100, 30]}
         assert result["attrs"] == {"by": 5, "ends": [0, 1]}
         assert result["gb_per_s"] == pytest.approx(result["bytes"] / result["seconds"] / 1e9)
-        assert result["limit_gb_per_s"] == report["memory"]["copy_gb_per_s"] > 0
+    plain_copy = report["results"][0]
+    assert plain_copy["limit_gb_per_s"] == pytest.approx(report["memory"]["copy_gb_per_s"])
 
 
 @pytest.mark.slow

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import ctypes
+import shutil
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from npugen.build.compiler import Compiler
+from npugen.resources import TEMPLATES
+from npugen.runtime.cpu import usable_targets
+from npugen.runtime.targets import TARGETS
+
 # Far more than any cache holds.
 _PROBE_BYTES = 256 << 20
-_PROBE_ROUNDS = 5
+_PROBE_ROUNDS = 9
+_LINE_BYTES = 64
 
 
 def median_seconds(call: Callable[[], object], duration: float, least_calls: int = 1) -> float:
@@ -34,23 +44,37 @@ class Bandwidth:
     copy: float
 
     def limit(self, read: int, written: int) -> float:
-        """That of the probe which is more like a call that moves these many bytes."""
-        return self.read if written * 10 < read else self.copy
+        """For a call that copies as many bytes as it writes, and only reads the rest."""
+        copied = min(1.0, 2 * written / (read + written)) if read else 1.0
+        return 1 / (copied / self.copy + (1 - copied) / self.read)
 
 
 def measure_bandwidth(threads: int) -> Bandwidth:
-    """The best of a few runs of NumPy's `max` and `copyto`, which release the GIL."""
-    parts = np.array_split(np.ones(_PROBE_BYTES // 4, np.int32), threads)
+    """The median rates of vector loops that prefetch, and that store past the cache."""
+    loops, memory = _probe_loops(), np.ones(_PROBE_BYTES, np.uint8)
+    first = memory.ctypes.data + -memory.ctypes.data % _LINE_BYTES
+    half = (_PROBE_BYTES // threads // _LINE_BYTES - 1) // 2 * _LINE_BYTES
+    starts = range(first, first + 2 * half * threads, 2 * half)
     with ThreadPoolExecutor(threads) as pool:
 
-        def rate(work: Callable[[np.ndarray], object]) -> float:
-            rounds = range(_PROBE_ROUNDS)
-            best = min(median_seconds(lambda: list(pool.map(work, parts)), 0) for _ in rounds)
-            return _PROBE_BYTES / best
+        def rate(work: Callable[[int], object]) -> float:
+            seconds = median_seconds(lambda: list(pool.map(work, starts)), 0, _PROBE_ROUNDS)
+            return 2 * half * threads / seconds
 
-        return Bandwidth(read=rate(np.max), copy=rate(_copy_half))
+        return Bandwidth(
+            read=rate(lambda start: loops.read_words(start, 2 * half // 4)),
+            copy=rate(lambda start: loops.copy_words(start, half // 4, start + half)),
+        )
 
 
-def _copy_half(values: np.ndarray) -> None:
-    half = len(values) // 2
-    np.copyto(values[:half], values[half : 2 * half])
+def _probe_loops() -> ctypes.CDLL:
+    target = TARGETS[usable_targets()[0]]
+    compiler = Compiler.find(target.machine, target.flags)
+    with tempfile.TemporaryDirectory(prefix="npugen-bandwidth-") as folder:
+        source = Path(shutil.copy(TEMPLATES / "bandwidth.c", folder))
+        library = Path(folder, "probe.so")
+        library.write_bytes(compiler.link(source, ["read_words", "copy_words"]))
+        loops = ctypes.CDLL(str(library))
+    loops.read_words.argtypes = [ctypes.c_void_p, ctypes.c_int64]
+    loops.copy_words.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p]
+    return loops

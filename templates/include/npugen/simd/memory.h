@@ -18,30 +18,39 @@ NPG_WHOLE_MOVES(32, npg_packed32)
 NPG_WHOLE_MOVES(_half, hu64)
 
 #define NPG_AT(p, bits, offset) ((uint##bits##_t *)(p) + (offset))
-#define NPG_FOR_LANES_ON(lane, mask) \
-    for (unsigned rest = npg_mask_bits(mask), lane; rest && (lane = __builtin_ctz(rest), 1); rest &= rest - 1)
+
+/* Runs the statement for each `lane` whose mask is on: with no test between them, if all are. */
+#define NPG_FOR_LANES_ON(mask, statement)                                                   \
+    if (all_vbool(mask)) {                                                                  \
+        NPG_UNROLL for (i64 lane = 0; lane < NPG_LANES; lane++) statement;                  \
+    } else {                                                                                \
+        for (unsigned rest = npg_mask_bits(mask); rest; rest &= rest - 1) {                 \
+            i64 lane = __builtin_ctz(rest);                                                 \
+            statement;                                                                      \
+        }                                                                                   \
+    }
 
 /* Any addresses, a lane at a time. */
 #define NPG_SCATTERED_MOVES(bits)                                                           \
     NPG_OUTLINE npg_packed##bits npg_gather_lanes##bits(const void *p, vi64 offsets, vbool mask) { \
         union { vi64 vector; i64 lanes[NPG_LANES]; } at = {offsets};                        \
         union { uint##bits##_t lanes[NPG_LANES]; npg_packed##bits vector; } v = {{0}};      \
-        NPG_FOR_LANES_ON(lane, mask) v.lanes[lane] = *NPG_AT(p, bits, at.lanes[lane]);      \
+        NPG_FOR_LANES_ON(mask, v.lanes[lane] = *NPG_AT(p, bits, at.lanes[lane]))      \
         return v.vector;                                                                    \
     }                                                                                       \
     NPG_OUTLINE void npg_scatter##bits(void *p, vi64 offsets, npg_packed##bits packed, vbool mask) { \
         union { vi64 vector; i64 lanes[NPG_LANES]; } at = {offsets};                        \
         union { npg_packed##bits vector; uint##bits##_t lanes[NPG_LANES]; } v = {packed};   \
-        NPG_FOR_LANES_ON(lane, mask) *NPG_AT(p, bits, at.lanes[lane]) = v.lanes[lane];      \
+        NPG_FOR_LANES_ON(mask, *NPG_AT(p, bits, at.lanes[lane]) = v.lanes[lane])      \
     }                                                                                       \
     NPG_INLINE npg_packed##bits npg_load_lanes##bits(const void *p, int64_t stride, vbool mask) { \
         union { uint##bits##_t lanes[NPG_LANES]; npg_packed##bits vector; } v = {{0}};      \
-        NPG_FOR_LANES_ON(lane, mask) v.lanes[lane] = *NPG_AT(p, bits, (i64)lane * stride);  \
+        NPG_FOR_LANES_ON(mask, v.lanes[lane] = *NPG_AT(p, bits, lane * stride))  \
         return v.vector;                                                                    \
     }                                                                                       \
     NPG_INLINE void npg_store_lanes##bits(void *p, int64_t stride, npg_packed##bits packed, vbool mask) { \
         union { npg_packed##bits vector; uint##bits##_t lanes[NPG_LANES]; } v = {packed};   \
-        NPG_FOR_LANES_ON(lane, mask) *NPG_AT(p, bits, (i64)lane * stride) = v.lanes[lane];  \
+        NPG_FOR_LANES_ON(mask, *NPG_AT(p, bits, lane * stride) = v.lanes[lane])  \
     }
 NPG_SCATTERED_MOVES(8)
 NPG_SCATTERED_MOVES(16)

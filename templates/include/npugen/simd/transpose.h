@@ -11,6 +11,9 @@
    fields, lanes) do the same for dense records with a constant number of fields, from 2 to 4. They
    are inlined, so that a small tile can stay in registers. */
 
+/* How far ahead to fetch: bytes along one stream, bytes along each of many, and rows. */
+enum { NPG_AHEAD_ALONE = 2048, NPG_AHEAD_EACH = 256, NPG_AHEAD_ROWS = 8 };
+
 #define NPG_PASTE(a, b) a##b
 #define NPG_JOIN(a, b) NPG_PASTE(a, b)
 #define NPG_FOR_WIDTH(name) NPG_JOIN(name, NPG_BITS)
@@ -19,6 +22,9 @@
 #define NPG_INTERLEAVED(lane, first) ((first) + (lane) / 2 + (lane) % 2 * NPG_N)
 #define NPG_LOW_BLOCKS(lane, size) ((lane) & (size) ? NPG_N + (lane) - (size) : (lane))
 #define NPG_HIGH_BLOCKS(lane, size) (((lane) & (size) ? NPG_N + (lane) : (lane) + (size)) % (2 * NPG_N))
+
+/* A row of N lanes, seen as a matrix with `width` columns, and transposed */
+#define NPG_TRANSPOSED(lane, width) ((lane) * (width) % NPG_N + (lane) * (width) / NPG_N % NPG_N)
 
 /* Three is prime to NPG_N, so in three rows of three-field records each field takes every lane
    exactly once. Two blends collect it, and one permutation orders it. */

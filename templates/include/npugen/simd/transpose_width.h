@@ -22,7 +22,25 @@ NPG_OUTLINE void W(npg_store_any)(Element *target, i64 lane_stride, i64 step, co
         for (i64 t = 0; t < count; t++) target[l * lane_stride + t * step] = tile[t * pitch + l];
 }
 
-/* Dense records */
+/* Transposes each square of `size` rows by `size` lanes. */
+NPG_INLINE void W(npg_transpose_squares)(Row *rows, int size) {
+#define EXCHANGE(block)                                                        \
+    if (block < size) {                                                        \
+        NPG_UNROLL for (int r = 0; r < size; r++) {                            \
+            if (r & block) continue;                                           \
+            Row a = rows[r], b = rows[(r + block) % NPG_N];                    \
+            rows[r] = PICK(a, b, NPG_LOW_BLOCKS, block);                       \
+            rows[(r + block) % NPG_N] = PICK(a, b, NPG_HIGH_BLOCKS, block);    \
+        }                                                                      \
+    }
+    EXCHANGE(8) EXCHANGE(4) EXCHANGE(2) EXCHANGE(1)
+#undef EXCHANGE
+}
+
+/* Dense records. AVX2 is slow to shuffle two rows across their halves, so it takes four fields as
+   squares, and then orders each row by itself. */
+
+#define BY_SQUARES (fields == 4 && NPG_LANES == 8 && NPG_BITS == 32)
 
 NPG_INLINE void W(npg_unzip)(Row *a, Row *b) {
     Row even = PICK(*a, *b, NPG_EVERY_OTHER, 0), odd = PICK(*a, *b, NPG_EVERY_OTHER, 1);
@@ -44,6 +62,11 @@ NPG_INLINE void W(npg_records_to_fields)(Row *rows, i64 fields) {
         rows[2] = PICK(c, c, NPG_LANE_OF_RECORD, 2);
         return;
     }
+    if (BY_SQUARES) {
+        W(npg_transpose_squares)(rows, 4);
+        NPG_UNROLL for (int k = 0; k < 4; k++) rows[k] = PICK(rows[k], rows[k], NPG_TRANSPOSED, 4);
+        return;
+    }
     W(npg_unzip)(&rows[0], &rows[1]);
     if (fields == 4) {
         W(npg_unzip)(&rows[2], &rows[3]);
@@ -62,6 +85,11 @@ NPG_INLINE void W(npg_fields_to_records)(Row *rows, i64 fields) {
 #undef COLLECT
         return;
     }
+    if (BY_SQUARES) {
+        NPG_UNROLL for (int k = 0; k < 4; k++) rows[k] = PICK(rows[k], rows[k], NPG_TRANSPOSED, 2);
+        W(npg_transpose_squares)(rows, 4);
+        return;
+    }
     if (fields == 4) {
         W(npg_zip)(&rows[1], &rows[3]);
         W(npg_zip)(&rows[0], &rows[2]);
@@ -69,6 +97,8 @@ NPG_INLINE void W(npg_fields_to_records)(Row *rows, i64 fields) {
     }
     W(npg_zip)(&rows[0], &rows[1]);
 }
+
+#undef BY_SQUARES
 
 /* The first `count` elements of a row, for any count. */
 NPG_INLINE Row W(npg_load_start)(const Element *p, i64 count) {
@@ -88,6 +118,7 @@ NPG_INLINE void W(load_records_)(void *tile, i64 pitch, const void *source, i64 
             if (k >= fields) continue;
             i64 at = first * fields + k * NPG_N;
             const Element *p = (const Element *)source + at;
+            if (k * sizeof(Row) % 64 == 0) npg_fetch_ahead(p, NPG_AHEAD_ALONE);
             rows[k] = lanes == NPG_LANES ? NPG_LOAD_ROW(p) : W(npg_load_start)(p, lanes * fields - at);
         }
         W(npg_records_to_fields)(rows, fields);
@@ -112,21 +143,7 @@ NPG_INLINE void W(store_records_)(void *target, const void *tile, i64 pitch, i64
 }
 
 /* Blocks of up to `size` consecutive elements from each lane's run. Row r holds the runs of lanes
-   r, r + size, and so on, side by side, and each square of `size` by `size` is transposed. */
-
-NPG_INLINE void W(npg_transpose_squares)(Row *rows, int size) {
-#define EXCHANGE(block)                                                        \
-    if (block < size) {                                                        \
-        NPG_UNROLL for (int r = 0; r < size; r++) {                            \
-            if (r & block) continue;                                           \
-            Row a = rows[r], b = rows[(r + block) % NPG_N];                    \
-            rows[r] = PICK(a, b, NPG_LOW_BLOCKS, block);                       \
-            rows[(r + block) % NPG_N] = PICK(a, b, NPG_HIGH_BLOCKS, block);    \
-        }                                                                      \
-    }
-    EXCHANGE(8) EXCHANGE(4) EXCHANGE(2) EXCHANGE(1)
-#undef EXCHANGE
-}
+   r, r + size, and so on, side by side. */
 
 /* Where a block has masks, they serve the whole ones too: the code is half as long. */
 #define WHOLE (!MASKED || (NPG_LANES < 16 && size == NPG_N && count == NPG_N && lanes == NPG_N))
@@ -134,11 +151,15 @@ NPG_INLINE void W(npg_transpose_squares)(Row *rows, int size) {
 
 NPG_INLINE void W(npg_load_block)(Element *tile, i64 pitch, const Element *source, i64 lane_stride,
                                   i64 count, i64 lanes, int size) {
+    /* Short runs that follow each other are one stream. */
+    i64 span = lane_stride * (i64)sizeof(Element);
+    i64 ahead = span <= NPG_AHEAD_EACH && span >= -NPG_AHEAD_EACH ? 2 * NPG_LANES * span : NPG_AHEAD_EACH;
     Row rows[NPG_N];
     NPG_UNROLL for (int l = 0; l < NPG_N; l++) {
         int first = l / size * size;
         const Element *p = source + l * lane_stride - first;
         Row run = {0};
+        npg_fetch_ahead(p, ahead);
         if (l < lanes) run = WHOLE ? NPG_LOAD_ROW(p) : W(npg_load_where)(p, RUN(first));
         rows[l % size] = first ? rows[l % size] | run : run;
     }
@@ -165,6 +186,14 @@ NPG_INLINE void W(npg_store_block)(Element *target, i64 lane_stride, const Eleme
 #undef RUN
 
 /* Tiles, a register's worth of lanes at a time */
+
+NPG_INLINE void W(npg_load_rows)(Element *tile, i64 pitch, const Element *source, i64 step,
+                                 i64 count, i64 lanes) {
+    for (i64 t = 0; t < count; t++) {
+        npg_fetch_ahead(source + t * step, NPG_AHEAD_ROWS * step * (i64)sizeof(Element));
+        NPG_STORE_ROW(tile + t * pitch, W(npg_load_start)(source + t * step, lanes));
+    }
+}
 
 NPG_INLINE void W(npg_load_runs)(Element *tile, i64 pitch, const Element *source, i64 lane_stride,
                                  i64 count, i64 lanes) {
@@ -206,8 +235,7 @@ NPG_OUTLINE void W(load_tile_)(void *tile, i64 pitch, const void *source, i64 la
         const Element *from = (const Element *)source + first * lane_stride;
         i64 left = npg_limit(lanes - first, NPG_N);
         if (lane_stride == 1)
-            for (i64 t = 0; t < count; t++)
-                NPG_STORE_ROW(to + t * pitch, W(npg_load_start)(from + t * step, left));
+            W(npg_load_rows)(to, pitch, from, step, count, left);
         else if (step == 1)
             W(npg_load_runs)(to, pitch, from, lane_stride, count, left);
         else

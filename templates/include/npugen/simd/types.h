@@ -81,6 +81,11 @@ typedef vu64 npg_packed64;
     NPG_BINARY(npg_lesser, T, select_##T(lt_##T(a, b), a, b)) \
     NPG_BINARY(npg_greater, T, select_##T(gt_##T(a, b), a, b))
 
+/* A hint, which may name any address. */
+NPG_INLINE void npg_fetch_ahead(const void *p, int64_t bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)bytes));
+}
+
 NPG_INLINE int64_t npg_limit(int64_t count, int64_t most) {
     return count < 0 ? 0 : count > most ? most : count;
 }
