@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jinja2 import Template
-
-from npugen.resources import TEMPLATES
+from npugen.codegen.rendering import render
 from npugen.spec import fusion as model
 
 _WIDTH = 100
@@ -38,7 +36,8 @@ def render_fusion(fusion: model.Fusion, source_name: str) -> str:
         "only": fusion.only,
         "result": fusion.result,
     }
-    return Template((TEMPLATES / "pass.py.j2").read_text(), keep_trailing_newline=True).render(
+    return render(
+        "pass.py.j2",
         source=ascii(source_name),
         fusion=_text(_Call("fusion", (fusion.name,), _given(keywords)), len("FUSION = "), 0),
     )

@@ -30,6 +30,8 @@ class Fused:
     place: str
     name: str
     type: str
+    inputs: list[str]
+    outputs: list[str]
     attrs: dict[str, Any]
     removed: int
     assumed: tuple[str, ...]
@@ -154,6 +156,8 @@ class _Run:
                 candidate.place,
                 node.name,
                 fusion.result.type,
+                match.inputs,
+                match.outputs,
                 verdict.attrs,
                 removed,
                 verdict.assumed,

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npugen.graph.errors import Misapplied, Miss, Unsupported
+from npugen.graph.errors import Miss, Unsupported
+from npugen.graph.exact import ExactRegion, holds_floats
 from npugen.graph.facts import Facts
 from npugen.graph.fit import Fit, Shapes, choose_column
-from npugen.graph.match import Region, plain
+from npugen.graph.match import Region
 from npugen.graph.model import TensorType
-from npugen.graph.nodes.functions import FAR, FUNCTIONS, cast
+from npugen.graph.nodes.functions import FAR
 from npugen.graph.nodes.table import NodeTable
 from npugen.graph.passes import Pass
 from npugen.ir import evaluate
@@ -125,17 +126,6 @@ def _as_stored(value: Any) -> Any:
         return float(str(np.float32(value))) if isinstance(value, float) else value
 
 
-def _is_float(array: Array) -> bool:
-    return array.dtype.kind not in "biu"
-
-
-def _widened(array: Array) -> Array:
-    if not _is_float(array):
-        return array
-    # A short decimal in the graph then equals that decimal in a formula, to the last bit.
-    return np.array(plain(array) if array.size <= 64 else array, np.float64).reshape(array.shape)
-
-
 @dataclass
 class _Trials:
     table: NodeTable
@@ -147,8 +137,8 @@ class _Trials:
 
     def __post_init__(self) -> None:
         self._random = np.random.default_rng(0)
-        self._constants = {name: _widened(c) for name, c in self.region.constants.items()}
-        self._functions = {**FUNCTIONS, "cast": self._cast}
+        self._exact = ExactRegion(self.table, self.region, self.column.dtypes.values())
+        self._constants = self.region.constants
         self._unproven = set(self.fusing.operator.outputs)
 
     def run(self, fit: Fit) -> None:
@@ -158,7 +148,7 @@ class _Trials:
             if entry is None:
                 raise Unsupported(f"there is no formula for {node.type}")
         is_blind = all(entry and entry.is_size_blind for entry in entries) and all(
-            value.size == 1 or not _is_float(value) for value in self._constants.values()
+            value.size == 1 or not holds_floats(value) for value in self._constants.values()
         )
         if is_blind and _size(real[1]) > _MANY:
             try:
@@ -211,7 +201,7 @@ class _Trials:
                 expected = evaluate(program, operator.input_defaults | inputs, self.attrs)
         except (ValueError, IndexError) as fault:
             raise Miss(f"{operator.name} refuses the trial inputs: {fault}") from None
-        for (name, theirs), ours in zip(expected.items(), self._evaluate(feed), strict=True):
+        for (name, theirs), ours in zip(expected.items(), self._exact.run(feed), strict=True):
             if difference := self._difference(name, ours, theirs):
                 sizes = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
                 raise Miss(
@@ -241,34 +231,10 @@ class _Trials:
         entry = self.table.get(node_type)
         return entry.calls if entry else frozenset()
 
-    def _evaluate(self, feed: Mapping[str, Array]) -> list[Array]:
-        values = {**self._constants, **feed}
-        for node in self.region.nodes:
-            inputs = [values[name] if name else None for name in node.inputs]
-            try:
-                results = self.table.apply(node, inputs, self._functions)
-            except Misapplied as fault:
-                raise Miss(
-                    f"its {node.type} fails at sizes that suit the operator: {fault}"
-                ) from None
-            except Unsupported as fault:
-                raise Unsupported(f"{node.type}, as {fault}") from None
-            for name, result in zip(node.outputs, results, strict=False):
-                values.setdefault(name, result)
-        return [values[name] for name in self.region.outputs]
-
-    def _cast(self, x: Any, to: Any) -> Any:
-        """A cast is exact unless it loses more than the operator's own tensors do."""
-        if not isinstance(to, DType) or not to.is_float:
-            return cast(x, to)
-        own = [dtype for dtype in self.column.dtypes.values() if dtype.is_float]
-        is_exact = to is DType.FLOAT64 or any(to is t or to.itemsize > t.itemsize for t in own)
-        return np.asarray(x if is_exact else cast(x, to)).astype(np.float64)
-
     def _difference(self, name: str, ours: Array, theirs: Array) -> str:
         if ours.shape != theirs.shape:
             return f"has the shape {list(ours.shape)} in the graph, not {list(theirs.shape)}"
-        if not _is_float(theirs):
+        if not holds_floats(theirs):
             self._unproven.discard(name)
             return "" if np.array_equal(ours, theirs) else "has other values"
         ours = ours.astype(np.float64)

@@ -123,9 +123,13 @@ class OnnxGraph(Graph):
         if tensor in self.initializers and tensor not in self.inputs:
             stored = self.initializers[tensor]
             return TensorType(_DTYPES.get(stored.data_type), tuple(stored.dims))
-        if tensor not in self._inferred:
-            return TensorType()
-        return tensor_type(self._inferred[tensor])
+        known = tensor_type(self._inferred[tensor]) if tensor in self._inferred else TensorType()
+        node = self.producers.get(tensor)
+        if known.shape is None and node and node.type in ("Conv", "ConvTranspose"):
+            # ONNX gives up where the input's rank is unknown, though the weights tell it.
+            weights = self.initializers.get(node.inputs[1]) if len(node.inputs) > 1 else None
+            return TensorType(known.dtype, weights and (None,) * len(weights.dims))
+        return known
 
     @cached_property
     def _inferred(self) -> dict[str, onnx.ValueInfoProto]:
@@ -182,7 +186,7 @@ class OnnxGraph(Graph):
         model.CopyFrom(self.model)
         graph = model.graph
         del graph.node[:]
-        graph.node.extend(map(_write_node, self.sorted_nodes()))
+        graph.node.extend(map(write_node, self.sorted_nodes()))
         if self.new_types:
             self._record_changes(model)
         return model
@@ -228,7 +232,7 @@ def _serialize(model: ModelProto) -> bytes:
         raise ModelError("the model outgrows 2 GB; save it with external data first") from error
 
 
-def _write_node(node: Node) -> NodeProto:
+def write_node(node: Node) -> NodeProto:
     if node.source is None:
         written = NodeProto(name=node.name, domain=DOMAIN, input=node.inputs, output=node.outputs)
         written.op_type = node.type.removeprefix(f"{DOMAIN}.")

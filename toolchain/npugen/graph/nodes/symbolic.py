@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from npugen.graph.errors import Unsupported
-from npugen.graph.model import Node
 from npugen.graph.nodes import sizes
 from npugen.graph.nodes.sizes import Size, Sum
 from npugen.runtime.dtypes import DType
@@ -27,7 +26,6 @@ class Tensor:
     raw_shape: Sequence[Size]
     dtype: DType | None
     operands: Sequence[Tensor] = ()
-    name: str = field(default="", kw_only=True)
 
     @property
     def shape(self) -> tuple[Size, ...]:
@@ -44,10 +42,9 @@ class Input(Tensor):
 
 @dataclass(eq=False, kw_only=True)
 class Number(Tensor):
-    """`origin` is the node, and its input or attribute, that holds the value."""
+    """One number, or one size, at every position."""
 
     value: Any
-    origin: tuple[Node, int | str] | None = None
 
 
 @dataclass(eq=False, kw_only=True)

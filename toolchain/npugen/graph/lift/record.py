@@ -1,0 +1,204 @@
+"""Runs nodes on symbolic tensors, which records what they compute."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from npugen.graph.errors import Unsupported
+from npugen.graph.facts import Facts
+from npugen.graph.match import plain
+from npugen.graph.model import Node
+from npugen.graph.nodes import sizes, symbolic
+from npugen.graph.nodes.sizes import Size
+from npugen.graph.nodes.symbolic import Input, Map, Number, Opaque, Reduce, Tensor
+from npugen.runtime.dtypes import DType
+
+BATCH = "..."
+# On integers these give floats in a formula, and integers in a graph.
+_FLOAT_ONLY = ("truediv", "pow", "sqrt", "round", "erf")
+_WRAPPING = ("add", "sub", "mul", "neg", "abs")
+
+
+class Unliftable(Exception):
+    def __init__(self, node: Node, reason: str) -> None:
+        super().__init__(f"{node} cannot be lifted, as {reason}")
+        self.node = node
+
+
+class Observed(NamedTuple):
+    """A tensor's shape in a run, and for each axis whether it is taken never to change."""
+
+    shape: tuple[int, ...]
+    is_settled: tuple[bool, ...]
+
+
+class Guess(NamedTuple):
+    """What to take a tensor of unknown rank for: this many axes, perhaps after `...`."""
+
+    rank: int
+    is_batched: bool
+
+
+@dataclass(eq=False)
+class Lifted:
+    """`inputs` and `outputs` are by the graph's names. `numbers` are the floats in its nodes."""
+
+    nodes: list[Node] = field(default_factory=list)
+    inputs: dict[str, Tensor] = field(default_factory=dict)
+    outputs: dict[str, Tensor] = field(default_factory=dict)
+    numbers: dict[tuple[Node, int | str], Number] = field(default_factory=dict)
+    constants: dict[str, Any] = field(default_factory=dict)
+    makers: dict[Tensor, Node] = field(default_factory=dict)
+
+
+def lift(
+    facts: Facts,
+    nodes: Sequence[Node],
+    outputs: Sequence[str],
+    observed: Mapping[str, Observed] | None = None,
+    guess: Guess | None = None,
+) -> Lifted:
+    """`nodes` have producers first. Raises `Unliftable` for the first that has no formula."""
+    return _Recorder(facts, observed or {}, guess).run(nodes, outputs)
+
+
+def walk(roots: Sequence[Tensor], skip: Mapping[Tensor, object] | None = None) -> Iterator[Tensor]:
+    """Each tensor once, after its operands."""
+    seen = set[Tensor]()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        tensor, is_ready = stack.pop()
+        if is_ready:
+            yield tensor
+        elif tensor not in seen and tensor not in (skip or ()):
+            seen.add(tensor)
+            stack += [(tensor, True), *((operand, False) for operand in reversed(tensor.operands))]
+
+
+class _Recorder:
+    def __init__(self, facts: Facts, observed: Mapping[str, Observed], guess: Guess | None) -> None:
+        self._facts, self._observed, self._guess = facts, observed, guess
+        self._lifted = Lifted()
+        self._values: dict[str, Any] = {}
+        self._batch = sizes.variable(BATCH)
+
+    def run(self, nodes: Sequence[Node], outputs: Sequence[str]) -> Lifted:
+        lifted = self._lifted
+        for node in nodes:
+            try:
+                results = self._apply(node)
+                for tensor in walk([r for r in results if isinstance(r, Tensor)], lifted.makers):
+                    self._check(tensor)
+                    lifted.makers[tensor] = node
+            except Unsupported as fault:
+                raise Unliftable(node, str(fault)) from None
+            self._values.update(zip(node.outputs, results, strict=False))
+            lifted.nodes.append(node)
+        for name in outputs:
+            value, node = self._values[name], self._facts.graph.producers[name]
+            if not isinstance(value, Tensor) or not lifted.inputs:
+                raise Unliftable(node, "it computes a shape, not data")
+            # An output of its own, even where it is an input or another output under a new name.
+            is_shared = isinstance(value, Input) or value in lifted.outputs.values()
+            value = symbolic.expand_dims(value, ()) if is_shared else value
+            value.dtype = self._facts.type(name).dtype or value.dtype
+            lifted.outputs[name], lifted.makers[value] = value, node
+        self._check_batch(nodes[-1])
+        return lifted
+
+    def _apply(self, node: Node) -> list[Any]:
+        entry = self._facts.table.get(node.type)
+        if entry is None:
+            raise Unsupported(f"npugen has no formula for {node.type}")
+        ports = entry.port_names(len(node.inputs))
+        data = [
+            t for t, port in zip(node.inputs, ports, strict=True) if t and port not in entry.static
+        ]
+        is_on_data = any(self._is_data(tensor) for tensor in data)
+        inputs = [
+            self._operand(node, k, port in entry.static, is_on_data) if tensor else None
+            for k, (tensor, port) in enumerate(zip(node.inputs, ports, strict=True))
+        ]
+        attrs = dict(node.attrs)
+        for name, value in {**entry.attrs, **attrs}.items():
+            if isinstance(value, float):
+                attrs[name] = self._number(node, name, value, (), None)
+        return self._facts.table.apply(node, inputs, attrs=attrs)
+
+    def _is_data(self, tensor: str) -> bool:
+        if tensor in self._values:
+            return isinstance(self._values[tensor], Tensor)
+        constant = self._facts.constant(tensor)
+        return constant is None or constant.dtype.kind not in "iu"
+
+    def _operand(self, node: Node, position: int, is_static: bool, is_on_data: bool) -> Any:
+        tensor, lifted = node.inputs[position], self._lifted
+        if tensor in self._values:
+            return self._values[tensor]
+        constant = self._facts.constant(tensor)
+        if constant is None and is_static:
+            raise Unsupported("its axes, bounds or shape are computed at run time")
+        if constant is not None:
+            is_float = constant.dtype.kind not in "biu"
+            if constant.size == 1 and is_float and not is_static:
+                dtype = DType(constant.dtype.name)
+                return self._number(node, position, plain(constant)[0], constant.shape, dtype)
+            if constant.size == 1 or is_static or not is_on_data:
+                lifted.constants[tensor] = plain(constant) if constant.ndim else plain(constant)[0]
+                return constant
+        if tensor not in lifted.inputs:
+            lifted.inputs[tensor] = self._input(tensor)
+        return lifted.inputs[tensor]
+
+    def _number(
+        self, node: Node, key: int | str, value: float, shape: tuple[int, ...], dtype: DType | None
+    ) -> Number:
+        number = self._lifted.numbers[node, key] = Number(shape, dtype, value=value)
+        return number
+
+    def _input(self, tensor: str) -> Tensor:
+        dtype, declared = self._facts.type(tensor)
+        seen = self._observed.get(tensor)
+        if dtype is None:
+            raise Unsupported(f"the dtype of '{tensor}' is unknown, or not one of npugen's")
+        if seen and (declared is None or len(declared) != len(seen.shape)):
+            declared = (None,) * len(seen.shape)
+        if declared is None:
+            if self._guess is None:
+                raise Unsupported(f"the rank of '{tensor}' is unknown")
+            axes = [sizes.variable() for _ in range(self._guess.rank)]
+            return Input([self._batch] * self._guess.is_batched + axes, dtype)
+        shape: list[Size] = []
+        for k, size in enumerate(declared):
+            if size is not None:
+                shape.append(1 if size == 1 else sizes.variable("", size, is_static=True))
+            else:
+                shape.append(
+                    sizes.variable("", *((seen.shape[k], seen.is_settled[k]) if seen else ()))
+                )
+        return Input(shape, dtype)
+
+    def _check(self, tensor: Tensor) -> None:
+        if isinstance(tensor, Opaque):
+            raise Unsupported(tensor.reason)
+        if isinstance(tensor, Reduce):
+            reduced = [tensor.operands[0].shape[axis] for axis in tensor.axes]
+            if any(size == self._batch for size in reduced):
+                raise Unsupported("it reduces axes whose number is unknown")
+        if isinstance(tensor, Map) and tensor.dtype and tensor.dtype.is_integer:
+            is_narrow = tensor.dtype is not tensor.dtype.wide
+            if tensor.function in _FLOAT_ONLY or (is_narrow and tensor.function in _WRAPPING):
+                raise Unsupported(f"a formula computes it in a wider type than {tensor.dtype}")
+
+    def _check_batch(self, node: Node) -> None:
+        """`...` must stay in front, and be tied to no other size."""
+        lifted, (symbol, _) = self._lifted, self._batch.terms[0]
+        for tensor in (*lifted.inputs.values(), *lifted.makers):
+            for k, size in enumerate(tensor.shape):
+                was_batch = not isinstance(tensor, Input) or tensor.raw_shape[k] is self._batch
+                if symbol in sizes.symbols(size) and not (k == 0 and was_batch):
+                    raise Unliftable(node, "it depends on a rank that is unknown")
+        if symbol.bound_to is not None:
+            raise Unliftable(node, "it depends on a rank that is unknown")

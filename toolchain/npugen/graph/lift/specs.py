@@ -1,0 +1,167 @@
+"""Folds lifted regions that differ only in sizes and numbers, and writes their two specs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from npugen.graph.facts import Facts
+from npugen.graph.lift.formula import FormulaWriter, name_sizes, shape_texts
+from npugen.graph.lift.names import Namer, identifier, node_name, tensor_name
+from npugen.graph.lift.pattern import graph_pattern, scope_pattern
+from npugen.graph.lift.record import Lifted
+from npugen.graph.model import Node
+from npugen.graph.nodes.symbolic import Reduce, Tensor
+from npugen.graph.scopes import Scope
+from npugen.spec.operators import default_origin
+
+# What a number is called, by the node that it is an operand of.
+_ROLES = {"Add": "offset", "Sub": "offset", "Mul": "scale", "Div": "divisor", "Pow": "exponent"}
+
+
+def fold_repeats(facts: Facts, regions: Iterable[Lifted]) -> list[Family]:
+    groups: dict[str, list[Lifted]] = {}
+    for lifted in regions:
+        named = _names(facts, lifted, list(range(len(lifted.numbers))), Namer(plain=True))
+        outline = _operator(lifted, named, Namer(True, named.values()))
+        groups.setdefault(f"{outline}{graph_pattern(facts, lifted, named, True)}", []).append(
+            lifted
+        )
+    return [Family(facts, members) for members in groups.values()]
+
+
+@dataclass(eq=False)
+class Family:
+    """Regions that one operator serves. Its names come from the first."""
+
+    facts: Facts
+    members: list[Lifted]
+
+    def _named(self) -> dict[Tensor, str]:
+        """Numbers that differ between members are attributes, and those that vary alike are one."""
+        values = [[repr(n.value) for n in member.numbers.values()] for member in self.members]
+        columns = list(zip(*values, strict=True))
+        firsts = [columns.index(column) if len(set(column)) > 1 else None for column in columns]
+        return _names(self.facts, self.members[0], firsts, Namer())
+
+    def suggested_name(self) -> str:
+        """The scope that holds the nodes, and the types in it that say the most."""
+        nodes = self.members[0].nodes
+        types = dict.fromkeys(node.type for node in nodes)
+        telling = [kind for kind in types if kind not in (*_ROLES, "Sqrt") and self._computes(kind)]
+        words = [identifier(kind.removeprefix("Reduce"), "") for kind in telling or types][:3]
+        scope = identifier(min((node.scope for node in nodes), key=len), "").rstrip("0123456789_")
+        return "_".join(dict.fromkeys(filter(None, [scope, *words])))
+
+    def _computes(self, node_type: str) -> bool:
+        entry = self.facts.table.get(node_type)
+        return entry is not None and not entry.calls & {"expand_dims", "squeeze", "reshape"}
+
+    def operator_spec(self, name: str, doc: str) -> str:
+        named = self._named()
+        body = _operator(self.members[0], named, Namer(False, named.values()))
+        return _dump({"op": name, "doc": doc, **body})
+
+    def fusion_spec(
+        self, name: str, *, scope: Scope | None = None, only: Sequence[str] | None = None
+    ) -> str:
+        """It finds the members by their features if `scope` is the first's, and else by dataflow."""
+        framework, first, named = self.facts.graph.framework, self.members[0], self._named()
+        spec: dict[str, Any] = {"fusion": name, "framework": framework}
+        result = {"type": default_origin(name)[framework]}
+        if scope is None:
+            spec |= {
+                "graph": graph_pattern(self.facts, first, named, False),
+                "result": _Inline(result),
+            }
+        else:
+            features, ports = scope_pattern(self.facts, first, named, scope)
+            spec["scopes"] = {name: {key: _Inline(value) for key, value in features.items()}}
+            sides = {side: {k: _inline(v) for k, v in part.items()} for side, part in ports.items()}
+            spec |= {"match": name, "result": result | sides}
+        return _dump(spec if only is None else spec | {"only": list(only)})
+
+
+def _names(
+    facts: Facts, lifted: Lifted, attributes: Sequence[int | None], namer: Namer
+) -> dict[Tensor, str]:
+    """`attributes` has, for each number that is one, the position of the first that shares it."""
+    name_sizes(list(lifted.inputs.values()))
+    graph, named = facts.graph, {}
+    data = [tensor for tensor in lifted.inputs if not graph.is_literal(tensor)]
+    for tensors, lone, letter in (
+        (lifted.outputs, [*lifted.outputs], "y"),
+        (lifted.inputs, data, "x"),
+    ):
+        for tensor, value in tensors.items():
+            named[value] = namer(letter if lone == [tensor] else tensor_name(graph, tensor))
+    numbers = list(lifted.numbers.items())
+    for ((node, key), number), first in zip(numbers, attributes, strict=True):
+        if first is not None:
+            named[number] = named.get(numbers[first][1]) or namer(_role(node, key))
+    return named
+
+
+def _role(node: Node, key: int | str) -> str:
+    if isinstance(key, str):
+        return key
+    return next((role for kind, role in _ROLES.items() if kind in node.type), "bound")
+
+
+def _operator(lifted: Lifted, named: dict[Tensor, str], namer: Namer) -> dict[str, Any]:
+    def name_stage(stage: Tensor) -> str:
+        node = lifted.makers[stage]
+        is_part = isinstance(stage, Reduce) and "Reduce" not in node.type
+        return namer(stage.reducer if isinstance(stage, Reduce) and is_part else node_name(node))
+
+    writer = FormulaWriter(named, name_stage)
+    compute = writer.write(list(lifted.outputs.values()))
+    # One input of each dtype states it, so that one edit gives the operator another column.
+    holders: dict[object, str] = {}
+    spec: dict[str, Any] = {"inputs": {}, "outputs": {}}
+    for side, tensors in (("inputs", lifted.inputs), ("outputs", lifted.outputs)):
+        for value in tensors.values():
+            dtype = holders.get(value.dtype, str(value.dtype))
+            spec[side][named[value]] = _Inline(shape=shape_texts(value.shape), dtype=dtype)
+            if side == "inputs":
+                holders.setdefault(value.dtype, named[value])
+    numbers = [number for number in lifted.numbers.values() if number in named]
+    if numbers:
+        spec["attrs"] = {named[number]: _Inline(type="float") for number in numbers}
+    if writer.locals:
+        spec["locals"] = {name: _Inline(shape=shape) for name, shape in writer.locals.items()}
+    return spec | {"compute": compute}
+
+
+class _Inline(dict[str, Any]):
+    """A map that is written on one line."""
+
+
+def _inline(value: Any) -> Any:
+    return _Inline(value) if isinstance(value, dict) else _Row(value)
+
+
+class _Row(list[Any]):
+    """A list that is written on one line."""
+
+
+class _Dumper(yaml.SafeDumper):
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+    def _text(self, text: str) -> yaml.Node:
+        # YAML 1.2 reads more as numbers than this library knows of, `1e5` for one.
+        style = "|" if text.endswith("\n") else "'" if text[:1] in "+-0123456789" else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper._text)
+_Dumper.add_representer(_Inline, lambda d, v: d.represent_mapping("tag:yaml.org,2002:map", v, True))
+_Dumper.add_representer(_Row, lambda d, v: d.represent_sequence("tag:yaml.org,2002:seq", v, True))
+
+
+def _dump(spec: dict[str, Any]) -> str:
+    return yaml.dump(spec, Dumper=_Dumper, sort_keys=False, width=1000).replace("['...'", "[...")

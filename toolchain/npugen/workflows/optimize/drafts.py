@@ -1,0 +1,82 @@
+"""The specs that `optimize` tries, beside those of the user's that are already in the folder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from npugen.graph.lift import Family, Lifted
+from npugen.graph.lift.names import Namer
+from npugen.spec import Specs, load_specs
+from npugen.spec.load import SUFFIXES
+from npugen.workflows.written import is_users, spec_paths, write_spec
+
+
+def place_of(lifted: Lifted) -> str:
+    """The tensor by which a fusion's `only` names the region."""
+    return list(lifted.outputs)[-1]
+
+
+@dataclass(eq=False)
+class Draft:
+    """`places` are those where it is to be fused."""
+
+    name: str
+    family: Family
+    doc: str
+    places: list[str]
+
+    def write(self, folder: Path) -> tuple[Path, Path]:
+        operator, fusion = paths = spec_paths(folder, self.name)
+        write_spec(operator, self.family.operator_spec(self.name, self.doc))
+        write_spec(fusion, self.family.fusion_spec(self.name, only=self.places))
+        return paths
+
+
+class SpecFolder:
+    """An operator and its fusion are both the user's once either has been changed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        files = [file for file in sorted(path.rglob("*")) if _is_spec(file)]
+        changed = {_stem(file) for file in files if is_users(file)}
+        self.users = [file for file in files if _stem(file) in changed]
+        self._ours = [file for file in files if _stem(file) not in changed]
+        self.specs = load_specs(self.users)
+        taken = [*self.specs.operators, *self.specs.fusions, *(stem.name for stem in changed)]
+        self._namer = Namer(taken=taken)
+
+    def drafts(self, families: Iterable[Family], model_name: str) -> list[Draft]:
+        drafts = []
+        for family in families:
+            nodes = family.members[0].nodes
+            doc = f"The nodes up to {nodes[-1].name or nodes[-1].outputs[0]} in {model_name}."
+            name = self._namer(family.suggested_name())
+            drafts.append(Draft(name, family, doc, [*map(place_of, family.members)]))
+        return drafts
+
+    def with_drafts(self, drafts: Sequence[Draft], scratch: Path) -> Specs:
+        return load_specs(
+            [*self.users, *(path for draft in drafts for path in draft.write(scratch))]
+        )
+
+    def publish(self, drafts: Sequence[Draft]) -> Specs:
+        """Write these, and remove what an earlier run wrote and nobody has changed."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        paths = [path for draft in drafts for path in spec_paths(self.path, draft.name)]
+        for draft in drafts:
+            if not any(map(is_users, spec_paths(self.path, draft.name))):
+                draft.write(self.path)
+        for stale in self._ours:
+            if stale not in paths and not is_users(stale):
+                stale.unlink(missing_ok=True)
+        return load_specs([*self.users, *paths])
+
+
+def _is_spec(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and path.is_file() and not path.name.startswith(".")
+
+
+def _stem(path: Path) -> Path:
+    return path.with_name(path.name.partition(".")[0])

@@ -1,0 +1,263 @@
+"""The steps of `optimize`. What it leaves is what `build` and `fuse` make of the specs."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+import npugen
+from npugen.build import BuildError, build
+from npugen.graph.errors import ModelError
+from npugen.graph.files import load_model
+from npugen.graph.files.atomic import refuse_overwriting
+from npugen.graph.files.onnx import OnnxGraph
+from npugen.graph.fuse import FuseReport, fuse
+from npugen.graph.lift import Family, fold_repeats
+from npugen.graph.match import trace
+from npugen.graph.model import Node
+from npugen.graph.passes import load_passes
+from npugen.spec import SpecError, Specs
+from npugen.spec.fusion_check import fused_operator
+from npugen.workflows.optimize import agreement
+from npugen.workflows.optimize.drafts import Draft, SpecFolder, place_of
+from npugen.workflows.optimize.feeds import Feed, read_feed, seeded_feed
+from npugen.workflows.optimize.outcome import Outcome, Row
+from npugen.workflows.optimize.runner import HostError, Probe, Session, profile, race
+from npugen.workflows.optimize.survey import Survey
+from npugen.workflows.optimize.trials import Trial, Trials
+
+Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
+
+# Shares of the model's time below which a kernel is not worth compiling. A lone node rarely wins.
+_LEAST_SHARE, _LEAST_LONE_SHARE = 0.003, 0.02
+_MOST_OPERATORS = 24
+# The speed-ups that count as more than noise.
+_REGION_WIN, _MODEL_WIN = 1.1, 1.02
+_MODEL_ROUNDS, _MODEL_BLOCK = 7, 0.2
+# The whole output may be off by this many roundings, or this many times the host's own error.
+_MODEL_ROUNDINGS, _MODEL_MOST_ERROR, _OWN_ERRORS = 1000, 0.01, 4
+
+
+def optimize(
+    model: Path,
+    folder: Path,
+    *,
+    inputs: Path | None = None,
+    shapes: Sequence[str] = (),
+    threads: int | None = None,
+    progress: Progress = lambda step: nullcontext(lambda done, total: None),
+) -> Outcome:
+    """Leaves `model.onnx`, `ops/`, `generated/` and `report.html` in `folder`."""
+    graph = load_model(model)
+    if not isinstance(graph, OnnxGraph):
+        raise ModelError(f"{model} is no ONNX model; `npugen extract` lifts a scope of any graph")
+    if folder.exists() and not folder.is_dir():
+        raise ModelError(f"{folder} is a file; give a folder")
+    refuse_overwriting(folder / "model.onnx", [model, *graph.data_files])
+    feed = read_feed(graph, inputs) if inputs else seeded_feed(graph, shapes)
+    with tempfile.TemporaryDirectory(prefix="npugen-") as scratch:
+        run = _Run(graph, feed, threads or npugen.get_num_threads(), Path(scratch), progress)
+        return run.run(folder)
+
+
+class _Run:
+    def __init__(
+        self, graph: OnnxGraph, feed: Feed, threads: int, scratch: Path, progress: Progress
+    ) -> None:
+        self._graph, self._feed, self._threads = graph, feed, threads
+        self._scratch, self._progress = scratch, progress
+        self._probe = Probe(graph.model, graph.path.parent, threads)
+        sizes = {name: list(array.shape) for name, array in feed.items()}
+        self._outcome = Outcome(graph.path.name, sizes, threads)
+
+    def run(self, folder: Path) -> Outcome:
+        outcome, ops, generated = self._outcome, SpecFolder(folder / "ops"), self._scratch / "trial"
+        with self._progress("Profiling"):
+            self._seconds, present = profile(
+                self._graph.model, self._graph.path.parent, self._feed, self._threads, self._scratch
+            )
+            self._survey = Survey(self._graph, self._probe, self._feed, present)
+        with self._progress("Finding regions"):
+            drafts = ops.drafts(self._families(ops.specs), self._graph.path.name)
+        specs = self._build_what_builds(ops, drafts, generated)
+        self._try_regions(specs, drafts, generated)
+        kept = [draft for draft in drafts if draft.places]
+        lost = [
+            row.name for row in outcome.regions if not row.kept and row.name in ops.specs.fusions
+        ]
+        if outcome.fused:
+            self._build(ops.with_drafts(kept, self._scratch / "ops"), generated)
+            with self._progress("Running the whole model"):
+                outcome.refusal = self._try_model(generated, lost)
+        if outcome.refusal:
+            kept, lost = [], list(ops.specs.fusions)
+            for row in outcome.regions:
+                row.kept, row.verdict = 0, "no gain in the whole model" if row.kept else row.verdict
+        if (generated / "kernels").is_dir():
+            # Files are named by their content, so the build finds them and compiles nothing twice.
+            shutil.copytree(
+                generated / "kernels",
+                folder / "generated" / "kernels",
+                copy_function=_add,
+                dirs_exist_ok=True,
+            )
+        self._build(ops.publish(kept), folder / "generated")
+        self._fuse(folder / "generated", lost)[0].save(folder / "model.onnx")
+        outcome.write_page(folder / "report.html")
+        return outcome
+
+    def _share(self, nodes: Iterable[Node]) -> float:
+        spent = sum(self._seconds.get(tensor, 0) for node in nodes for tensor in node.outputs)
+        return spent / (sum(self._seconds.values()) or 1)
+
+    def _family_share(self, family: Family) -> float:
+        return self._share(node for member in family.members for node in member.nodes)
+
+    def _families(self, users: Specs) -> list[Family]:
+        claimed = {place for fusion in users.fusions.values() for place in fusion.only or ()}
+        regions = self._survey.regions(self._survey.liftable)
+        families = fold_repeats(
+            self._survey.facts, (r for r in regions if place_of(r) not in claimed)
+        )
+        worthy = [
+            family
+            for family in sorted(families, key=self._family_share, reverse=True)
+            if self._family_share(family)
+            >= (_LEAST_SHARE if len(family.members[0].nodes) > 1 else _LEAST_LONE_SHARE)
+        ][:_MOST_OPERATORS]
+        self._outcome.untried = len(families) - len(worthy)
+        # In the graph's order, so that names do not change with the timings.
+        return [family for family in families if family in worthy]
+
+    def _build(self, specs: Specs, generated: Path) -> None:
+        with self._progress("Building") as progress:
+            build(specs, generated, hosts=["onnxruntime"], progress=progress)
+
+    def _build_what_builds(self, ops: SpecFolder, drafts: list[Draft], generated: Path) -> Specs:
+        """One operator that the compiler refuses does not stop the others."""
+        try:
+            self._build(specs := ops.with_drafts(drafts, self._scratch / "ops"), generated)
+            return specs
+        except (SpecError, BuildError):
+            self._build(specs := ops.specs, generated)
+        accepted: list[Draft] = []
+        for draft in drafts:
+            try:
+                self._build(
+                    more := ops.with_drafts([*accepted, draft], self._scratch / "ops"), generated
+                )
+            except (SpecError, BuildError) as fault:
+                row = self._draft_row(draft)
+                row.verdict, draft.places = f"it does not build: {str(fault).splitlines()[0]}", []
+                self._outcome.regions.append(row)
+            else:
+                specs = more
+                accepted.append(draft)
+        return specs
+
+    def _draft_row(self, draft: Draft) -> Row:
+        types = [node.type for node in draft.family.members[0].nodes]
+        formula = draft.family.operator_spec(draft.name, draft.doc)
+        return Row(draft.name, types, draft.places, formula, self._family_share(draft.family))
+
+    def _fuse(self, generated: Path, disable: Collection[str]) -> tuple[OnnxGraph, FuseReport]:
+        graph = OnnxGraph(self._graph.path, self._graph.model)
+        return graph, fuse(graph, load_passes(generated, graph.framework, disable=disable))
+
+    def _try_regions(self, specs: Specs, drafts: Sequence[Draft], generated: Path) -> None:
+        """Adds the rows, and leaves each draft only the places where it wins."""
+        graph, report = self._fuse(generated, ())
+        nodes = {fused.name: graph.producers[fused.outputs[0]] for fused in report.fused}
+        with self._progress("Checking and timing regions") as progress:
+            trials = Trials(
+                self._survey, self._probe, self._feed, npugen.load(generated), self._threads
+            )
+            results = trials.run(list(nodes.values()), progress)
+        by_fusion: defaultdict[str, dict[str, Node]] = defaultdict(dict)
+        for fused in report.fused:
+            by_fusion[fused.fusion][fused.place] = nodes[fused.name]
+        ours = {draft.name: draft for draft in drafts}
+        for name, fusion in specs.fusions.items():
+            places = by_fusion[name]
+            tried = {place: results[node] for place, node in places.items()}
+            reasons = [left.reason for left in report.left_alone if left.fusion == name]
+            if name in ours:
+                row = self._draft_row(ours[name])
+                ours[name].places = _judge(row, tried, reasons, is_divisible=True)
+            elif fusion.framework == graph.framework:
+                row = self._users_row(name, specs, places)
+                _judge(row, tried, reasons, is_divisible=False)
+                row.verdict += " (your spec)" if row.kept else f" (your spec: --disable {name})"
+            else:
+                continue
+            self._outcome.regions.append(row)
+        self._outcome.regions.sort(key=lambda row: -row.share)
+
+    def _users_row(self, name: str, specs: Specs, places: dict[str, Node]) -> Row:
+        survey = self._survey
+        regions = [trace(survey.facts, survey.live, n.inputs, n.outputs) for n in places.values()]
+        operator = fused_operator(specs.fusions[name], specs.operators.values())
+        types = [node.type for region in regions[:1] for node in region.nodes]
+        share = self._share(node for region in regions for node in region.nodes)
+        return Row(name, types, list(places), operator.compute.value if operator else "", share)
+
+    def _try_model(self, generated: Path, disable: Collection[str]) -> str:
+        """Says why the fused model may not be used, if it may not."""
+        outcome, model, folder = self._outcome, self._graph.model, self._graph.path.parent
+        feeds = [self._feed, *filter(None, [self._survey.other_feed])]
+        plain = Session(model, self._threads, folder=folder, is_optimized=False)
+        unoptimized = [plain.run(feed) for feed in feeds]
+        theirs = Session(model, self._threads, folder=folder)
+        try:
+            fused = self._fuse(generated, disable)[0].to_proto()
+            ours = Session(fused, self._threads, folder=folder, library=npugen.load(generated))
+            found = [ours.run(feed) for feed in feeds]
+        except HostError as fault:
+            return str(fault)
+        for feed, ours_gave, plain_gave in zip(feeds, found, unoptimized, strict=True):
+            expected = theirs.run(feed)
+            error = agreement.error(ours_gave, expected, on_average=True)
+            own_error = agreement.error(plain_gave, expected, on_average=True)
+            if feed is self._feed:
+                outcome.error, outcome.own_error = error, own_error
+            step = agreement.rounding([each for each in expected if hasattr(each, "dtype")])
+            if error > max(
+                min(_MODEL_ROUNDINGS * step, _MODEL_MOST_ERROR), _OWN_ERRORS * own_error
+            ):
+                return f"fused, its outputs are off by {error:.1e} of their size"
+        calls = [lambda: theirs.run(self._feed), lambda: ours.run(self._feed)]
+        outcome.before, outcome.after = race(calls, _MODEL_ROUNDS, _MODEL_BLOCK)
+        if (speedup := outcome.before / outcome.after) < _MODEL_WIN:
+            return f"fused, it is {speedup:.2f}x as fast"
+        return ""
+
+
+def _judge(row: Row, trials: dict[str, Trial], reasons: list[str], is_divisible: bool) -> list[str]:
+    """Fills in the row, and returns the places that win. If not divisible, all do or none."""
+    faults = [trial.fault for trial in trials.values() if trial.fault]
+    timed = [trial for trial in trials.values() if trial.after]
+    if timed:
+        row.before, row.after = sum(t.before for t in timed), sum(t.after for t in timed)
+        row.error = max(trial.error for trial in timed)
+    winners = [p for p, t in trials.items() if not t.fault and t.before > t.after * _REGION_WIN]
+    if not is_divisible:
+        is_faster = (row.before or 0) > (row.after or math.inf) * _REGION_WIN
+        winners = list(trials) if is_faster and not faults else []
+    row.kept = len(winners)
+    why = [*faults, *reasons, "not faster" if trials else "it matches nowhere"][0]
+    if not winners:
+        row.verdict = why
+    else:
+        row.verdict = "kept" if row.kept == len(row.places) else f"kept {row.kept}; otherwise {why}"
+    return winners
+
+
+def _add(source: str, target: str) -> None:
+    """A library that a process has loaded must not be written over."""
+    if not Path(target).exists():
+        shutil.copy(source, target)

@@ -1,0 +1,151 @@
+"""Runs models in ONNX Runtime."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+from onnx import ModelProto, helper
+
+from npugen.graph.errors import ModelError
+from npugen.workflows.optimize.feeds import Feed
+from npugen.workflows.timing import median_seconds
+
+_PROFILED_RUNS = 3
+_KERNEL_SUFFIX = "_kernel_time"
+
+
+class HostError(ModelError):
+    """ONNX Runtime refused a model or its inputs."""
+
+
+@contextmanager
+def _host_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as fault:  # Its exceptions share no narrower base.
+        raise HostError(f"ONNX Runtime cannot {doing}: {str(fault).strip()}") from None
+
+
+class Session:
+    """`folder` holds the model's external data, and `library` is a loaded build."""
+
+    def __init__(
+        self,
+        model: ModelProto,
+        threads: int,
+        *,
+        folder: Path | None = None,
+        library: Any = None,
+        is_optimized: bool = True,
+        prepare: Callable[[Any], None] = lambda options: None,
+    ) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 4, threads
+        if not is_optimized:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if folder is not None:
+            key = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(key, str(folder.absolute()))
+        if library is not None:
+            library.register_onnxruntime(options)
+        prepare(options)
+        # The random nodes of two sessions then draw the same numbers.
+        onnxruntime.set_seed(0)
+        with _host_errors("load the model"):
+            self.host = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"]
+            )
+
+    def run(self, feed: Feed, names: Sequence[str] | None = None) -> list[Any]:
+        with _host_errors("run the model on these inputs"):
+            return list(self.host.run(names, feed))
+
+    def timed_call(self, feed: Feed) -> Callable[[], object]:
+        """A call that converts no arrays."""
+        values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(a) for name, a in feed.items()}
+        return lambda: self.host.run_with_ort_values(None, values)
+
+
+def race(calls: Sequence[Callable[[], object]], rounds: int, block: float) -> list[float]:
+    """The median seconds of each call, in blocks that take turns.
+
+    A session's threads spin for a while after a run, so single calls would slow each other.
+    """
+    times: list[list[float]] = [[] for _ in calls]
+    for turn in range(rounds):
+        for k in range(len(calls))[:: -1 if turn % 2 else 1]:
+            times[k].append(median_seconds(calls[k], block))
+    return [statistics.median(each) for each in times]
+
+
+def profile(
+    model: ModelProto, folder: Path, feed: Feed, threads: int, scratch: Path
+) -> tuple[dict[str, float], set[str]]:
+    """With all optimisations on: the seconds spent making each tensor, and all that still exist."""
+    named = ModelProto()
+    named.CopyFrom(model)
+    for k, node in enumerate(named.graph.node):
+        node.name = f"node{k}"
+
+    def prepare(options: Any) -> None:
+        options.enable_profiling, options.profile_file_prefix = True, str(scratch / "profile")
+        options.optimized_model_filepath = str(scratch / "optimized.onnx")
+        key = "session.optimized_model_external_initializers_file_name"
+        options.add_session_config_entry(key, "optimized.data")
+
+    session = Session(named, threads, folder=folder, prepare=prepare)
+    try:
+        for _ in range(_PROFILED_RUNS):
+            session.run(feed)
+    finally:
+        events = json.loads(Path(session.host.end_profiling()).read_text(errors="replace"))
+    durations = defaultdict(list)
+    for event in events:
+        if event["cat"] == "Node" and event["name"].endswith(_KERNEL_SUFFIX):
+            durations[event["name"].removesuffix(_KERNEL_SUFFIX)].append(event["dur"] * 1e-6)
+    graph = onnx.load(scratch / "optimized.onnx", load_external_data=False).graph
+    (scratch / "optimized.data").unlink(missing_ok=True)
+    seconds = {
+        next(filter(None, node.output), ""): min(durations[node.name], default=0.0)
+        for node in graph.node
+    }
+    present = {tensor for node in graph.node for tensor in node.output}
+    return seconds, present | {each.name for each in (*graph.initializer, *graph.input)}
+
+
+class Probe:
+    """Gives the shapes, or the values, of a model's inner tensors."""
+
+    def __init__(self, model: ModelProto, folder: Path, threads: int) -> None:
+        self._model, self._folder, self._threads = model, folder, threads
+
+    def _session(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> Session:
+        model = ModelProto()
+        model.CopyFrom(self._model)
+        model.graph.node.extend(nodes)
+        known = {output.name for output in model.graph.output}
+        model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in outputs if n not in known)
+        return Session(model, self._threads, folder=self._folder, is_optimized=False)
+
+    def shapes(self, tensors: Sequence[str]) -> Callable[[Feed], Mapping[str, tuple[int, ...]]]:
+        names = [f"npugen.shape.{k}" for k in range(len(tensors))]
+        nodes = [helper.make_node("Shape", [t], [n]) for t, n in zip(tensors, names, strict=True)]
+        session = self._session(nodes, names)
+        return lambda feed: {
+            tensor: tuple(shape.tolist())
+            for tensor, shape in zip(tensors, session.run(feed, names), strict=False)
+        }
+
+    def values(self, tensors: Sequence[str], feed: Feed) -> dict[str, NDArray[Any]]:
+        inner = [tensor for tensor in tensors if tensor not in feed]
+        found = self._session([], inner).run(feed, inner) if inner else []
+        return feed | dict(zip(inner, found, strict=True))

@@ -1,0 +1,142 @@
+"""Finds the regions of a model that are worth trying, from its dataflow and its profile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+
+from npugen.graph.facts import Facts
+from npugen.graph.files.onnx import OnnxGraph
+from npugen.graph.lift import Lifted, Observed, Piece, Unliftable, find_pieces, lift
+from npugen.graph.lift.regions import piece_of
+from npugen.graph.model import Node
+from npugen.workflows.optimize.feeds import Feed, doubled
+from npugen.workflows.optimize.runner import HostError, Probe
+
+# The host only relabels memory for these.
+_FREE = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+# Nodes this many times smaller than a region's largest prepare its parameters, and stay outside.
+_SMALLER = 8
+
+
+class Survey:
+    """`present` has the tensors that are left once the host has optimised the model.
+
+    `other_feed` has other sizes than `feed`, if the model has dynamic ones and runs at them.
+    """
+
+    def __init__(self, graph: OnnxGraph, probe: Probe, feed: Feed, present: set[str]) -> None:
+        self.graph, self.facts, self._present = graph, Facts(graph), present
+        self.live = {node: None for node in graph.sorted_nodes() if not self._is_constant(node)}
+        nodes = [node for node in self.live if self._is_light(node)]
+        tensors = dict.fromkeys(t for node in nodes for t in (*node.inputs, *node.outputs) if t)
+        shapes_at = probe.shapes(list(tensors))
+        self.shapes = shapes_at(feed)
+        self.other_feed: Feed | None = None
+        self._observed = {t: Observed(s, (False,) * len(s)) for t, s in self.shapes.items()}
+        for only_ones in (False, True):
+            other = doubled(graph, feed, only_ones)
+            if not self.other_feed and any(other[n].shape != feed[n].shape for n in feed):
+                with suppress(HostError):
+                    self._compare_shapes(shapes_at(other), all_varied=not only_ones)
+                    self.other_feed = other
+        self.liftable = self._unclaimed(filter(self._lifts_alone, nodes))
+
+    def _is_constant(self, node: Node) -> bool:
+        return all(
+            self.graph.is_literal(tensor) or self.facts.constant(tensor) is not None
+            for tensor in filter(None, node.outputs)
+        )
+
+    def _is_light(self, node: Node) -> bool:
+        entry = self.facts.table.get(node.type)
+        if entry is None or entry.heavy or entry.shape_only:
+            return False
+        if "take" in entry.calls and self.facts.constant(node.inputs[1]) is None:
+            return False
+        return all(self.facts.type(t).dtype for t in (*node.inputs, *node.outputs) if t)
+
+    def _compare_shapes(self, others: Mapping[str, tuple[int, ...]], all_varied: bool) -> None:
+        """A size of 1 may be a dynamic one. A size that stays while others grow is settled."""
+        for tensor, other in others.items():
+            shape = self.shapes[tensor]
+            if len(other) != len(shape):
+                del self._observed[tensor]
+                continue
+            is_telling = all_varied and other != shape
+            settled = tuple(is_telling and a == b for a, b in zip(shape, other, strict=True))
+            self._observed[tensor] = Observed(other, settled)
+
+    def _lifts_alone(self, node: Node) -> bool:
+        try:
+            lift(self.facts, [node], [t for t in node.outputs if t], self._observed)
+        except Unliftable:
+            return False
+        return True
+
+    def _is_absorbed(self, tensor: str) -> bool:
+        return tensor not in self._present and self.graph.producers.get(tensor) in self.live
+
+    def _unclaimed(self, nodes: Iterable[Node]) -> set[Node]:
+        """Leaves out what the host merges into a node that stays, as it does a convolution's ReLU."""
+        liftable, graph = set(nodes), self.graph
+        pending = [node for node in self.live if node not in liftable]
+        while pending:
+            node = pending.pop()
+            entry = self.facts.table.get(node.type)
+            if entry and entry.shape_only:
+                continue
+            tied = [graph.producers[t] for t in node.inputs if self._is_absorbed(t)]
+            for tensor in filter(self._is_absorbed, node.outputs):
+                tied += graph.consumers.get(tensor, ())
+            pending += liftable.intersection(tied)
+            liftable.difference_update(tied)
+        return liftable
+
+    def regions(self, nodes: Collection[Node]) -> list[Lifted]:
+        """Where a piece does not lift as a whole, it is cut at the node that fails."""
+        liftable = set(nodes)
+        lifted: dict[tuple[Node, ...], Lifted] = {}
+        while True:
+            found = [
+                self._trimmed(piece) for piece in find_pieces(self.graph, liftable, self._is_alike)
+            ]
+            pieces = [piece for piece in found if piece.outputs and self._has_host_edges(piece)]
+            count = len(liftable)
+            for piece in pieces:
+                try:
+                    if (key := tuple(piece.nodes)) not in lifted:
+                        lifted[key] = lift(self.facts, piece.nodes, piece.outputs, self._observed)
+                except Unliftable as fault:
+                    liftable.discard(fault.node)
+            if len(liftable) == count:
+                return [lifted[tuple(piece.nodes)] for piece in pieces]
+
+    def _is_alike(self, node: Node, end: Node) -> bool:
+        """A further output is worth it where it is made in the same pass over memory."""
+        return (
+            node.type not in _FREE and self.shapes[node.outputs[0]] == self.shapes[end.outputs[0]]
+        )
+
+    def _size(self, node: Node) -> int:
+        return max(math.prod(self.shapes[t]) for t in (*node.inputs, *node.outputs) if t)
+
+    def _trimmed(self, piece: Piece) -> Piece:
+        largest = max(map(self._size, piece.nodes))
+        kept: dict[Node, None] = {}
+        for node in piece.nodes:
+            is_large = self._size(node) * _SMALLER > largest and node.type not in _FREE
+            if is_large or any(self.graph.producers.get(t) in kept for t in node.inputs):
+                kept[node] = None
+        for node in reversed(list(kept)):
+            users = self.graph.consumers.get(node.outputs[0], {})
+            if node.type in _FREE and kept.keys().isdisjoint(users):
+                del kept[node]
+        return piece_of(self.graph, list(kept))
+
+    def _has_host_edges(self, piece: Piece) -> bool:
+        """An edge through the middle of one of the host's own fusions would undo it."""
+        made = {tensor for node in piece.nodes for tensor in node.outputs}
+        read = {tensor for node in piece.nodes for tensor in node.inputs} - made
+        return not any(map(self._is_absorbed, (*read, *piece.outputs)))
