@@ -127,6 +127,7 @@ def test_integer_powers_and_shifts():
     wrapped = (3**40 + 2**31) % 2**32 - 2**31
     assert elementwise("a[i] ** b[i]", "int32", a=a, b=b).tolist() == [32, 0, 1, -1, 1, 0, wrapped]
     assert elementwise("a[i] * 2 ** -1", "float32", a=i32(3)) == 1.5
+    assert elementwise("a[i] * 2 ** -N", "float32", a=i32(3)) == 1.5
     counts = i32(1, 32, -1)
     assert elementwise("a[i] << b[i]", "int32", a=i32(3, 3, 3), b=counts).tolist() == [6, 0, 0]
     assert elementwise("a[i] >> b[i]", "int32", a=i32(-8, -8, 8), b=counts).tolist() == [-4, -1, 0]

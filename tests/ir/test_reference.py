@@ -151,6 +151,18 @@ def test_a_reduction_may_reuse_the_name_of_an_outer_index():
     assert shares.tolist() == [1, 0.75]
 
 
+def test_a_reduction_may_reuse_the_name_of_a_scalar():
+    assert run("k = 10\ny = sum(x[k] for k in N) + k", X, SCALAR, {"x": [1, 3]}) == 14
+
+
+@pytest.mark.parametrize(("identity", "empty"), [("1e9", 10**9), ("inf", 2**31 - 1)])
+def test_a_whole_float_as_identity_leaves_the_state_an_integer(identity, empty):
+    least = f"reducer: least\nstate: [s]\nidentity: s = {identity}\ncombine: s = min(a.s, b.s)"
+    for x, expected in (([2**24 + 1], 2**24 + 1), ([], empty)):
+        formula = "y = least(x[k] for k in N)"
+        assert run(formula, {"x": "int32 N"}, {"y": "int32"}, {"x": x}, before=least) == expected
+
+
 def test_reductions_nest_and_can_be_subscripted():
     formula = "y = argmin((i, max(x[i, j] for j in N)) for i in M)[0]"
     assert run(formula, {"x": "int32 M, N"}, {"y": "int64"}, {"x": [[1, 9], [4, 5], [7, 0]]}) == 1

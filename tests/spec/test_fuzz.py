@@ -147,6 +147,24 @@ def test_random_formulas(tmp_path, choose):
     assert verdicts == {True, False}
 
 
+def test_random_assignments(tmp_path, choose):
+    def element():
+        at = choose.choices(["i", "i", "j", "0", "1", "..."], k=choose.choice([0, 1, 2, 2, 2]))
+        return choose.choice("tty_") + f"[{', '.join(at)}]" * bool(at)
+
+    def line():
+        count = choose.randint(1, 2)
+        values = (choose.choice([element(), "x[i, 0]", "x[i, j]", "0.5"]) for _ in range(count))
+        return f"{', '.join(element() for _ in range(count))} = {', '.join(values)}"
+
+    verdicts = set()
+    for _ in range(ROUNDS):
+        lines = [line() for _ in range(choose.randint(0, 2))] + ["z[i] = x[i, 0]", "y[i, j] = 0"]
+        text = spec_text("\n".join(lines), {"x": "int8 N, 2"}, {"y": "int8 N, 2", "z": "int8 N"})
+        verdicts.add(check(tmp_path / "a.yaml", text))
+    assert verdicts == {True, False}
+
+
 def test_damaged_prototypes(tmp_path, choose):
     prototypes = json.loads(msopgen_json(load_specs([OPS]).operators.values(), Report()))
     verdicts = set()

@@ -105,6 +105,7 @@ def test_a_folder_is_read_once_and_without_hidden_files(tmp_path):
     for name in ("deep/er/f.yml", ".hidden/f.yaml", ".f.yaml", "pyproject.toml", "f.txt"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(HEAD + "compute: y[i] = x[i]")
+    (tmp_path / "deep" / "loop").symlink_to(tmp_path)
     assert list(load_specs([tmp_path, tmp_path / "deep"]).operators) == ["f"]
 
 

@@ -221,7 +221,8 @@ class Rules:
 
     def _power(self, base: Value, exponent: Value) -> Value:
         power = exponent.literal
-        if base.type.weak and power is not None and power < 0:
+        is_negated = exponent.type.weak and getattr(exponent.expr, "op", None) == "neg"
+        if base.type.weak and (is_negated or (power or 0) < 0):
             return _applied("pow", self.floating(base), (base, exponent))
         if exact := _exact("pow", (base, exponent)):
             return exact

@@ -91,14 +91,11 @@ def typed_reducer(
             for side in "ab"
         }
         identity = [
-            _Block(start, rules, spec, _limits(type)).state()[position]
+            _adapted(_Block(start, rules, spec, _limits(type)).state()[position], type)
             for position, type in enumerate(types)
         ]
         combined = _Block(step, rules, spec, {}, states).state()
-        widened = tuple(
-            rules.common(*components, *_deciding(first))
-            for *components, first in zip(states["a"].values(), combined, identity, strict=True)
-        )
+        widened = tuple(map(rules.common, states["a"].values(), combined, identity))
         if widened == types:
             break
         types = widened
@@ -123,10 +120,16 @@ def _limits(type: Type) -> dict[str, Value]:
     return {name: Value(numbers.constant(n, type.dtype), type) for name, n in limits.items()}
 
 
-def _deciding(identity: Value) -> list[Value]:
-    """An identity of `False`, `0.0` or `inf` suits any state, but `0.5` needs a float."""
-    number = identity.literal
-    return [] if number is not None and (number in (0, 1) or abs(number) > 2**64) else [identity]
+def _adapted(identity: Value, type: Type) -> Value:
+    """An identity of `0.0`, `1e9` or `inf` suits an integer state too, but `0.5` needs a float."""
+    number, dtype = identity.literal, type.dtype
+    if number is None or dtype.is_float:
+        return identity
+    if dtype is DType.BOOL:
+        return numbers.literal(bool(number)) if number in (0, 1) else identity
+    if isinstance(number, float) and abs(number) > dtype.wide.highest:
+        return numbers.literal(dtype.lowest if number < 0 else dtype.highest)
+    return numbers.literal(int(number)) if float(number).is_integer() else identity
 
 
 class _Block(Translator):

@@ -63,6 +63,10 @@ class Scope:
         if condition is not TRUE and all(r.condition is not condition for r in self.requires):
             self.requires.append(Requirement(condition, message))
 
+    def is_number(self, name: str) -> bool:
+        """Whether the bare name is a size, an attribute or a scalar."""
+        return name in self.scalars or (name in self.tensors and not self.tensors[name].shape)
+
     def caller_reads(self, name: str) -> bool:
         spec = self.operator.inputs.get(name)
         return spec.value_depend if spec else name in self.operator.attrs
@@ -115,18 +119,13 @@ class Reader(Translator):
             return numbers.convert(value, INT64)
 
     def new_index(self, node: ast.Name) -> Var:
-        """Bring an index into scope. One that shadows another gets a name of its own."""
-        tensor = self.scope.tensors.get(node.id)
-        if node.id in self.scope.scalars or (tensor and not tensor.shape):
-            message = f"`{node.id}` is already a size, an attribute or a scalar"
-            help = "give the index a name of its own"
-            raise self.formula.error("duplicate-name", message, node, help)
+        """Bring an index into scope. One that shadows another name gets a name of its own."""
         taken = {index.name for index in self.indices.values()} | {a.var.name for a in self.axes}
         if len(taken) >= limits.INDICES:
             message = f"more than {limits.INDICES} indices are in scope"
             raise self.formula.error("limit", message, node, "split the stage")
         name = node.id
-        if name in taken:
+        if name in taken or self.scope.is_number(name):
             taken |= self.formula.names | self.scope.scalars.keys()
             name = next(f"{name}_{k}" for k in count(2) if f"{name}_{k}" not in taken)
         self.indices[node.id] = Var(INT64, name, Kind.INDEX)

@@ -79,6 +79,7 @@ class Stages:
         targets = [self._target(node, reader) for node in items(assignment.targets[0])]
         kept = [target for target in targets if target.name != "_"]
         self._refuse_scans(assignment.value, kept)
+        self._check_ranks_agree(kept)
         values = reader.values(assignment.value)
         if len(values) != len(targets):
             message = f"there are {len(targets)} on the left, but {len(values)} on the right"
@@ -140,6 +141,10 @@ class Stages:
         if is_ellipsis(node):
             return reader.indices.setdefault("...", BATCH_INDEX)
         if isinstance(node, ast.Name):
+            if self.scope.is_number(node.id):
+                message = f"`{node.id}` is a size, an attribute or a scalar, not an index"
+                help = f"use a new index, as in `y[i] = a if i == {node.id} else b`"
+                raise self.formula.error("duplicate-name", message, node, help)
             return reader.indices.get(node.id) or reader.new_index(node)
         if (position := integer_literal(node)) is not None:
             if not 0 <= position < 2**31:
@@ -157,6 +162,14 @@ class Stages:
         for node in ast.walk(value):
             if isinstance(node, ast.Subscript) and _split_target(node)[0] in fresh:
                 raise self._scan(node)
+
+    def _check_ranks_agree(self, targets: list[_Target]) -> None:
+        axes: dict[str, list[bool]] = {}
+        for target in targets:
+            own = [subscript is BATCH_INDEX for subscript in target.subscripts]
+            if axes.setdefault(target.name, own) != own:
+                message = f"`{target.name}` has other axes earlier on this line"
+                raise self.formula.error("rank-mismatch", message, target.node, "make them alike")
 
     def _scan(self, node: ast.expr) -> SpecError:
         message = "a stage that reads its own result is a scan, which is not supported yet"
@@ -242,11 +255,10 @@ class Stages:
     def _declare_local(self, target: _Target, value: Value, axes: tuple[Axis, ...]) -> None:
         name, scope = target.name, self.scope
         type = value.type if scope.is_weak(value) else scope.rules.strong(value.type)
-        if name in self.local_types:
-            type = scope.rules.join(type, self.local_types[name])
-        self.local_types[name] = type
+        type = scope.rules.join(type, scope.types.get(name) or self.local_types.get(name, type))
         if name in scope.tensors:
-            self.widened |= type != scope.types[name]
+            if type != scope.types[name]:
+                self.local_types[name], self.widened = type, True
             scope.tensors[name] = replace(scope.tensors[name], dtype=type.dtype.wide)
         else:
             extents = {axis.var: axis.stop for axis in axes}

@@ -62,9 +62,11 @@ def load_specs(paths: Iterable[str | os.PathLike[str]]) -> Specs:
 def read_specs(paths: Iterable[str | os.PathLike[str]], report: Report) -> Specs:
     """The specs that can be read. The faults of the others go to `report`."""
     documents: list[Document] = []
-    for path in spec_files(paths, report):
+    for path in (files := spec_files(paths, report)):
         with report.catching():
             documents += read_documents(read_source(path))
+    if files and not documents and not report.errors:
+        report.error("no-specs", f"{files[0]} is empty", None, "start a spec with `op: NAME`")
     return _collect(documents, report)
 
 
@@ -113,8 +115,13 @@ def _walk(folder: Path) -> Iterator[Path]:
         message = f"cannot read {fault.filename}: {fault.strerror}"
         raise error("unreadable-file", message, None, "check its permissions")
 
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(name for name in folders if _may_hold_specs(Path(parent, name)))
+    seen = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        seen.add(Path(parent).resolve())
+        inner = (Path(parent, name) for name in sorted(folders))
+        folders[:] = [
+            path.name for path in inner if _may_hold_specs(path) and path.resolve() not in seen
+        ]
         for name in sorted(names):
             path = Path(parent, name)
             wanted = path.suffix.lower() in SUFFIXES and name not in _SETTINGS

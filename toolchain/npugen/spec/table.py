@@ -47,7 +47,7 @@ class _Row:
 
 class Table:
     def __init__(self, document: Document) -> None:
-        self.inputs = document.data["inputs"]
+        self.inputs = document.data.get("inputs", {})
         self.names = [*self.inputs, *document.data["outputs"]]
         self.rows: dict[tuple[str, str], _Row] = {}
         self.queries: dict[tuple[str, str], _Row] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,19 @@ import numpy as np
 
 from npugen.ir import compile_program, operations
 from npugen.ir.compiler import interface_scope
-from npugen.ir.expr import BATCH_SIZE, Call, Cast, Expr, Kind, Read, Var, integer, walk
+from npugen.ir.expr import (
+    BATCH_SIZE,
+    Axis,
+    Call,
+    Cast,
+    Component,
+    Expr,
+    Kind,
+    Read,
+    Var,
+    integer,
+    walk,
+)
 from npugen.ir.grid import Grid
 from npugen.ir.interface import sample_range
 from npugen.ir.operations import Array
@@ -88,15 +100,18 @@ class Sampler:
         attrs: Mapping[str, Any] | None = None,
         batch: tuple[int, ...] | None = None,
         elements: float = 20_000,
+        steps: float = math.inf,
     ) -> Case:
         """A case with the `sizes`, `attrs` and `batch` shape given, and the rest chosen.
 
         A size in `near` moves only as far as the requirements need. The others are small, and are
-        halved until no tensor has more than `elements`. Raises `NpugenError` if nothing fits.
+        halved until no tensor has more than `elements`. Both kinds are halved until no stage takes
+        more than `steps`. Raises `NpugenError` if nothing fits.
         """
         for _ in range(_ATTEMPTS):
             draw = _Draw(self, random, {**(sizes or {}), **(attrs or {})}, near or {}, batch)
-            draw.shrink(elements)
+            draw.shrink(draw.elements, elements, keep=near or ())
+            draw.shrink(draw.steps, steps, keep=())
             if draw.settle(self._conditions) and (case := draw.case()):
                 return case
         needs = "; ".join(requirement.message for requirement in self.program.requires)
@@ -133,7 +148,7 @@ class _Draw:
         batch: tuple[int, ...] | None,
     ) -> None:
         self.operator, self.column, self.program = sampler.operator, sampler.column, sampler.program
-        self.ranges, self.random, self.fixed, self.near = sampler.ranges, random, fixed, near
+        self.ranges, self.random, self.fixed = sampler.ranges, random, fixed
         blocked = self.operator.ignores_format and any(
             f.is_blocked for f in self.column.formats.values()
         )
@@ -155,14 +170,33 @@ class _Draw:
                 self.variables[length] = np.array(len(fixed[spec.name]))
                 self.fixed = {**self.fixed, length.name: len(fixed[spec.name])}
 
-    def shrink(self, elements: float) -> None:
-        free = [s for s in self.program.symbols if s.name not in {**self.near, **self.fixed}]
-        while any(self.variables[symbol] > 1 for symbol in free):
-            known = [t for t in self.program.tensors.values() if not _reads_values(t)]
-            if all(math.prod(self._shape(tensor)) <= elements for tensor in known):
-                return
-            largest = max(free, key=lambda symbol: self.variables[symbol] * self.random.random())
+    def shrink(self, measure: Callable[[], int], limit: float, keep: Container[str]) -> None:
+        free = [s for s in self.program.symbols if s.name not in self.fixed and s.name not in keep]
+        while any(self.variables[symbol] > 1 for symbol in free) and measure() > limit:
+            largest = max(free, key=lambda s: (self.variables[s] - 1) * self.random.random())
             self.variables[largest] = np.array(max(1, self.variables[largest] // 2))
+
+    def elements(self) -> int:
+        return max(math.prod(map(self._about, t.shape)) for t in self.program.tensors.values())
+
+    def steps(self) -> int:
+        def repeated(axes: Iterable[Axis], inner: Iterable[Expr]) -> int:
+            return math.prod(self._about(axis.stop) for axis in axes) * max(cost[e] for e in inner)
+
+        cost: dict[Expr, int] = {}
+        stages = [(s.axes, [result.value for result in s.results]) for s in self.program.stages]
+        for node in walk(value for _, values in stages for value in values):
+            axes = node.reduction.axes if isinstance(node, Component) else ()
+            cost[node] = repeated(axes, node.operands) if node.operands else 1
+        return max(repeated(*stage) for stage in stages)
+
+    def _about(self, size: Expr) -> int:
+        """A size, or the largest symbol for one that is not known yet."""
+        if size.free <= self.variables.keys() and not any(
+            isinstance(n, Read) for n in walk([size])
+        ):
+            return max(1, int(Grid(self.variables).value(size)))
+        return max([1, *(int(self.variables[symbol]) for symbol in self.program.symbols)])
 
     def settle(self, conditions: list[Expr]) -> bool:
         """Move one size or integer attribute at a time, until all the conditions hold."""
@@ -259,10 +293,6 @@ class _Draw:
     def _shape(self, tensor: Tensor) -> tuple[int, ...]:
         grid = Grid(self.variables, self.tensors)
         return tuple(int(grid.value(size)) for size in tensor.shape)
-
-
-def _reads_values(tensor: Tensor) -> bool:
-    return any(isinstance(node, Read) for node in walk(tensor.shape))
 
 
 def _floats(

@@ -24,6 +24,8 @@ from npugen.workflows.tolerance import Expectation, distance_between
 
 # A size for long loops, and a count of elements that brings in threads.
 _LONG, _MANY = 1031, 300_000
+# What the reference gets through in about a second.
+_STEPS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -137,9 +139,9 @@ class ColumnTest:
             for name, default in operator.attr_defaults.items()
             if oracle and not oracle.takes_attribute(name)
         }
-        yield self.sampler.draw(random, attrs=operator.attr_defaults | pinned)
+        yield self.sampler.draw(random, attrs=operator.attr_defaults, steps=_STEPS)
         for number in range(1, settings.cases):
-            options: dict[str, Any] = {"attrs": pinned}
+            options: dict[str, Any] = {"attrs": pinned, "steps": _STEPS}
             # Each size takes its turn at being long, and at being 0.
             turn = symbols[-1 - number // 4 % len(symbols)] if symbols else None
             if number % 4 == 1:
