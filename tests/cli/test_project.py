@@ -114,8 +114,9 @@ def test_the_project_runs_the_hook_that_it_publishes():
 def test_pre_commit_installs_and_runs_the_hook(repository, tmp_path_factory):
     pytest.importorskip("pre_commit")
     project = tmp_path_factory.mktemp("project")
-    for name in (".pre-commit-hooks.yaml", "pyproject.toml", "setup.py", "README.md"):
+    for name in (".pre-commit-hooks.yaml", "pyproject.toml", "setup.py"):
         shutil.copy(ROOT / name, project)
+    (project / "README.md").touch()
     for name in ("toolchain", "templates", "schemas", "ops"):
         built = shutil.ignore_patterns("*.so", "__pycache__", "*.egg-info")
         shutil.copytree(ROOT / name, project / name, ignore=built)

@@ -59,6 +59,21 @@ def test_another_encoding_is_named_at_its_first_byte(tmp_path):
         load_specs([tmp_path])
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("op: f", "op:\xa0f", "no-break"),
+        ("outputs", "\u200boutputs", "invisible"),
+        ("op: f", "```yaml\nop: f", "code fence"),
+        ("outputs", "<<<<<<< HEAD\noutputs", "merge conflict"),
+    ],
+)
+def test_what_pasting_left_behind_is_named(tmp_path, old, new, cause):
+    (tmp_path / "a.yaml").write_text(HEAD.replace(old, new) + "compute: y[i] = x[i]")
+    with pytest.raises(SpecError, match=cause):
+        load_specs([tmp_path])
+
+
 def test_scalars_follow_yaml_1_2():
     text = "[1e-5, no, on, 010, 0o10, 0x10, 1_000, 1:30, -.inf, ~, True, '1', 2001-01-01, !!str 2]"
     expected = [1e-5, "no", "on", 10, 8, 16, "1_000", "1:30", -math.inf, None, True, "1"]

@@ -15,7 +15,7 @@ from npugen.spec.fusion_reader import parse_fusion
 from npugen.spec.model import Operator, ReducerSpec
 from npugen.spec.operators import parse_operator, parse_reducer, plain_data
 from npugen.spec.schema import check_schema
-from npugen.spec.source import Document, Source, read_source
+from npugen.spec.source import Document, Source, leftovers, read_source
 from npugen.spec.toml_reader import read_toml
 from npugen.spec.yaml_reader import read_yaml
 
@@ -62,12 +62,17 @@ def load_specs(paths: Iterable[str | os.PathLike[str]]) -> Specs:
 def read_specs(paths: Iterable[str | os.PathLike[str]], report: Report) -> Specs:
     """The specs that can be read. The faults of the others go to `report`."""
     documents: list[Document] = []
+    sources: dict[Path, Source] = {}
     for path in (files := spec_files(paths, report)):
         with report.catching():
-            documents += read_documents(read_source(path))
+            sources[path] = read_source(path)
+            documents += read_documents(sources[path])
     if files and not documents and not report.errors:
         report.error("no-specs", f"{files[0]} is empty", None, "start a spec with `op: NAME`")
-    return _collect(documents, report)
+    specs = _collect(documents, report)
+    for path in sorted(sources.keys() & {found.span.path for found in report.errors if found.span}):
+        report.add(*leftovers(sources[path]))
+    return specs
 
 
 def specs_from_text(text: str, path: str | Path = "<spec>.yaml") -> Specs:

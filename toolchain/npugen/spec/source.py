@@ -5,14 +5,14 @@ from __future__ import annotations
 import codecs
 import re
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from npugen.spec import limits
-from npugen.spec.diagnostics import Span, error
+from npugen.spec.diagnostics import Diagnostic, Span, error
 
 # UTF-32 comes first, as its little-endian mark starts with that of UTF-16.
 _MARKS = {
@@ -21,6 +21,11 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
+}
+_LEFTOVERS = {
+    "a no-break or invisible space": r"^ *+[\w.-]*+ ?[:=]? ?([\xa0\u200b\u202f\u3000\ufeff])",
+    "a Markdown code fence": r"^(```.*)",
+    "the marker of a merge conflict": r"^(<{7}.*)",
 }
 _VISIBLE = re.compile(r"\S")
 _VISIBLE_OR_ESCAPE = re.compile(r"\\[nrt\s]|(\\(?:x..|u....|U........|.)|\S)")
@@ -70,6 +75,14 @@ def read_source(path: Path) -> Source:
         message = f"byte 0x{fault.object[fault.start]:02x} is not valid {fault.encoding.upper()}"
         raise error("encoding", message, span, "save the file as UTF-8") from None
     return Source(path, text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def leftovers(source: Source) -> Iterator[Diagnostic]:
+    """What pasting or merging left in a file, which explains the errors that it has."""
+    for what, pattern in _LEFTOVERS.items():
+        if found := re.search(pattern, source.text, re.MULTILINE):
+            span = source.span(*found.span(1))
+            yield Diagnostic("encoding", f"the file holds {what}", span, "remove it")
 
 
 def _encoding(raw: bytes) -> str:
