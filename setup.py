@@ -23,7 +23,7 @@ native = Extension(
     depends=[*map(str, Path("templates/include/npugen/host").glob("*.h"))],
     include_dirs=["templates/include", numpy.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-    extra_compile_args=["-O2", "-g0", "-ffp-contract=off"],
+    extra_compile_args=["-O2", "-g0", "-fno-plt", "-ffp-contract=off"],
     libraries=["m", "pthread"],
 )
 

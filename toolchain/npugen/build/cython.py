@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
-import io
+import json
+import os
 import platform
+import subprocess
+import sys
 import sysconfig
 import threading
 from pathlib import Path
@@ -22,33 +26,68 @@ _WRAPPER = """\
 #include "kernel.c"
 """
 
-_cython_lock = threading.Lock()  # Cython keeps its state in globals.
+
+class _Translator:
+    """Cython in a process of its own, which starts up while this one lowers and then stays warm."""
+
+    def __init__(self) -> None:
+        self._forget()
+        os.register_at_fork(after_in_child=self._forget)
+        atexit.register(self._stop)
+
+    def start(self) -> subprocess.Popen[str]:
+        with self._starting:
+            if self._worker is None or self._worker.poll() is not None:
+                self._stop()
+                self._worker = subprocess.Popen(
+                    [sys.executable, "-P", Path(__file__).with_name("cython_worker.py")],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    text=True,
+                    env=os.environ
+                    | {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))},
+                    cwd="/",
+                )
+            return self._worker
+
+    def translate(self, source: Path) -> None:
+        with self._busy:
+            worker, answer = self.start(), ""
+            assert worker.stdin and worker.stdout
+            with contextlib.suppress(BrokenPipeError):
+                print(json.dumps(str(source.absolute())), file=worker.stdin, flush=True)
+                answer = worker.stdout.readline()
+        if not answer:
+            raise BuildError(f"Cython ended with status {worker.wait()}")
+        if (errors := json.loads(answer)) is not None:
+            raise BuildError(f"Cython refused it, which is a fault in npugen:\n{errors}")
+
+    def _forget(self) -> None:
+        self._starting, self._busy = threading.Lock(), threading.Lock()
+        self._worker: subprocess.Popen[str] | None = None
+
+    def _stop(self) -> None:
+        if self._worker:
+            with contextlib.suppress(BrokenPipeError), self._worker:
+                self._worker.kill()
 
 
-def translate(text: str, folder: Path) -> Path:
-    """Write the C of a kernel into an empty folder. Cython is slow only on its first call."""
-    from Cython.Compiler.Main import CompilationOptions, compile_single, default_options
-
-    source = folder / "kernel.pyx"
-    source.write_text(text, encoding="utf-8")
-    options = CompilationOptions(default_options, language_level=3, emit_linenums=False)
-    options.compiler_directives = {"emit_code_comments": False}
-    with _cython_lock, contextlib.redirect_stderr(io.StringIO()) as messages:
-        result = compile_single(str(source), options, "kernel")
-    if result.num_errors:
-        raise BuildError(f"Cython refused it, which is a fault in npugen:\n{messages.getvalue()}")
-    (folder / "binary.c").write_text(_WRAPPER)
-    return folder / "binary.c"
+translator = _Translator()
 
 
-def link_kernel(compiler: Compiler, source: Path) -> bytes:
+def compile_kernel(compiler: Compiler, text: str, folder: Path) -> bytes:
+    """The binary of a kernel's Cython. `folder` is an empty one to work in."""
     headers = Path(sysconfig.get_path("include"))
     if not (headers / "Python.h").exists():
         raise BuildError(
             f"Python's headers are not in {headers}; install them (on Debian, `python3-dev`)"
         )
-    _alias_python_config(headers, source.parent)
-    return compiler.link(source, ["npugen_kernel"], [f"-I{headers}", "-I.", "-w"])
+    (folder / "kernel.pyx").write_text(text, encoding="utf-8")
+    translator.translate(folder / "kernel.pyx")
+    (folder / "binary.c").write_text(_WRAPPER)
+    _alias_python_config(headers, folder)
+    return compiler.link(folder / "binary.c", ["npugen_kernel"], [f"-I{headers}", "-I.", "-w"])
 
 
 def _alias_python_config(headers: Path, folder: Path) -> None:

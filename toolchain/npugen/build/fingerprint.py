@@ -35,7 +35,9 @@ def of_toolchain() -> str:
 def of_kernel_tools() -> str:
     """Covers all that turns a kernel's Cython into the C compiler's input."""
     headers = [path for path in HEADERS.rglob("*.h") if path.parent.name != "host"]
-    return digest([_of_files([*headers, _PACKAGE / "build" / "cython.py"]), Cython.__version__])
+    return digest(
+        [_of_files([*headers, *(_PACKAGE / "build").glob("cython*.py")]), Cython.__version__]
+    )
 
 
 def of_host_headers() -> str:

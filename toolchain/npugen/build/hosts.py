@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 import platform
 import zlib
@@ -126,13 +125,13 @@ def _build_library(
         source=output.put(stem, key, ".c", text.encode()), file=output.find(stem, key, ".so")
     )
 
-    def prepare() -> Callable[[], bytes]:
+    def work() -> bytes:
         source = output.new_work_folder() / "npugen_ops.c"
         source.write_text(text)
-        return functools.partial(compiler.link, source, host.exports, flags)
+        return compiler.link(source, host.exports, flags)
 
     def deliver(content: bytes) -> None:
         records["file"] = output.put(stem, key, ".so", content)
 
     if not records["file"]:
-        jobs.add(key, f"the library for {name}", prepare, deliver)
+        jobs.add(key, f"the library for {name}", work, deliver)

@@ -1,8 +1,4 @@
-"""Runs C compilers side by side.
-
-Lowering and Cython stay in the calling thread, where they are warm after the first kernel and
-take a fraction of the C compiler's time. So a build needs no worker processes.
-"""
+"""Runs compilers side by side, while the calling thread lowers the next kernels."""
 
 from __future__ import annotations
 
@@ -29,15 +25,11 @@ class Jobs:
         self,
         key: str,
         what: str,
-        prepare: Callable[[], Callable[[], bytes]],
+        work: Callable[[], bytes],
         deliver: Callable[[bytes], None],
     ) -> None:
-        """`prepare` and `deliver` run in this thread. Jobs with one key share one result."""
+        """`deliver` runs in the calling thread. Jobs with one key share one result."""
         if key not in self._by_key:
-            try:
-                work = prepare()
-            except BuildError as fault:
-                raise BuildError(f"cannot compile {what}: {fault}") from None
             while len(self._running) > self._width:
                 self._collect(wait(self._running, return_when=FIRST_COMPLETED).done)
             self._by_key[key] = self._executor.submit(work)

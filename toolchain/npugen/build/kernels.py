@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from npugen.build import fingerprint
 from npugen.build.compiler import Compiler
-from npugen.build.cython import link_kernel, translate
+from npugen.build.cython import compile_kernel, translator
 from npugen.build.entry import interface
 from npugen.build.jobs import Jobs
 from npugen.build.output import Output
@@ -56,6 +55,7 @@ class KernelBuilder:
         if previous.get("fingerprint") == hashes["fingerprint"] and self._output.holds(previous):
             return previous, []
 
+        translator.start()
         plan = plan_binaries(operator, specs.reducers)
         report.add(*plan.warnings)
         binaries: Json = {}
@@ -83,12 +83,11 @@ class KernelBuilder:
             done(False)
             return
 
-        def prepare() -> Callable[[], bytes]:
-            source = translate(text, output.new_work_folder())
-            return functools.partial(link_kernel, self._compilers[target], source)
+        def work() -> bytes:
+            return compile_kernel(self._compilers[target], text, output.new_work_folder())
 
         def deliver(content: bytes) -> None:
             kernel.binary["files"][target.name] = output.put(stem, key, ".so", content)
             done(True)
 
-        jobs.add(key, str(kernel), prepare, deliver)
+        jobs.add(key, str(kernel), work, deliver)

@@ -37,6 +37,7 @@ def describe(operator: Operator, program: Program) -> Json:
         "tensors": [_tensor(operator, program, tensor) for tensor in program.arguments],
         "lengths": {attr.name: _encode(program, attr.shape[0], ()) for attr in lists},
         "requires": requires + _local_limits(program),
+        "loops_over_sizes": _loops_over_sizes(program),
     }
 
 
@@ -49,6 +50,15 @@ def _tensor(operator: Operator, program: Program, tensor: Tensor) -> Json:
             axis |= {"binds": bound[0].name, "scale": bound[1], "offset": bound[2]}
         axes.append(axis)
     return {"batched": tensor.is_batched, "format": tensor.format, "axes": axes}
+
+
+def _loops_over_sizes(program: Program) -> bool:
+    """Whether each loop runs along an axis of an argument, so that small ones mean little work."""
+    sizes = {size for tensor in program.arguments for size in tensor.shape}
+    axes = [axis for stage in program.stages for axis in stage.axes]
+    for node in walk(result.value for stage in program.stages for result in stage.results):
+        axes += node.reduction.axes if isinstance(node, Component) else ()
+    return all(axis.start is integer(0) and axis.stop in sizes for axis in axes)
 
 
 def _local_limits(program: Program) -> list[Json]:

@@ -1,4 +1,6 @@
+import atexit
 import contextlib
+import gc
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -42,6 +44,9 @@ def build(
     as_json: AsJson = False,
 ) -> None:
     """Compile the specs that have changed, and write the manifest."""
+    # Lowering makes many objects and few cycles, and a last collection only delays the exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     from npugen.build.hosts import HOSTS
     from npugen.runtime.targets import TARGETS
 

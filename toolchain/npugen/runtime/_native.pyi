@@ -37,6 +37,7 @@ class Plan:
         dtypes: tuple[np.dtype[Any], ...],
         formats: tuple[Format, ...],
         laid_out: tuple[bool, ...],
+        tensor_type: type[Labelled],
     ) -> None: ...
 
 class Dispatcher:

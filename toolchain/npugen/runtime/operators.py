@@ -81,6 +81,7 @@ class Operator(Dispatcher):
                 tuple(DType(dtype).numpy for dtype in column["dtypes"]),
                 tuple(map(Format, column["formats"])),
                 tuple(tensor["format"] != Format.ND for tensor in tensors),
+                Tensor,
             )
         return self._plans[index]
 
@@ -99,11 +100,6 @@ class Operator(Dispatcher):
     def _refuse_dtype(self, position: int, dtype: np.dtype[Any]) -> NoReturn:
         columns = list_columns(self._entry)
         raise TypeError(f"{self._what(position)} cannot be {dtype}. The columns are:\n{columns}")
-
-    def _logical_shape(self, position: int, tensor: Tensor) -> tuple[int, ...]:
-        if not tensor.is_intact:
-            raise ValueError(f"{self._what(position)} holds an array that was reshaped in place")
-        return tensor.shape
 
     def _cast(self, position: int, literal: Literal, dtype: np.dtype[Any]) -> NDArray[Any]:
         try:
@@ -126,9 +122,6 @@ class Operator(Dispatcher):
                     f" {other}, but tensors in a blocked format do not broadcast"
                 )
         return blocked[0][1] if blocked else None
-
-    def _label(self, array: NDArray[Any], format: Format, shape: tuple[int, ...] | None) -> Tensor:
-        return Tensor(array, format, shape)
 
     def _refuse_overlap(self, first: int, second: int, a: NDArray[Any], b: NDArray[Any]) -> None:
         try:

@@ -99,6 +99,7 @@ class Requirement(NamedTuple):
 class Signature(NamedTuple):
     name: str
     is_elementwise: bool
+    loops_over_sizes: bool
     input_count: int
     output_count: int
     parameters: list[Parameter]
@@ -148,6 +149,7 @@ class Describer:
         return Signature(
             entry["name"],
             not any(parameter.rank for parameter in parameters),
+            described["loops_over_sizes"],
             len(entry["inputs"]),
             len(entry["outputs"]),
             parameters,

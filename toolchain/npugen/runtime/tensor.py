@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -23,26 +24,12 @@ class Tensor(Labelled):
     `shape` says how much of the array is padding; without it, none is.
     """
 
-    __slots__ = ("_stored",)
+    __slots__ = ()
 
     def __init__(self, data: Any, format: str = "ND", shape: Iterable[int] | None = None) -> None:
         array, known = as_array(data, "the data of a Tensor"), _parse_format(format)
-        axes = _axes_of_stored(array, known)
-        logical = _whole_shape(array.shape, axes) if shape is None else _parse_shape(shape)
-        fits = len(logical) == len({axis.axis for axis in axes})
-        if not fits or _stored_shape(logical, axes) != array.shape:
-            expected = f"is stored as {_stored_shape(logical, axes)}" if fits else "has other axes"
-            raise ValueError(
-                f"the array has shape {array.shape}, but a {array.dtype} tensor of shape {logical}"
-                f" in {known} {expected}; `to_format` converts an array"
-            )
-        super().__init__(array, known, logical)
-        self._stored = (array.shape, array.dtype)
-
-    @property
-    def is_intact(self) -> bool:
-        """False once `data` has been given another shape or dtype in place."""
-        return self._stored == (self.data.shape, self.data.dtype)
+        given = None if shape is None else _parse_shape(shape)
+        super().__init__(array, known, _logical_shape(array.shape, array.dtype, known, given))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -68,7 +55,7 @@ def to_format(array: Any, format: str) -> Tensor:
     logical, known = from_format(array), _parse_format(format)
     if known.as_listed:
         return Tensor(logical, known)
-    axes = _layout(known, logical.ndim, logical)
+    axes = _layout(known, logical.ndim, logical.dtype)
     if axes is None:
         raise ValueError(f"an array of shape {logical.shape} has the wrong rank for {known}")
     stored = np.empty(_stored_shape(logical.shape, axes), logical.dtype)
@@ -88,13 +75,29 @@ def from_format(tensor: Any) -> NDArray[Any]:
         return as_array(tensor, "the argument")
     if tensor.format.as_listed:
         return tensor.data
-    axes = _layout(tensor.format, len(tensor.shape), tensor.data)
+    axes = _layout(tensor.format, len(tensor.shape), tensor.dtype)
     if axes is None:
         raise ValueError(f"an array of shape {tensor.shape} has the wrong rank for {tensor.format}")
     whole = tensor.data.transpose(_logical_order(axes)).reshape(
         _whole_shape(tensor.data.shape, axes)
     )
     return whole[tuple(map(slice, tensor.shape))].copy(order="C")
+
+
+@functools.lru_cache(maxsize=1024)
+def _logical_shape(
+    stored: Shape, dtype: np.dtype[Any], format: Format, given: Shape | None
+) -> Shape:
+    axes = _axes_of_stored(stored, dtype, format)
+    logical = _whole_shape(stored, axes) if given is None else given
+    fits = len(logical) == len({axis.axis for axis in axes})
+    if not fits or _stored_shape(logical, axes) != stored:
+        expected = f"is stored as {_stored_shape(logical, axes)}" if fits else "has other axes"
+        raise ValueError(
+            f"the array has shape {stored}, but a {dtype} tensor of shape {logical} in {format}"
+            f" {expected}; `to_format` converts an array"
+        )
+    return logical
 
 
 def _parse_format(name: str) -> Format:
@@ -111,25 +114,25 @@ def _parse_shape(sizes: Iterable[int]) -> Shape:
     return shape
 
 
-def _layout(format: Format, rank: int, array: NDArray[Any]) -> tuple[StoredAxis, ...] | None:
+def _layout(format: Format, rank: int, dtype: np.dtype[Any]) -> tuple[StoredAxis, ...] | None:
     """The stored axes for a logical rank, if the format has that rank."""
-    if array.dtype.name not in DType._value2member_map_:
-        raise TypeError(f"npugen has no dtype {array.dtype}")
-    axes = format.stored_axes(rank, DType(array.dtype.name))
+    if dtype.name not in set(DType):
+        raise TypeError(f"npugen has no dtype {dtype}")
+    axes = format.stored_axes(rank, DType(dtype.name))
     return axes if {axis.axis for axis in axes} == set(range(rank)) else None
 
 
-def _axes_of_stored(array: NDArray[Any], format: Format) -> tuple[StoredAxis, ...]:
-    for rank in range(array.ndim, -1, -1):
-        axes = _layout(format, rank, array)
-        if axes is not None and len(axes) == array.ndim:
+def _axes_of_stored(stored: Shape, dtype: np.dtype[Any], format: Format) -> tuple[StoredAxis, ...]:
+    for rank in range(len(stored), -1, -1):
+        axes = _layout(format, rank, dtype)
+        if axes is not None and len(axes) == len(stored):
             return axes
     if format.is_blocked:
         raise ValueError(
-            f"an array of shape {array.shape} is not stored in {format}; `to_format` converts one"
+            f"an array of shape {stored} is not stored in {format}; `to_format` converts one"
         )
     # To an operator that is insensitive to format, this is a label on an array of any rank.
-    return tuple(map(StoredAxis, range(array.ndim)))
+    return tuple(map(StoredAxis, range(len(stored))))
 
 
 def _stored_shape(shape: Shape, axes: Sequence[StoredAxis]) -> Shape:

@@ -7,6 +7,7 @@
 #include "npugen/host/bind.h"
 
 #define NPG_LONGEST_FILL (1 << 20)
+#define NPG_FEW_ELEMENTS 64
 
 /* The stride along an axis of the call's batch: 0 where the tensor is broadcast or not there. */
 static inline int64_t npg_batch_stride(const npg_call *call, int64_t position, int64_t axis) {
@@ -123,6 +124,18 @@ static inline bool npg_is_empty(const npg_operand *operand) {
     for (int64_t k = 0; k < operand->rank; k++)
         if (operand->shape[k] == 0) return true;
     return false;
+}
+
+/* Whether the kernel is sure to end sooner than a lock could be handed over and taken back. */
+static inline bool npg_is_brief(const npg_call *call) {
+    for (int64_t k = 0; k < npg_parameter_count(call->signature); k++) {
+        uint64_t elements = 1;
+        for (int64_t axis = 0; axis < call->operands[k].rank; axis++) {
+            uint64_t size = call->operands[k].shape[axis];
+            if (size > NPG_FEW_ELEMENTS || (elements *= size) > NPG_FEW_ELEMENTS) return false;
+        }
+    }
+    return call->signature->loops_over_sizes;
 }
 
 /* Runs the kernel. All outputs are given by now, and overlap nothing. */

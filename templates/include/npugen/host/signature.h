@@ -79,6 +79,7 @@ typedef struct {
 typedef struct {
     const char *name;
     int64_t is_elementwise;
+    int64_t loops_over_sizes; /* No loop is longer than an axis of an input or an output. */
     int64_t input_count, output_count;
     const npg_parameter *parameters;
     int64_t attr_count;

@@ -5,6 +5,7 @@ cdef enum:
     FORMAT_SHIFT = 4
     NOT_GIVEN = 255
 
+cdef bytes AS_LISTED = bytes([k for k, format in enumerate(FORMATS) if format.as_listed])
 cdef tuple NUMBER_TYPES = (bool, int, float)
 cdef tuple ELEMENT_TYPES = DTYPES + NUMBER_TYPES
 
@@ -27,25 +28,50 @@ cdef class Plan:
     cdef const npg_signature *signature
     cdef npg_kernel kernel
     cdef tuple dtypes, formats, laid_out
-    cdef bint has_blocked_labels
+    cdef bytes format_codes
+    cdef bint has_layouts, has_blocked_labels
+    cdef type tensor_type
 
-    def __init__(self, packed, uintptr_t kernel, tuple dtypes, tuple formats, tuple laid_out):
+    def __init__(
+        self, packed, uintptr_t kernel, tuple dtypes, tuple formats, tuple laid_out, tensor_type
+    ):
         self.packed, self.dtypes, self.formats, self.laid_out = packed, dtypes, formats, laid_out
         self.signature = <const npg_signature *><uintptr_t>packed.address
         self.kernel = <npg_kernel>kernel
-        self.has_blocked_labels = any(f.is_blocked and not l for f, l in zip(formats, laid_out))
+        self.tensor_type = tensor_type
+        self.format_codes = bytes(map(FORMATS.index, formats))
+        self.has_layouts = any(laid_out)
+        self.has_blocked_labels = any([f.is_blocked and not l for f, l in zip(formats, laid_out)])
+
+    cdef object label(self, const npg_call *call, Py_ssize_t k, cnp.ndarray array, shared_shape):
+        """A new output as its caller gets it."""
+        cdef uint8_t code = self.format_codes[k]
+        if code == 0:
+            return array
+        if self.laid_out[k] is not True and code not in AS_LISTED:
+            return self.tensor_type(array, self.formats[k], shared_shape)
+        cdef Labelled tensor = Labelled.__new__(self.tensor_type)
+        tensor.data, tensor.format, tensor.format_code = array, self.formats[k], code
+        tensor.shape = as_tuple(call.operands[k].shape, call.operands[k].rank)
+        return tensor
 
 
 cdef inline cnp.ndarray array_of(value):
-    return (<Labelled>value).data if isinstance(value, Labelled) else <cnp.ndarray>value
+    return <cnp.ndarray>value if type(value) is cnp.ndarray else (<Labelled>value).data
 
 
 cdef inline void give(npg_operand *operand, cnp.ndarray array) noexcept:
-    cdef int64_t itemsize = cnp.PyArray_ITEMSIZE(array)
+    cdef int shift = __builtin_ctz(cnp.PyArray_ITEMSIZE(array))  # A division would be slower.
     operand.is_given = True
     operand.data = cnp.PyArray_DATA(array)
     for axis in range(cnp.PyArray_NDIM(array)):
-        operand.strides[axis] = cnp.PyArray_STRIDE(array, axis) // itemsize
+        operand.strides[axis] = cnp.PyArray_STRIDE(array, axis) >> shift
+
+
+cdef bint is_as_bound(const npg_call *call, Py_ssize_t position, cnp.ndarray array) noexcept:
+    cdef int64_t sizes[2 * NPG_MAX_RANK]
+    cdef int64_t rank = npg_stored_sizes(call, position, sizes)
+    return rank == cnp.PyArray_NDIM(array) and not memcmp(sizes, cnp.PyArray_DIMS(array), 8 * rank)
 
 
 cdef tuple as_tuple(const int64_t *sizes, int64_t rank):
@@ -65,6 +91,8 @@ cdef class Dispatcher:
     cdef str name
     cdef tuple names
     cdef dict keywords, plans
+    cdef Plan last_plan
+    cdef bytes last_key
     cdef Py_ssize_t inputs, tensors
 
     def __init__(self, str name, tuple inputs, tuple outputs, tuple attrs):
@@ -76,10 +104,7 @@ cdef class Dispatcher:
     def __call__(self, *args, **kwargs):
         cdef list values = self.arrange(args, kwargs)
         cdef list outs = values[:] if kwargs else None  # As given, to be returned.
-        cdef bytes key = self.encode(values)
-        cdef Plan plan = self.plans.get(key)
-        if plan is None:
-            plan = self.plans[key] = self._plan(decode(key))
+        cdef Plan plan = self.find_plan(values)
         cdef npg_call *call = npg_begin_call(plan.signature, &host)
         if not call:
             raise MemoryError
@@ -90,6 +115,21 @@ cdef class Dispatcher:
 
     def _classify(self, tuple args, dict kwargs):
         return decode(self.encode(self.arrange(args, kwargs)))
+
+    cdef Plan find_plan(self, list values):
+        """Most calls are like the one before, and need no key of their own."""
+        cdef Py_ssize_t k
+        cdef Plan plan = self.last_plan
+        cdef bytes key = self.last_key
+        for k in range(self.tensors if plan is not None else 0):
+            if self.code_of(values, k) != <uint8_t>PyBytes_AS_STRING(key)[k]:
+                plan = None
+        if plan is None:
+            key = self.encode(values)
+            if (plan := self.plans.get(key)) is None:
+                plan = self.plans[key] = self._plan(decode(key))
+            self.last_plan, self.last_key = plan, key
+        return plan
 
     cdef list arrange(self, tuple args, dict kwargs):
         cdef list values = [None] * len(self.names)
@@ -126,25 +166,23 @@ cdef class Dispatcher:
         return 0
 
     cdef bytes encode(self, list values):
-        """The key of the call's column. Makes each input an array, a Tensor or a Literal."""
-        cdef bytes key = PyBytes_FromStringAndSize(NULL, self.tensors)
-        cdef uint8_t *codes = <uint8_t *>PyBytes_AS_STRING(key)
-        for k in range(self.tensors):
-            value = values[k]
-            if value is None:
-                codes[k] = NOT_GIVEN
-                continue
-            if type(value) is not cnp.ndarray and not isinstance(value, Labelled):
-                value = values[k] = self._convert(k, value)
-                if type(value) is Literal:
-                    codes[k] = (<Literal>value).code
-                    continue
-            codes[k] = dtype_code(array_of(value))
-            if codes[k] == UNKNOWN_DTYPE:
-                self._refuse_dtype(k, value.dtype)
-            if isinstance(value, Labelled):
-                codes[k] |= (<Labelled>value).format_code << FORMAT_SHIFT
-        return key
+        return bytes([self.code_of(values, k) for k in range(self.tensors)])
+
+    cdef inline int code_of(self, list values, Py_ssize_t k) except -1:
+        """Also makes the argument an array, a Tensor or a Literal."""
+        value = values[k]
+        if value is None:
+            return NOT_GIVEN
+        if type(value) is not cnp.ndarray and not isinstance(value, (Labelled, Literal)):
+            value = values[k] = self._convert(k, value)
+        if type(value) is Literal:
+            return (<Literal>value).code
+        cdef int code = dtype_code(array_of(value))
+        if code == UNKNOWN_DTYPE:
+            self._refuse_dtype(k, value.dtype)
+        if type(value) is not cnp.ndarray:
+            code |= (<Labelled>value).format_code << FORMAT_SHIFT
+        return code
 
     cdef object run(self, npg_call *call, Plan plan, list values, list outs):
         cdef list arrays = [None] * self.tensors
@@ -160,8 +198,14 @@ cdef class Dispatcher:
                 raise TypeError(f"{self.name}: the attribute '{self.names[k]}' is missing")
         check(call, npg_bind(call))
         self.give_outputs(call, plan, values, arrays)
-        with nogil:
+        for k in range(self.tensors if plan.has_layouts else 0):
+            if isinstance(values[k], Labelled) and not is_as_bound(call, k, array_of(values[k])):
+                raise ValueError(f"{self.name}: the data of '{self.names[k]}' was reshaped in place")
+        if npg_is_brief(call):
             status = npg_launch(call, plan.kernel)
+        else:
+            with nogil:
+                status = npg_launch(call, plan.kernel)
         check(call, status)
 
         for k in range(self.inputs, self.tensors):
@@ -169,12 +213,8 @@ cdef class Dispatcher:
                 if arrays[k] is not array_of(values[k]):
                     cnp.PyArray_CopyInto(array_of(values[k]), arrays[k])
                 values[k] = outs[k]
-            elif plan.formats[k] is FORMATS[0]:
-                values[k] = arrays[k]
             else:
-                shape = as_tuple(call.operands[k].shape, call.operands[k].rank)
-                shape = shape if plan.laid_out[k] else shared_shape
-                values[k] = self._label(arrays[k], plan.formats[k], shape)
+                values[k] = plan.label(call, k, <cnp.ndarray>arrays[k], shared_shape)
         if self.tensors - self.inputs == 1:
             return values[self.inputs]
         return tuple(values[self.inputs : self.tensors])
@@ -189,7 +229,7 @@ cdef class Dispatcher:
             array = np.array(array, plan.dtypes[position])
         give(operand, array)
         if plan.laid_out[position] is True:
-            shape = self._logical_shape(position, value)
+            shape = (<Labelled?>value).shape
             operand.rank = len(shape)
             for axis in range(operand.rank):
                 operand.shape[axis] = shape[axis]
@@ -233,7 +273,7 @@ cdef class Dispatcher:
         for axis in range(operand.rank if fits else 0):
             fits &= cnp.PyArray_DIM(array, axis) == operand.shape[axis]
         if not fits or plan.laid_out[k] is True:
-            shape = self._logical_shape(k, values[k]) if plan.laid_out[k] else np.shape(array)
+            shape = (values[k] if plan.laid_out[k] else <object>array).shape
             if shape != as_tuple(operand.shape, operand.rank):
                 raise ValueError(
                     f"{self.name}: `out` has shape {shape}, but the output '{self.names[k]}' "

@@ -48,8 +48,12 @@ cdef extern from "npugen/host/launch.h" nogil:
     int64_t npg_stored_sizes(const npg_call *, int64_t position, int64_t *sizes)
     void npg_order_batch(npg_call *)
     void npg_plan_output(npg_call *, int64_t position, const int64_t *sizes, int64_t rank)
+    bint npg_is_brief(const npg_call *)
     int32_t npg_launch(npg_call *, npg_kernel)
     void npg_end_call(npg_call *)
+
+cdef extern from *:
+    int __builtin_ctz(unsigned) nogil
 
 cdef extern from "npugen/host/cpu.h" nogil:
     bint npg_cpu_runs(const char *target)
