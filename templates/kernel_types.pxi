@@ -51,11 +51,13 @@ cdef extern from "npugen/kernel.h" nogil:
     ctypedef i32 (*npg_part)(npg_frame *, const npg_slot *, const i64 *, const i64 *) noexcept nogil
     const i32 NPG_FAULT_NO_MEMORY
 
+    bint npg_rarely(bint)
     i64 npg_stride(const npg_tensor *, i64 axis)
     i64 npg_batch_size(const npg_tensor *, i64 rank)
     i64 npg_outer_size(const npg_tensor *, i64 rank)
     i64 npg_batch_offset(const npg_tensor *, i64 rank, i64 index)
     void *npg_reserve(npg_frame *, f64 size)
+    void npg_fetch_ahead(const void *, i64 bytes)
     npg_axis npg_cut(i64 extent, i64 grain)
     i32 npg_share(const npg_call *, npg_part, const npg_slot *, npg_axis *, i64 rank, f64 cycles)
     i32 npg_enter(npg_body, const npg_tensor *, const i64 *, const npg_attr *, const npg_host *)

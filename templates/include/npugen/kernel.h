@@ -12,6 +12,8 @@
 
 enum { NPG_FAULT_NO_MEMORY = -1 };
 
+#define npg_rarely(condition) __builtin_expect(!!(condition), 0)
+
 typedef struct {
     const npg_tensor *tensors;
     const int64_t *symbols;
@@ -100,5 +102,6 @@ static inline int32_t npg_status(int32_t fault, const char **message) {
 }
 
 #include "partition.h"
+#include "streams.h"
 
 #endif

@@ -24,7 +24,7 @@ _CYTHON_WORDS = """
 """
 _RESERVED = frozenset([*keyword.kwlist, *_CYTHON_WORDS.split()])
 _VOCABULARY = re.compile(
-    r"(.*_)?v?(b?f16|f32|f64|[iu](8|16|32|64)|bool)|(npg|NPG|lanes|load|store|run|task|axes|slots)_.*"
+    r"(.*_)?v?(b?f16|f32|f64|[iu](8|16|32|64)|bool)|(npg|NPG|lanes|load|store|stream|run|task|axes|slots)_.*"
 )
 
 _OPERATORS = {
@@ -174,7 +174,7 @@ class Expressions:
         memory = next((arg for arg in args if isinstance(arg, Address)), None)
         if op.endswith(("_tile", "_records")) and memory is not None:
             name = f"{op}_{8 * memory.dtype.itemsize}"
-        elif op.startswith("lanes_"):
+        elif op.startswith(("lanes_", "stream_")):
             name = op
         elif memory is not None:
             name = f"{op}_{suffix(memory.dtype, True)}"

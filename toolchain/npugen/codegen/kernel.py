@@ -25,6 +25,7 @@ from npugen.lower.nest import (
     Let,
     Loop,
     Parallel,
+    Prefetch,
     Run,
     Statement,
     Store,
@@ -166,6 +167,8 @@ class _Function:
                     yield text.function(
                         f"store_{suffix(buffer.dtype)}", "void", address(buffer, offset), value
                     )
+            case Prefetch(buffer=buffer, offset=offset):
+                yield f"npg_fetch_ahead({text(buffer)}, {buffer.dtype.itemsize} * ({text(offset)}))"
             case Do(effect=Call() as effect):
                 yield text.call(effect, "void")
             case Loop(var=var, start=start, stop=stop, step=step):
@@ -176,12 +179,11 @@ class _Function:
                     )
             case While(condition=condition, body=body):
                 yield from self._indented(f"while {text(condition)}:", body)
+            case If(condition=condition, body=body) if condition is TRUE:
+                yield from self._block(body)
             case If(condition=condition, body=body):
-                yield from (
-                    self._block(body)
-                    if condition is TRUE
-                    else self._indented(f"if {text(condition)}:", body)
-                )
+                test = f"npg_rarely({text(condition)})" if statement.is_rare else text(condition)
+                yield from self._indented(f"if {test}:", body)
             case Check(condition=condition, message=message):
                 fault = self.module.faults.setdefault(message, len(self.module.faults) + 1)
                 yield from (f"if not ({text(condition)}):", f"    return {fault}")

@@ -27,6 +27,7 @@ _PREDICATES = {*COMPARISONS, "isnan"}
 _ORDERS = {"ge": (1, 0), "gt": (1, -1), "le": (-1, 0), "lt": (-1, -1)}
 
 
+@lru_cache(maxsize=1 << 16)
 def call(op: str, *operands: Expr | int) -> Expr:
     args = tuple(integer(a) if isinstance(a, int) else a for a in operands)
     return _simplify_node(Call(DType.BOOL if op in _PREDICATES else args[-1].dtype, op, args))
@@ -143,9 +144,12 @@ _Key = TypeVar("_Key", bound=Expr)
 
 
 def replace_in(expr: Expr, values: Mapping[_Key, Expr]) -> Expr:
+    if all(isinstance(key, Var) for key in values) and expr.free.isdisjoint(values):
+        return simplify(expr)
     return simplify(substitute(expr, values))
 
 
+@lru_cache(maxsize=1 << 16)
 def _simplify_node(expr: Expr) -> Expr:
     match expr:
         case Cast():

@@ -81,7 +81,9 @@ class _Cutter:
         is_short = (constant(first.stop) or _ALIGNMENT) < _ALIGNMENT
         if not monoid.associative or is_short or not is_rectangular(first):
             return whole
-        inner = call("max", product(axis.stop for axis in others if is_rectangular(axis)), 1)
+        inner = call(
+            "max", product(axis.stop for axis in (*axes, *others) if is_rectangular(axis)), 1
+        )
         least = call("max", ceildiv(first.stop, _MOST_CHUNKS), ceildiv(_LEAST_ELEMENTS, inner))
         unit = 1 if others else _ALIGNMENT
         units = ceildiv(least, unit)

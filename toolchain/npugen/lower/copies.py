@@ -9,25 +9,21 @@ from npugen.ir.expr import Expr, Var
 from npugen.lower.algebra import add, call, constant, sub
 from npugen.lower.lanes import dependents
 from npugen.lower.nest import (
-    Allocate,
     Assign,
     Block,
+    Fold,
     If,
-    Let,
     Loop,
     Mode,
     Statement,
+    declared,
     rename,
-    statements,
+    transform,
     twin,
 )
+from npugen.lower.plan import Plan
 
 Copy = Mapping[Var, Expr]
-
-
-def declared(block: Block) -> list[Var]:
-    found = (x.targets for x in statements(block) if isinstance(x, Let | Allocate))
-    return list(dict.fromkeys(var for targets in found for var in targets))
 
 
 def side_by_side(
@@ -54,7 +50,15 @@ def side_by_side(
     return tuple(result for statement in block for result in visit(statement))
 
 
-def jammed(loop: Loop) -> Loop:
+def jam_loops(plan: Plan) -> Plan:
+    def rule(statement: Statement) -> Iterator[Statement]:
+        is_jammed = isinstance(statement, Loop) and statement.mode is Mode.JAM
+        yield _jammed(statement) if isinstance(statement, Loop) and is_jammed else statement
+
+    return replace(plan, body=transform(plan.body, rule))
+
+
+def _jammed(loop: Loop) -> Loop:
     """Past the end, a copy repeats the last iteration, and leaves the outer states alone."""
     differing = dependents(loop.body, [loop.var], of_lanes=False)
     own = [var for var in declared(loop.body) if var in differing]
@@ -76,7 +80,20 @@ def jammed(loop: Loop) -> Loop:
                 )
             yield result
 
+    def written(block: Block) -> Block:
+        return side_by_side(block, differing, lambda statement: list(write(statement)), fold)
+
+    def fold(statement: Statement) -> list[Statement] | None:
+        if not isinstance(statement, Fold):
+            return None
+        parts = [
+            (monoid, tuple(copy.get(var, var) for var in state))
+            for monoid, state in zip(statement.monoids, statement.states, strict=True)
+            for copy in (copies if state[0] in differing else copies[:1])
+        ]
+        monoids, states = zip(*parts, strict=True)
+        return [Fold(monoids, states, written(statement.body))]
+
     # Every update of an outer state counts, even one that is the same for all iterations.
     differing |= {var for x in loop.body if isinstance(x, Assign) for var in x.vars}
-    body = side_by_side(loop.body, differing, lambda statement: list(write(statement)))
-    return replace(loop, body=body, mode=Mode.SERIAL, step=loop.copies, copies=1)
+    return replace(loop, body=written(loop.body), mode=Mode.SERIAL, step=loop.copies, copies=1)

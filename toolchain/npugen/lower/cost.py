@@ -38,11 +38,12 @@ from npugen.lower.tiles import tiled
 from npugen.runtime.dtypes import DType
 
 # What a size counts as at build time, and what a range that depends on data always does.
-LARGE, SHORT, UNKNOWN = 960, 3, 32
+LARGE, SHORT, UNKNOWN = 3840, 3, 32
 
 _LOOP_ENTRY = 3.0
 _CARRIED = 3.0  # the latency of one update of a state
-_TILE_CALL, _TILE_ROW = 30.0, 1.7
+_TILE_CALL, _TILE_ROW, _FIELD = 10.0, 6.0, 1.5
+_ROWS_IN_CACHE = 1.08  # rows side by side need more of it
 
 # Each factor is an extent and the step by which a loop goes through it.
 _Trips = tuple[tuple[Expr, int], ...]
@@ -51,12 +52,10 @@ _Trips = tuple[tuple[Expr, int], ...]
 @dataclass(frozen=True)
 class Cost:
     terms: tuple[tuple[_Trips, float], ...]
-    fixed: tuple[tuple[Var, Expr], ...]
     has_tiles: bool
 
     def guess(self, short: frozenset[Expr]) -> float:
         """Its value when the extents in `short` are short and all others large."""
-        short |= {replace_in(extent, dict(self.fixed)) for extent in short}
         return sum(
             cycles * math.prod(math.ceil(_guess(extent, short) / step) for extent, step in trips)
             for trips, cycles in self.terms
@@ -88,10 +87,12 @@ def _guess(extent: Expr, short: frozenset[Expr]) -> float:
 def estimate(block: Block, width: int) -> Cost:
     """For a nest with its vector loops marked, and before layout. Strides count as dense."""
     counter = _Counter(width)
-    block, fixed = tiled(rebased(flattened(block), width), width)
+    block, _ = tiled(rebased(flattened(block), width), width)
     counter.block(block, (), None)
-    has_tiles = any(isinstance(statement, Transfer) for statement in statements(block))
-    return Cost(tuple(counter.terms.items()), tuple(fixed.items()), has_tiles)
+    has_tiles = any(
+        isinstance(x, Transfer) and not isinstance(x.count, Const) for x in statements(block)
+    )
+    return Cost(tuple(counter.terms.items()), has_tiles)
 
 
 def _longest(extent: Expr, stack: _Stack) -> Expr:
@@ -160,6 +161,7 @@ class _Counter:
                 step = loop.copies
                 own = {v for v in loop.changes if v.kind is not Kind.INDEX} | {loop.var}
                 cycles *= 1 if own.isdisjoint(uses) else loop.copies
+                cycles *= _ROWS_IN_CACHE if lanes and lanes.loop.var in loop.changes else 1
             trips.append((extent, step))
         self.terms[(*trips, *extra)] += cycles
 
@@ -192,13 +194,20 @@ class _Counter:
                 yield _CARRIED / (4 * lanes.loop.copies if lanes else 1), ()
             case Transfer(count=count):
                 yield (0 if isinstance(count, Const) else _TILE_CALL), ()
-                yield _TILE_ROW, ((_longest(count, stack), 1),)
-            case Fold() if lanes is None and _shares_states(statement):
+                yield (
+                    (_FIELD if isinstance(count, Const) else _TILE_ROW),
+                    ((_longest(count, stack), 1),),
+                )
+            case Fold() if lanes is None and shares_states(statement):
                 merges = sum(1 for monoid in statement.monoids for _ in walk(monoid.combine))
-                yield math.log2(self.width) * (3 + merges), ()
+                steps = math.log2(self.width)
+                rows = math.prod(loop.copies for loop, _ in stack if loop.mode is Mode.JAM)
+                # All that follows waits for the merge, unless another row has work to offer.
+                yield steps * merges * 0.4 + (20 + steps * (6 + merges)) / rows, ()
 
 
-def _shares_states(fold: Fold) -> bool:
+def shares_states(fold: Fold) -> bool:
+    """Whether lanes share out the fold, and must be merged at its end."""
     pending = list(fold.body)
     for statement in pending:
         if isinstance(statement, Loop) and statement.order is not Order.FREE:

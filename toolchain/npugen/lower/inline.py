@@ -22,7 +22,7 @@ from npugen.ir.expr import (
 )
 from npugen.ir.program import Program, Result, Role, Stage, Tensor
 from npugen.lower.algebra import ZERO, all_of, call, select, simplify
-from npugen.lower.operations import cycles_of, is_slow
+from npugen.lower.operations import cycles_of
 from npugen.lower.plan import CheckStage, Plan, map_stage, reads, unused_name, written
 from npugen.lower.polynomial import slope
 from npugen.lower.prepare import Instantiation, with_fresh_indices
@@ -210,7 +210,7 @@ class _Lifter:
                 node.position
             ]
         # What depends only on the outer loops is hoisted later, with no buffer.
-        if isinstance(node, Call) and is_slow(node) and used != axes[: len(used)]:
+        if isinstance(node, Call) and used != axes[: len(used)] and _is_costly(node):
             return self._stage(node, node.op, [node], used)[0]
         return None
 
@@ -227,6 +227,11 @@ class _Lifter:
             self.add(with_fresh_indices(Stage(axes, tuple(results))))
             self.lifted[key] = [Read(r.value.dtype, r.tensor, place) for r in results]
         return self.lifted[key]
+
+
+def _is_costly(value: Expr) -> bool:
+    work = (node for node in walk([value]) if not _is_indexing(node))
+    return value.dtype.is_float and sum(map(cycles_of, work)) > 2
 
 
 def is_rectangular(axis: Axis) -> bool:

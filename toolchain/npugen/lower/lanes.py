@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, rewriter
 from npugen.lower.algebra import ZERO, add, call, is_tame, replace_in, simplify, sub
@@ -18,6 +19,7 @@ from npugen.lower.nest import (
     Statement,
     Store,
     Transfer,
+    declared,
     fresh,
     rename,
     statements,
@@ -32,7 +34,7 @@ LANE = Var(DType.INT64, "lane", Kind.INDEX, serial=1 << 62)
 
 def dependents(block: Block, seeds: Iterable[Var], *, of_lanes: bool = True) -> frozenset[Var]:
     """`seeds`, with the variables and own buffers of `block` that depend on them."""
-    found = set(seeds)
+    found = set(seeds := tuple(seeds))
     own = {x.buffer for x in statements(block) if isinstance(x, Allocate)}
 
     def visit(statement: Statement, controlled: bool) -> None:
@@ -42,14 +44,18 @@ def dependents(block: Block, seeds: Iterable[Var], *, of_lanes: bool = True) -> 
                 controlled |= not found.isdisjoint(statement.control)
                 if not found.isdisjoint(statement.start.free):
                     found.add(statement.var)
+                if statement.var in seeds:
+                    # Each lane folds its own iterations, even if all have the same term.
+                    updated = (x.vars for x in statements(statement.body) if isinstance(x, Assign))
+                    found.update(set().union(*updated) - set(declared(statement.body)))
             case Let(value=Call(op="widest")) if of_lanes:
                 pass
             case Let() if uses:
                 found.add(statement.var)
             case Assign() if uses or (controlled and statement.vars[0].kind is not Kind.INDEX):
                 found.update(statement.vars)
-            case Store() | Transfer() if uses or controlled:
-                found.update(own.intersection(statement.targets))
+            case Store(buffer=buffer) | Transfer(tile=buffer) if uses or controlled:
+                found.update(own & {buffer})
         for child in statement.children:
             visit(child, controlled)
 
@@ -90,7 +96,7 @@ def within_blocks(expr: Expr, width: int, aligned: frozenset[Var]) -> Expr:
                     return add(call(op, first, block), LANE if op == "mod" else 0)
         return node
 
-    return simplify(rewriter(rule)(expr))
+    return simplify(rewriter(rule)(expr)) if LANE in expr.free else expr
 
 
 @dataclass(frozen=True)
@@ -117,8 +123,14 @@ class Lanes:
         start = self.loop.start
         is_aligned = isinstance(start, Var) or is_multiple(start, self.width)
         aligned = frozenset({var} if is_aligned else ())
-        spread = replace_in(offset, {var: add(var, LANE)})
-        return slope(within_blocks(spread, self.width, aligned), LANE)
+        return _step(offset, var, self.width, aligned)
+
+
+@lru_cache(maxsize=1 << 14)
+def _step(offset: Expr, var: Var, width: int, aligned: frozenset[Var]) -> Expr | None:
+    if (plain := slope(offset, var)) is not None:
+        return plain
+    return slope(within_blocks(replace_in(offset, {var: add(var, LANE)}), width, aligned), LANE)
 
 
 def rebase_ragged_loops(plan: Plan) -> Plan:

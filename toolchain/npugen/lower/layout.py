@@ -50,6 +50,13 @@ def stride(tensor: Tensor | Buffer, position: int) -> Stride:
     return Stride(DType.INT64, name, Kind.ATTR, tensor=tensor.name, axis=axis)
 
 
+def field_count(buffer: Buffer) -> int | None:
+    """The size of its last stored axis, if that is fixed and short."""
+    last = stored_axes(buffer)[-1]
+    size = constant(buffer.shape[last.axis]) if last.part == "whole" else None
+    return size if size is not None and size <= MOST_FIELDS else None
+
+
 def dense_strides(buffers: Iterable[Buffer]) -> dict[Var, Expr]:
     """The strides that are constants when the arguments are contiguous."""
     return dict(pair for buffer in buffers for pair in _dense_strides(buffer))

@@ -116,8 +116,13 @@ def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]
     earlier = all_of(
         [call("not", substitute(beats, {a[0]: b[0], b[0]: a[0]})), call("lt", b[1], a[1])]
     )
-    wins = call("and", call("ne", b[1], nowhere), call("or", call("or", beats, unset), earlier))
+    wins = call("or", take, earlier)
+    if not mend_later:
+        wins = call("and", call("ne", b[1], nowhere), wins)
     no_label, worst = reduction.reducer.identity
+    step = [select(take, y, x) for x, y in zip(a, b, strict=True)]
+    # The same value, but the next step need not wait for this one's comparison.
+    step[0] = call(reduction.reducer.name.removeprefix("arg"), a[0], b[0])
     monoid = Monoid(
         reduction.reducer.name,
         identity=(worst, nowhere, no_label)[: len(a)],
@@ -126,7 +131,7 @@ def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]
         combine=tuple(select(wins, y, x) for x, y in zip(a, b, strict=True)),
         commutative=numbered,
         items=b,
-        step=tuple(select(take, y, x) for x, y in zip(a, b, strict=True)),
+        step=tuple(step),
         in_order=True,
     )
     folded = replace(reduction, reducer=monoid, values=(value, position, label)[: len(a)])

@@ -1,7 +1,7 @@
 """The loop IR.
 
     Statement = Loop | Fold | Let | Assign | Store | Check | Allocate      the scheduled nest
-              | Transfer | Parallel | If | While | Do | Run                added on the way down
+              | Transfer | Prefetch | Parallel | If | While | Do | Run     added on the way down
 
 A `Load` is safe wherever the loops that it mentions are open: it is in bounds there, or its own
 `when` says so. Passes may therefore hoist, share and speculate loads freely.
@@ -94,10 +94,10 @@ class Monoid(Reducer):
 
 @dataclass(frozen=True)
 class Statement:
-    """Traversals find expressions and blocks by looking at the fields."""
+    """Traversals find expressions by looking at the fields, and inner statements in `body`."""
 
-    def _fields(self) -> Iterator[tuple[str, Any]]:
-        return ((name, getattr(self, name)) for name in self.__dataclass_fields__)
+    def _fields(self) -> list[tuple[str, Any]]:
+        return [(name, getattr(self, name)) for name in self.__dataclass_fields__]
 
     @cached_property
     def exprs(self) -> tuple[Expr, ...]:
@@ -105,9 +105,9 @@ class Statement:
         values = (v if isinstance(v, tuple) else (v,) for _, v in self._fields())
         return tuple(item for items in values for item in items if isinstance(item, Expr))
 
-    @cached_property
+    @property
     def children(self) -> Block:
-        return tuple(child for _, v in self._fields() if _is_block(v) for child in v)
+        return getattr(self, "body", ())
 
     @property
     def targets(self) -> tuple[Var, ...]:
@@ -129,18 +129,15 @@ class Statement:
                 return tuple(map(visit, value))
             return rewrite(value) if isinstance(value, Expr) else value
 
-        return replace(self, **{name: visit(value) for name, value in self._fields()})
+        fields = ((name, value) for name, value in self._fields() if name != "body")
+        changed = {name: new for name, old in fields if (new := visit(old)) != old}
+        return replace(self, **changed) if changed else self
 
     def map_blocks(self, rewrite: Callable[[Block], Block]) -> Self:
-        blocks = {name: rewrite(value) for name, value in self._fields() if _is_block(value)}
-        return replace(self, **blocks) if blocks else self
+        return replace(self, body=rewrite(self.children)) if self.children else self  # type: ignore[call-arg]
 
 
 Block = tuple[Statement, ...]
-
-
-def _is_block(value: Any) -> bool:
-    return isinstance(value, tuple) and bool(value) and isinstance(value[0], Statement)
 
 
 class Order(Enum):
@@ -232,9 +229,12 @@ class Assign(Statement):
 
 @dataclass(frozen=True)
 class Store(Statement):
+    """Where `far` holds, it may bypass the caches."""
+
     buffer: Buffer
     subscripts: tuple[Expr, ...]
     value: Expr
+    far: Expr | None = None
 
     @property
     def targets(self) -> tuple[Var, ...]:
@@ -271,10 +271,17 @@ class Transfer(Statement):
     step: Expr
     count: Expr
     outward: bool
+    far: Expr | None = None
 
     @property
     def targets(self) -> tuple[Var, ...]:
         return (self.buffer if self.outward else self.tile,)
+
+
+@dataclass(frozen=True)
+class Prefetch(Statement):
+    buffer: Buffer
+    offset: Expr
 
 
 @dataclass(frozen=True)
@@ -293,6 +300,7 @@ class Parallel(Statement):
 class If(Statement):
     condition: Expr
     body: Block
+    is_rare: bool = False
 
 
 @dataclass(frozen=True)
@@ -306,11 +314,11 @@ class Do(Statement):
     """A call for its effect on `buffer`."""
 
     effect: Expr
-    buffer: Var
+    buffer: Var | None = None
 
     @property
     def targets(self) -> tuple[Var, ...]:
-        return (self.buffer,)
+        return () if self.buffer is None else (self.buffer,)
 
 
 @dataclass(frozen=True)
@@ -324,6 +332,12 @@ def statements(block: Iterable[Statement]) -> Iterator[Statement]:
     for statement in block:
         yield statement
         yield from statements(statement.children)
+
+
+def declared(block: Block) -> list[Var]:
+    """The variables and buffers that come into being in `block`, but for its counters."""
+    found = (x.targets for x in statements(block) if isinstance(x, Let | Fold | Allocate))
+    return list(dict.fromkeys(var for targets in found for var in targets))
 
 
 def loops(block: Iterable[Statement]) -> Iterator[Loop]:
@@ -366,6 +380,11 @@ def perfect_nest(loop: Loop) -> list[Loop]:
             break
         nest.append(inner)
     return nest
+
+
+def is_register_tile(loop: Loop) -> bool:
+    """Whether it is the rows of a tile whose columns are a vector loop further out."""
+    return loop.mode is Mode.JAM and all(x.mode is not Mode.VECTOR for x in loops(loop.body))
 
 
 def nested(nest: Iterable[Loop], body: Block) -> Block:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from npugen.lower.checks import check_reads
 from npugen.lower.chunks import cut_reductions, define_sizes
 from npugen.lower.collapse import collapse_axes
+from npugen.lower.copies import jam_loops
 from npugen.lower.forward import forward_stores
 from npugen.lower.fusion import fuse_loops
 from npugen.lower.inline import inline_stages, lift_invariants
@@ -21,8 +22,11 @@ from npugen.lower.plan import Plan
 from npugen.lower.prepare import prepare
 from npugen.lower.primitives import use_primitives
 from npugen.lower.reciprocals import use_reciprocals
+from npugen.lower.stencils import share_rows, specialise
 from npugen.lower.storage import allocate_locals
+from npugen.lower.streams import hint_streams
 from npugen.lower.sums import compensate_sums
+from npugen.lower.sweeps import sweep_columns
 from npugen.lower.threads import parallelise
 from npugen.lower.tiles import stage_tiles
 from npugen.lower.unroll import unroll_scheduled_loops, unroll_short_loops
@@ -40,6 +44,7 @@ class Pass:
 PASSES = (
     # On stages.
     Pass("prepare", prepare),
+    Pass("specialise", specialise),
     Pass("bounds", check_reads),  # while each read still stands under the guards of its stage
     Pass("reciprocals", use_reciprocals),  # before inlining, so that an element has one value
     Pass("monoids", make_monoids),  # likewise for fused multiply-adds
@@ -53,17 +58,21 @@ PASSES = (
     Pass("fuse", fuse_loops),
     Pass("storage", allocate_locals),
     Pass("partition", partition_loops),  # after fusing, as the pieces line up with nothing
+    Pass("rows", share_rows),
     Pass("forward", forward_stores),
     Pass("masks", mask_loads),  # once the reads are where they will stay
     Pass("vectorise", choose_vector_axes),
+    Pass("sweeps", sweep_columns),
     Pass("parallelise", parallelise),  # before tiles, so that each task fills its own
     # On offsets.
     Pass("layout", flatten),
     Pass("ragged", rebase_ragged_loops),
     Pass("tiles", stage_tiles),
     Pass("expand", unroll_scheduled_loops),
+    Pass("streams", hint_streams),
     Pass("sums", compensate_sums),  # after the passes that cut loops, as it counts their steps
     Pass("primitives", use_primitives),
+    Pass("jam", jam_loops),
     Pass("widen", widen),
     Pass("sizes", define_sizes),
     Pass("scratch", hoist_allocations),

@@ -17,7 +17,8 @@ class Plan:
     """A `tuned` plan may assume things of the call; the general one must serve every call.
 
     A `chunked` plan cuts long reductions into pieces for threads. `short` names the extents that
-    the plan expects to be smaller than a vector. The stages hold the work until `body` is built.
+    the plan expects to be smaller than a vector, `rows` is how many it reduces side by side, and
+    `fixed` the sizes and attributes that it is specialised for. The stages hold the work until `body` is built.
     """
 
     program: Program
@@ -25,6 +26,8 @@ class Plan:
     tuned: bool
     chunked: bool = False
     short: frozenset[Expr] = frozenset()
+    rows: int = 1
+    fixed: tuple[tuple[Var, int], ...] = ()
     assumptions: tuple[Expr, ...] = ()
     body: Block = ()
     cycles: Expr | None = None

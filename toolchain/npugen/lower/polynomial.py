@@ -126,8 +126,11 @@ def polynomial(expr: Expr) -> Polynomial:
     return Polynomial.atom(expr)
 
 
+@lru_cache(maxsize=1 << 14)
 def slope(expr: Expr, var: Var) -> Expr | None:
     """How much `expr` grows with each step of `var`, if that is the same for every step."""
+    if var not in expr.free:
+        return integer(0)
     factor, rest = polynomial(expr).split(var)
     if any(var in atom.free for atom in factor.atoms + rest.atoms):
         return None

@@ -24,6 +24,7 @@ from npugen.lower.nest import (
     Loop,
     Mode,
     Parallel,
+    Prefetch,
     Statement,
     Store,
     Transfer,
@@ -139,6 +140,8 @@ class Printer:
                 yield from self._indented(f"if {self.expr(condition)}:", body)
             case While(condition=condition, body=body):
                 yield from self._indented(f"while {self.expr(condition)}:", body)
+            case Prefetch(buffer=buffer, offset=offset):
+                yield f"prefetch {self.expr(buffer)}[{self.expr(offset)}]"
             case Do(effect=effect):
                 yield self.expr(effect)
 

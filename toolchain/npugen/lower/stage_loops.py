@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from npugen.ir.expr import Axis, Component, Expr, Kind, Read, Reduction, Var, walk
 from npugen.ir.program import Directive, Role, Stage
-from npugen.lower.algebra import add, call, constant
+from npugen.lower.algebra import add, constant
 from npugen.lower.directives import Nesting, choices, refuse
 from npugen.lower.intervals import bound
 from npugen.lower.layout import stored_axes
@@ -17,7 +17,6 @@ from npugen.lower.nest import (
     Buffer,
     Check,
     Fold,
-    Let,
     Loop,
     Mode,
     Monoid,
@@ -28,11 +27,10 @@ from npugen.lower.nest import (
     load,
     nested,
     rename,
-    scratch,
 )
 from npugen.lower.plan import CheckStage, reads
 from npugen.lower.prepare import OUTER_INDEX
-from npugen.lower.sums import settled
+from npugen.lower.stored_states import StoredStates
 
 # Fixed axes up to this long go innermost and are unrolled, which turns them into record fields.
 SHORT_AXIS = 4
@@ -209,31 +207,16 @@ class _Builder:
             directive = next(d for d in self.directives if d.name == "vectorize")
             legal = choices("the loops that it can take here", (x.var.name for x in cells))
             raise refuse(directive, "the reduction is outside a loop of the result", legal)
-        shape = tuple(
-            bound(loop.stop, [x.axis for x in cells[:at]], upper=True) or loop.stop
-            for at, loop in enumerate(cells)
-        )
         monoid = _monoid(main)
-        identity = monoid.identity * (2 if monoid.is_float_sum else 1)
-        names = (var.name for var in monoid.left * 2)
-        buffers = [scratch(name, v.dtype, shape) for name, v in zip(names, identity, strict=False)]
-        at = tuple(loop.var for loop in cells)
-        old = tuple(load(buffer, *at) for buffer in buffers)
-        state = tuple(fresh(buffer.name, buffer.dtype, Kind.VALUE) for buffer in buffers)
-
-        def stores(values: Iterable[Expr]) -> Block:
-            return tuple(Store(b, at, value) for b, value in zip(buffers, values, strict=True))
-
-        update: Block = place(self._update(main, state[: len(monoid.left)]))
-        if monoid.is_float_sum:
-            update += (settled(*state),)
-        update = (*map(Let, state, old), *update, *stores(state))
+        state = tuple(fresh(var.name, var.dtype, Kind.VALUE) for var in monoid.left)
+        shape = tuple(bound(x.stop, [c.axis for c in cells], upper=True) or x.stop for x in cells)
+        stored = StoredStates(monoid, state, shape, tuple(loop.var for loop in cells))
         scope = _Scope(self, {})
-        scope.know(main, [call("add", *old)] if monoid.is_float_sum else old)
+        scope.know(main, stored.results)
         kept = [x if x.order is Order.FREE else replace(x, order=Order.KEPT) for x in inner]
-        around = [replace(loop, parallel=False, pinned=False) for loop in cells]
+        around = [replace(loop, parallel=False) for loop in cells]
         return (
-            *nested(around, stores(identity)),
-            *nested(kept, update),
+            *nested(around, stored.cleared()),
+            *nested(kept, stored.updated(place(self._update(main, state)))),
             *nested(around, place(self._stores(scope))),
         )

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from npugen.ir.expr import Axis, Const, Expr, Kind, Var, rewriter
 from npugen.ir.program import Role
-from npugen.lower.algebra import ONE, constant
+from npugen.lower.algebra import ONE, ZERO, constant
 from npugen.lower.intervals import bound
 from npugen.lower.nest import (
     Allocate,
@@ -57,7 +57,7 @@ def _contracted(block: Block, buffer: Buffer, around: tuple[Axis, ...]) -> Block
     kept = [
         at
         for at, subscript in enumerate(uses[0].subscripts)
-        if buffer.shape[at] is not ONE
+        if not (buffer.shape[at] is ONE and subscript is ZERO)
         and not (subscript in selected and all(use.subscripts[at] is subscript for use in uses))
     ]
     kept.sort(

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from npugen.ir.expr import Const, Var
-from npugen.lower.algebra import ZERO, add, call, constant, select, sub
+from npugen.lower.algebra import ONE, ZERO, add, call, constant, select, sub
 from npugen.lower.nest import (
     Assign,
     Block,
@@ -21,6 +22,7 @@ from npugen.lower.nest import (
     Mode,
     Statement,
     fresh,
+    is_register_tile,
     loops,
     transform,
     twin,
@@ -41,31 +43,33 @@ def settled(part: Var, total: Var) -> Assign:
 
 
 def compensate_sums(plan: Plan) -> Plan:
-    def rule(statement: Statement) -> Iterator[Statement]:
-        if isinstance(statement, Loop) and statement.mode is Mode.JAM:
-            yield replace(statement, body=_in_folds(statement.body, _TILE_BURST, plan))
-        else:
-            yield statement
+    def visit(burst: int, block: Block) -> Block:
+        done = []
+        for statement in block:
+            is_tile = isinstance(statement, Loop) and is_register_tile(statement)
+            statement = statement.map_blocks(partial(visit, _TILE_BURST if is_tile else burst))
+            if isinstance(statement, Fold):
+                statement = _compensated(statement, burst, plan.target.lanes)
+            done.append(statement)
+        return tuple(done)
 
-    return replace(plan, body=_in_folds(transform(plan.body, rule), _BURST, plan))
-
-
-def _in_folds(block: Block, burst: int, plan: Plan) -> Block:
-    def rule(statement: Statement) -> Iterator[Statement]:
-        if isinstance(statement, Fold) and not isinstance(statement.body[0], Let):
-            statement = _compensated(statement, burst, plan.target.lanes)
-        yield statement
-
-    return transform(block, rule)
+    return replace(plan, body=visit(_BURST, plan.body))
 
 
 def _compensated(fold: Fold, burst: int, lanes: int) -> Fold:
+    """A sum that ends within its first burst never touches its total."""
     pairs = zip(fold.monoids, fold.states, strict=True)
     parts = [state[0] for monoid, state in pairs if monoid.is_float_sum]
     if not parts or _steps(fold.body, parts, lanes) <= 2 * burst:
         return fold
     totals = {part: twin(part, name="total") for part in parts}
-    counts: list[Var] = []
+    begun, counts = fresh("has_total"), []
+    zeros = tuple(Let(total, Const(total.dtype, 0.0)) for total in totals.values())
+    begin: Block = (If(call("eq", begun, 0), (Assign((begun,), (ONE,)), *zeros)),)
+    start: Block = (Let(begun, ZERO),)
+    if any(x.mode is Mode.VECTOR and any(loops(x.body)) for x in loops(fold.body)):
+        # The tail of a vector loop has one copy, and could not clear the totals of the others.
+        begin, start = (), (Let(begun, ONE), *zeros)
 
     def rule(loop: Statement) -> Iterator[Statement]:
         own = [part for part in parts if isinstance(loop, Loop) and _updates(loop.body, part)]
@@ -74,22 +78,21 @@ def _compensated(fold: Fold, burst: int, lanes: int) -> Fold:
             return
         counts.append(count := fresh("pending"))
         width = _width(loop, lanes)
-        settle = (Assign((count,), (ZERO,)), *(settled(part, totals[part]) for part in own))
-        due = If(call("ge", count, burst * width), settle)
         first = fresh(f"{loop.var.name}_burst")
         stop = call("min", add(first, burst * width), loop.stop)
+        length = call("max", sub(stop, first), width)
+        settle = (Assign((count,), (length,)), *begin, *(settled(p, totals[p]) for p in own))
         body = (
+            Assign((count,), (add(count, length),)),
+            If(call("gt", count, burst * width), settle, is_rare=True),
             replace(loop, start=first, stop=stop),
-            Assign((count,), (add(count, call("max", sub(stop, first), width)),)),
-            due,
         )
         yield Loop(first, loop.start, loop.stop, body, loop.order, step=burst * width)
 
     inner = transform(fold.body, rule)
-    start = [Let(total, Const(total.dtype, 0.0)) for total in totals.values()]
-    start += [Let(count, ZERO) for count in counts]
     end = Assign(tuple(totals), tuple(call("add", t, p) for p, t in totals.items()))
-    return replace(fold, body=(*start, *inner, end))
+    finish = If(call("ne", begun, 0), (end,), is_rare=True)
+    return replace(fold, body=(*start, *(Let(var, ZERO) for var in counts), *inner, finish))
 
 
 def _updates(block: Block, part: Var) -> bool:

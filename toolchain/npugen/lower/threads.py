@@ -17,6 +17,7 @@ from npugen.lower.nest import (
     Parallel,
     Statement,
     fresh,
+    is_register_tile,
     loops,
     nested,
     perfect_nest,
@@ -24,7 +25,7 @@ from npugen.lower.nest import (
 from npugen.lower.plan import Plan
 
 # Each task fills its own tiles, so it should use them for many rows.
-_TILES_PER_TASK = 16
+_TILES_PER_TASK = 32
 
 
 def parallelise(plan: Plan) -> Plan:
@@ -55,7 +56,9 @@ def _can_share(loop: Loop) -> bool:
 
 
 def _grain(loop: Loop, width: int) -> int:
-    return loop.copies * {Mode.VECTOR: width, Mode.JAM: _TILES_PER_TASK}.get(loop.mode, 1)
+    if loop.mode is Mode.VECTOR:
+        return loop.copies * width
+    return loop.copies * (_TILES_PER_TASK if is_register_tile(loop) else 1)
 
 
 def most_tasks(nest: list[Loop], width: int) -> Expr:
@@ -66,11 +69,13 @@ def _parallel(nest: list[Loop], width: int) -> Parallel:
     begins = tuple(fresh(f"{loop.var.name}_begin") for loop in nest)
     ends = tuple(fresh(f"{loop.var.name}_end") for loop in nest)
     parts = (replace(x, start=a, stop=b) for x, a, b in zip(nest, begins, ends, strict=True))
+    # Cutting the rows of a register tile first keeps them in the cache for all their columns.
+    order = sorted(range(len(nest)), key=lambda at: not is_register_tile(nest[at]))
     return Parallel(
-        begins,
-        ends,
-        extents=tuple(loop.stop for loop in nest),
-        grains=tuple(_grain(loop, width) for loop in nest),
+        begins=tuple(begins[at] for at in order),
+        ends=tuple(ends[at] for at in order),
+        extents=tuple(nest[at].stop for at in order),
+        grains=tuple(_grain(nest[at], width) for at in order),
         cycles=estimate((nest[0],), width).expr(),
         body=nested(parts, nest[-1].body),
     )

@@ -10,11 +10,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from npugen.ir.expr import TRUE, Expr, Kind, Var, integer, substitute, walk
+from npugen.ir.expr import TRUE, Expr, Kind, Var, integer, substitute
 from npugen.ir.program import Role
 from npugen.lower.algebra import ONE, ZERO, add, call, constant, replace_in, sub
 from npugen.lower.lanes import Lanes
-from npugen.lower.layout import MOST_FIELDS, dense_strides, stored_axes, stride
+from npugen.lower.layout import MOST_FIELDS, dense_strides, field_count, stored_axes, stride
 from npugen.lower.nest import (
     Allocate,
     Block,
@@ -37,7 +37,7 @@ from npugen.lower.nest import (
     transform,
 )
 from npugen.lower.plan import Plan
-from npugen.lower.polynomial import polynomial, slope
+from npugen.lower.polynomial import polynomial, slope, sort_key
 
 _STRIP = 64
 _JAMMED_STRIP = 48
@@ -74,15 +74,11 @@ def needed_strides(block: Block, width: int, dense: Mapping[Var, Expr]) -> dict[
             if isinstance(transfer, Transfer) and constant(transfer.count):
                 steps += [lanes.step(transfer.offset), transfer.step]
         for step in filter(None, steps):
-            # An attribute that scales a subscript, such as a convolution's stride, is mostly 1.
-            guess = {v: dense.get(v, ONE) for v in walk([step]) if v in dense or _is_small(v)}
-            if constant(replace_in(step, guess)) is not None:
-                fixed |= guess  # type: ignore[arg-type]
+            if constant(replace_in(step, dense)) is not None:
+                fixed |= {
+                    var: dense[var] for var in sorted(step.free, key=sort_key) if var in dense
+                }
     return fixed
-
-
-def _is_small(node: Expr) -> bool:
-    return isinstance(node, Var) and node.kind is Kind.SMALL
 
 
 class _Stager:
@@ -108,9 +104,7 @@ class _Stager:
         return access.buffer not in self.lanes.varying and step is not None and step is not ZERO
 
     def _is_contiguous(self, access: Load | Store) -> bool:
-        step = self.lanes.step(access.subscripts[0]) or ZERO
-        small = {node: ONE for node in walk([step]) if _is_small(node)}
-        return self._dense(replace_in(step, small)) == 1
+        return self._dense(self.lanes.step(access.subscripts[0])) == 1
 
     def block(self, block: Block, around: Loop | None) -> Block:
         done: list[Statement] = []
@@ -180,7 +174,7 @@ class _Stager:
                 key = access.buffer, start, size, isinstance(access, Store)
                 groups.setdefault(key, {})[field] = access
         for (buffer, start, size, outward), fields in groups.items():
-            readable = buffer not in changed and _field_count(buffer) == size
+            readable = buffer not in changed and field_count(buffer) == size
             if outward:
                 users = [x for x in accesses(block) if x.buffer is buffer]
                 if len(fields) == size and all(isinstance(x, Store) for x in users):
@@ -194,8 +188,8 @@ class _Stager:
         buffer, (offset,) = access.buffer, access.subscripts
         unit = _unit(buffer)
         position = polynomial(offset) if unit is ONE else polynomial(offset).split(unit)[0]
-        size = _field_count(buffer) if position.is_constant else None
-        if size is None and _field_count(buffer) is None:
+        size = field_count(buffer) if position.is_constant else None
+        if size is None and field_count(buffer) is None:
             size = self._dense(self.lanes.step(offset))
         if size is None or not 2 <= size <= MOST_FIELDS:
             return None
@@ -206,12 +200,6 @@ class _Stager:
 def _unit(buffer: Buffer) -> Expr:
     is_argument = buffer.role in (Role.INPUT, Role.OUTPUT)
     return stride(buffer, len(stored_axes(buffer)) - 1) if is_argument else ONE
-
-
-def _field_count(buffer: Buffer) -> int | None:
-    last = stored_axes(buffer)[-1]
-    size = constant(buffer.shape[last.axis]) if last.part == "whole" else None
-    return size if size is not None and size <= MOST_FIELDS else None
 
 
 def _is_fixed(loop: Loop) -> bool:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from npugen.ir.expr import TRUE, Const, Expr, Kind
-from npugen.ir.program import Program
+from npugen.ir.program import Program, Role
 from npugen.lower.algebra import all_of, any_of, call, constant
-from npugen.lower.cost import estimate
+from npugen.lower.cost import SHORT, estimate
 from npugen.lower.directives import check_directives
-from npugen.lower.nest import Block, Check, If, Loop, Mode, Run, loops, statements
+from npugen.lower.layout import stored_axes
+from npugen.lower.nest import Block, Check, If, Loop, Mode, Run, loops, nodes, statements
+from npugen.lower.operations import cycles_of
 from npugen.lower.pipeline import passes, run
 from npugen.lower.plan import Plan
-from npugen.lower.prepare import OUTER_INDEX
+from npugen.lower.prepare import OUTER_INDEX, prepare
+from npugen.lower.stencils import step_attributes
+from npugen.lower.sweeps import sweep_columns
 from npugen.lower.threads import most_tasks, shared_loops
 from npugen.lower.values import named
 from npugen.lower.vector_axes import choose_vector_axes
@@ -21,8 +26,12 @@ from npugen.runtime.dtypes import DType
 from npugen.runtime.targets import TARGETS, Target
 
 _MOST_BY_SIZE = 3
+_ROWS = 4
+_FIELDS = (2, 3, 4)
 # A variant costs compile time, so it must be this much faster on the sizes that it is for.
-_WORTHWHILE = 0.6
+_WORTHWHILE, _WORTH_THREE = 0.6, 0.4
+_SLOW = 3.5  # more cycles than a division
+_MOST_NODES = 150
 _FEW_TASKS = 4
 _LONG_CYCLES = 60_000.0
 
@@ -63,22 +72,30 @@ def lower(program: Program, target: Target) -> Kernel:
 
 def plan_variants(program: Program, target: Target) -> list[Variant]:
     check_schedule(program)
-    scalar = run(Plan(program, target, tuned=True), passes(through="masks"))
+    start = Plan(program, target, tuned=True)
+    scalar = run(start, passes(through="masks"))
     main = choose_vector_axes(scalar)
     found = [Variant("main", "dense tensors", main), *_for_short_axes(scalar, main)]
+    found += _for_records(start, [variant.plan for variant in found])
+    if (grouped := choose_vector_axes(replace(scalar, rows=_ROWS))).body != main.body:
+        found.append(Variant("short_rows", "rows of a few vectors, several at a time", grouped))
+    if steps := step_attributes(prepare(start).program):
+        halving = _scheduled(start, fixed=tuple((step, 2) for step in steps))
+        found.append(Variant("stride_2", "windows that move by 2", halving))
     if (starved := _is_starved(main)) is not None:
         outer = (loop for statement in main.body for loop in shared_loops(statement))
         few = frozenset(loop.extent for loop in outer if loop.mode is not Mode.VECTOR)
-        chunked = Plan(program, target, tuned=True, chunked=True, short=few)
-        chunked = run(chunked, passes(through="vectorise"))
+        chunked = _scheduled(start, chunked=True, short=few)
         found.append(Variant("long_rows", "a few long rows, which threads share", chunked, starved))
-    general = run(Plan(program, target, tuned=False), passes(through="vectorise"))
-    return [*found, Variant("general", "any strides and sizes", general)]
+    return [*found, Variant("general", "any strides and sizes", _scheduled(start, tuned=False))]
+
+
+def _scheduled(start: Plan, **changes: Any) -> Plan:
+    return run(replace(start, **changes), passes(through="vectorise"))
 
 
 def stopped_after(program: Program, variant: Variant, name: str) -> Plan:
-    plan = variant.plan
-    start = Plan(program, plan.target, plan.tuned, plan.chunked, plan.short)
+    start = replace(variant.plan, program=program, assumptions=(), body=())
     return run(start, passes(through=name))
 
 
@@ -91,7 +108,33 @@ def _for_short_axes(scalar: Plan, main: Plan) -> Iterator[Variant]:
         cycles = [estimate(plan.body, width).guess(short) for plan in (other, *plans)]
         if cycles[0] < _WORTHWHILE * min(cycles[1:]) and len(plans) < _MOST_BY_SIZE:
             plans.append(other)
-            yield Variant(f"short_{len(plans) - 1}", "a short axis where another has lanes", other)
+            yield Variant(
+                f"across_{len(plans) - 1}", "a short axis, with lanes along another", other
+            )
+
+
+def _for_records(start: Plan, others: list[Plan]) -> list[Variant]:
+    """Where an input's last axis may be the channels of a pixel or the coordinates of a point.
+
+    A large or slow body hides what this saves, and would multiply the compile time.
+    """
+    main, width = others[0], start.target.lanes
+    values = [cycles_of(node) for node in nodes(main.body)]
+    if start.program.schedule or len(values) > _MOST_NODES or max(values, default=0) > _SLOW:
+        return []
+    inputs = (tensor for tensor in main.program.with_role(Role.INPUT) if len(tensor.shape) > 1)
+    lasts = dict.fromkeys(tensor.shape[stored_axes(tensor)[-1].axis] for tensor in inputs)
+    for size in (size for size in start.program.symbols if size in lasts):
+        short = frozenset[Expr]({size})
+        cycles = min(estimate(plan.body, width).guess(short) for plan in others)
+        trial = _scheduled(start, fixed=((size, SHORT),))
+        cost = estimate(trial.body, width)
+        if cost.guess(short) < _WORTH_THREE * cycles:
+            plans = {
+                n: trial if n == SHORT else _scheduled(start, fixed=((size, n),)) for n in _FIELDS
+            }
+            return [Variant(f"records_{n}", f"records of {n} fields", x) for n, x in plans.items()]
+    return []
 
 
 def _is_starved(plan: Plan) -> Expr | None:
@@ -99,7 +142,7 @@ def _is_starved(plan: Plan) -> Expr | None:
     if plan.program.schedule:
         return None
     width, cases = plan.target.lanes, []
-    for statement in plan.body:
+    for statement in sweep_columns(plan).body:
         outer = shared_loops(statement)
         inner = loops(outer[-1].body if outer else [statement])
         checks = any(isinstance(x, Check) for x in statements([statement]))

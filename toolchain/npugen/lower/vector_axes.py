@@ -9,8 +9,9 @@ from functools import lru_cache
 
 from npugen.ir.expr import TRUE, Call, Expr, Var
 from npugen.lower.algebra import constant
-from npugen.lower.cost import estimate
+from npugen.lower.cost import estimate, shares_states
 from npugen.lower.lanes import Lanes
+from npugen.lower.layout import stored_axes
 from npugen.lower.nest import (
     Allocate,
     Assign,
@@ -22,6 +23,8 @@ from npugen.lower.nest import (
     Mode,
     Order,
     Statement,
+    Store,
+    accesses,
     loops,
     nested,
     nodes,
@@ -53,7 +56,24 @@ class _Aim:
 
 def choose_vector_axes(plan: Plan) -> Plan:
     body = _chosen(plan.body, plan)
+    if plan.rows > 1:
+        body = transform(body, lambda statement: [_side_by_side(statement, plan.rows)])
     return replace(plan, body=body, cycles=estimate(body, plan.target.lanes).expr())
+
+
+def _side_by_side(loop: Statement, rows: int) -> Statement:
+    """Short rows wait mostly for their lanes to be merged. Several at once overlap that wait."""
+    if not isinstance(loop, Loop) or loop.order is not Order.FREE or not _can_jam(loop):
+        return loop
+    if not any(isinstance(x, Fold) and shares_states(x) for x in loop.body):
+        return loop
+
+    def single(inner: Statement) -> list[Statement]:
+        return [replace(inner, copies=1) if isinstance(inner, Loop) else inner]
+
+    states = sum(len(x.targets) for x in loop.body if isinstance(x, Fold))
+    copies = rows if states <= 3 else rows // 2
+    return replace(loop, mode=Mode.JAM, copies=copies, body=transform(loop.body, single))
 
 
 def _chosen(block: Block, plan: Plan) -> Block:
@@ -80,14 +100,29 @@ def _options(loop: Loop, aim: _Aim) -> tuple[Statement, ...]:
     found: Block = ()
     *outer, last = nest = perfect_nest(loop)
     is_free = all(not x.pinned and x.when is TRUE for x in nest)
-    if aim.tuned and outer and is_free and _can_vectorise(loop) and _can_vectorise(last):
+    is_dense = any(loop.var in _fastest_subscript(access).free for access in accesses(loop.body))
+    has_folds = any(loops(last.body))
+    if (
+        aim.tuned
+        and outer
+        and is_free
+        and (is_dense or has_folds)
+        and _can_vectorise(loop)
+        and _can_vectorise(last)
+    ):
         moved = _vectorised(replace(last, body=nested([loop], last.body)), aim, jam=True)
         # The cost leaves out the caches, so the order of memory is given up only for a tile.
         if estimate((moved,), aim.target.lanes).has_tiles or _has_jam(moved):
             found += nested(outer[1:], (moved,))
-    if _can_vectorise(loop):
+    if _can_vectorise(loop) and (is_dense or len(nest) <= 2):
         found += tuple(_vectorised(loop, aim, jam) for jam in (False, True))
     return tuple(dict.fromkeys(found))
+
+
+def _fastest_subscript(access: Load | Store) -> Expr:
+    """The last subscript in memory that is not a literal."""
+    stored = (access.subscripts[axis.axis] for axis in reversed(stored_axes(access.buffer)))
+    return next((subscript for subscript in stored if subscript.free), TRUE)
 
 
 def _has_jam(loop: Loop) -> bool:
@@ -108,7 +143,8 @@ def _vectorised(loop: Loop, aim: _Aim, jam: bool) -> Loop:
         return replace(loop, lean=True)
     if jam:
         loop = replace(loop, body=transform(loop.body, lambda x: _jammed(x, lanes)))
-    if aim.short and not aim.chunked and any(loops(loop.body)) and not _has_jam(loop):
+    # Tiles serve any number of lanes alike, so a second body would gain little.
+    if aim.short and not _has_jam(loop) and estimate((loop,), target.lanes).has_tiles:
         return replace(loop, lean=True)
     copies = min(_copies(loop, lanes, target), 2 if aim.chunked else target.registers)
     extent = constant(loop.extent)
@@ -130,7 +166,7 @@ def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
         return 2 if is_small and not has_edges else 1
     states = halves * len({var for update in updates for var in update.vars})
     room = 1 << int(math.log2(max(target.registers // (2 * states), 1)))
-    return min(room, 4 if cycles <= 8 else 2 if cycles <= 24 else 1)
+    return min(room, 4 if cycles <= 10 else 2 if cycles <= 24 else 1)
 
 
 def _jammed(loop: Statement, lanes: Lanes) -> Iterator[Statement]:
@@ -154,7 +190,7 @@ def _is_heavy(values: list[Expr]) -> bool:
 def _can_jam(loop: Loop) -> bool:
     if loop.mode is not Mode.SERIAL or loop.pinned or loop.when is not TRUE:
         return False
-    if any(x.mode is not Mode.SERIAL or loop.var in x.control for x in loops(loop.body)):
+    if any(x.mode is Mode.JAM or x.pinned or loop.var in x.control for x in loops(loop.body)):
         return False
     declared: set[Var] = {
         v for x in statements(loop.body) if isinstance(x, Fold) for v in x.targets

@@ -66,7 +66,7 @@ def is_vector(expr: Expr) -> bool:
     return isinstance(expr, Var) and expr.kind is Kind.VECTOR
 
 
-def vector_call(op: str, dtype: DType, *args: Expr) -> Expr:
+def vector_call(op: str, dtype: DType, *args: Expr) -> Call:
     return Call(dtype, op, args)
 
 
@@ -203,7 +203,7 @@ class VectorValues:
             a, b = self.indices.low_bits(a), self.indices.low_bits(b)
         return vector_call(op, DType.BOOL, self(a), self(b))
 
-    def access(self, op: str, buffer: Buffer, offset: Expr, mask: Expr, *value: Expr) -> Expr:
+    def access(self, op: str, buffer: Buffer, offset: Expr, mask: Expr, *value: Expr) -> Call:
         """A `load` or a `store` of one vector, by the cheapest means that its offsets allow."""
         dtype, step = buffer.dtype.wide, lane_step(offset)
         if step is ONE:
@@ -231,8 +231,12 @@ def _splat(scalar: Expr) -> Expr:
 
 
 def _ramp(start: Expr, step: Expr, convert: Callable[[Expr], Expr]) -> Expr:
-    first = _splat(convert(start))
+    """The constant part of `start` goes with the steps, so that copies share one splat."""
+    shift = polynomial(start).constant
+    first = _splat(convert(sub(start, shift)))
     steps = vector_call("iota", first.dtype)
     if step is not ONE:
         steps = vector_call("mul", first.dtype, steps, _splat(convert(step)))
+    if shift:
+        steps = vector_call("add", first.dtype, steps, _splat(convert(integer(shift))))
     return vector_call("add", first.dtype, first, steps)
