@@ -125,7 +125,7 @@ def test_what_a_spec_cannot_express_is_reported_by_name(cli):
         ("[" * 100_000, "error[json-syntax]"),
         ('{"op": "A", "op": "B"}', "same key twice"),
         ("[]", "is empty"),
-        ('{"op": "A"}', "has no `input_desc`"),
+        ('{"op": "A"}', "has no `output_desc`"),
         (json.dumps(MESSY).replace('"bf16"', '["bf16", "half", "half"]'), "error[column-count]"),
         (json.dumps(MESSY).replace("1e-12", "tiny"), "`tiny` is not a value of type float"),
     ],

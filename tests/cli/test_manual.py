@@ -15,7 +15,7 @@ from npugen.runtime.formats import Format
 from npugen.spec import limits
 from npugen.workflows.examples import example_case
 from npugen.workflows.validate import validate
-from support import ROOT
+from support import ROOT, run_python, run_shell
 
 DOCS = ROOT / "docs"
 
@@ -74,3 +74,17 @@ def test_links_between_pages_lead_somewhere():
                 re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
             assert anchor in slugs, f"{path.name} links to {file}#{anchor}"
+
+
+@pytest.mark.frameworks
+def test_the_tutorial_runs_as_written(tmp_path):
+    pytest.importorskip("onnxruntime")
+    folder = tmp_path
+    for language, text in blocks("tutorial"):
+        if saved := re.match(r"# (\S+\.\w+)\n", text):
+            (folder / saved[1]).write_text(text)
+        elif language == "python":
+            run_python(text, cwd=folder)
+        else:
+            folder = Path(run_shell(f"{text}pwd", folder).splitlines()[-1])
+    assert (folder / "fast" / "report.html").is_file()

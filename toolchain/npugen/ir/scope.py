@@ -158,6 +158,10 @@ class Reader(Translator):
         match node:
             case ast.Subscript(ast.Name() as name, subscripts):
                 return self._read(node, self.tensor(name), items(subscripts))
+            case ast.Subscript(ast.Attribute(_, "shape")):
+                message = "an axis chosen by position or attribute is not supported yet"
+                help = "use the size's symbol, as in `for k in N`"
+                raise self.formula.error("not-supported", message, node, help)
             case ast.Subscript(ast.Subscript()):
                 help = "put all the subscripts in one pair of brackets, as in `x[i, j]`"
                 raise self.formula.error("unsupported-syntax", "chained subscripts", node, help)

@@ -13,7 +13,7 @@ from npugen.spec.fusion import Fusion
 from npugen.spec.fusion_check import check_fusions
 from npugen.spec.fusion_reader import parse_fusion
 from npugen.spec.model import Operator, ReducerSpec
-from npugen.spec.operators import parse_operator, parse_reducer, plain_data
+from npugen.spec.operators import parse_operator, parse_reducer, plain_data, refuse_future_features
 from npugen.spec.schema import check_schema
 from npugen.spec.source import Document, Source, leftovers, read_source
 from npugen.spec.toml_reader import read_toml
@@ -41,11 +41,12 @@ class Kind:
     schema: str
     parse: Callable[[Document], Any]
     group: str
+    before_schema: Callable[[Document], None] = lambda document: None
 
 
 # By the key that gives a spec its name.
 KINDS = {
-    "op": Kind("operator", parse_operator, "operators"),
+    "op": Kind("operator", parse_operator, "operators", refuse_future_features),
     "reducer": Kind("reducer", parse_reducer, "reducers"),
     "fusion": Kind("fusion", parse_fusion, "fusions"),
 }
@@ -153,6 +154,7 @@ def _collect(documents: Iterable[Document], report: Report) -> Specs:
             key = _kind_key(document)
             kind, name = KINDS[key], document.data[key]
             try:
+                kind.before_schema(document)
                 check_schema(document, kind.schema)
                 if (first := seen.setdefault((key, name), document)) is not document:
                     message = f"the {kind.schema} `{name}` is already at {first.place[key].span}"

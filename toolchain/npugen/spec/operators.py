@@ -25,6 +25,22 @@ from npugen.spec.source import Document, Place, Text
 from npugen.spec.table import Table, check_formats
 
 _GROUPS = ("inputs", "outputs", "attrs", "locals")
+# The keys and types by which people ask for a feature, first of tensors and then of attributes.
+_FUTURE: tuple[dict[tuple[str, ...], tuple[str, str]], ...] = (
+    {
+        ("list", "tensor_list", "dynamic", "variadic"): (
+            "tensor lists are",
+            "declare each tensor, or stack them along an axis",
+        )
+    },
+    {
+        ("enum", "string", "str", "choices", "values"): (
+            "enum and string attributes are",
+            "use an attribute of type `int` or `bool`, and choose with `if`",
+        ),
+        ("axis",): ("an axis chosen by attribute is", "write one operator for each axis"),
+    },
+)
 
 
 def parse_operator(document: Document) -> Operator:
@@ -62,6 +78,19 @@ def parse_operator(document: Document) -> Operator:
     _check_example_names(operator, report)
     report.raise_errors()
     return operator
+
+
+def refuse_future_features(document: Document) -> None:
+    """Before the schema calls them unknown, say of planned features that they are not there yet."""
+    groups = ((group, document.data.get(group)) for group in ("inputs", "outputs", "attrs"))
+    for group, entries in groups:
+        for name, entry in entries.items() if isinstance(entries, dict) else ():
+            for key, value in entry.items() if isinstance(entry, dict) else ():
+                word = value if key in ("type", "param_type") and isinstance(value, str) else key
+                for words, (feature, help) in _FUTURE[group == "attrs"].items():
+                    if word in words:
+                        span = document.place[group][name][key].key_span
+                        raise error("not-supported", f"{feature} not supported yet", span, help)
 
 
 def parse_reducer(document: Document) -> ReducerSpec:

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +38,12 @@ class Source:
     text: str = field(repr=False)
 
     @cached_property
+    def _lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
     def _line_starts(self) -> list[int]:
-        return [0, *(match.end() for match in re.finditer("\n", self.text)), len(self.text) + 1]
+        return list(accumulate((len(line) + 1 for line in self._lines), initial=0))
 
     def span(self, start: int, end: int) -> Span:
         """The characters from `start` to `end`, as far as they lie on one line."""
@@ -46,7 +51,7 @@ class Source:
         line = bisect_right(self._line_starts, start)
         first, last = self._line_starts[line - 1], self._line_starts[line] - 1
         length = max(1, min(end, last) - start)
-        return Span(self.path, line, start - first + 1, length, self.text[first:last])
+        return Span(self.path, line, start - first + 1, length, self._lines[line - 1])
 
     def span_at(self, line: int, column: int) -> Span:
         start = self._line_starts[min(line, len(self._line_starts)) - 1] + column - 1

@@ -183,13 +183,11 @@ class Table:
     def _entries(self, kind: str, value: str | list[str], place: Place) -> tuple[str, ...]:
         entries = tuple(value) if isinstance(value, list) else (value,)
         choices = [*_CHOICES[kind], *self.inputs]
-        report = Report()
         for index, entry in enumerate(entries):
             if entry not in choices:
-                meant = OTHER_DTYPE_NAMES.get(entry.lower(), entry)
+                help = suggest(OTHER_DTYPE_NAMES.get(entry.lower(), entry), choices)
                 message = f"{shown(entry)} is neither a {kind} nor an input"
-                report.error(f"unknown-{kind}", message, place[index].span, suggest(meant, choices))
-        report.raise_errors()
+                raise error(f"unknown-{kind}", message, place[index].span, help)
         return entries
 
 

@@ -127,7 +127,7 @@ class _Reader:
             entries = [_Object(*item) for item in prototype.items(key)]
             if found := dict(self._entries(entries, group)):
                 data[group] = found
-            elif group != "attrs" and not entries:
+            elif group == "outputs" and not entries:
                 raise _malformed(f"{shown(type)} has no `{key}`", prototype.place)
         return Draft(data | {"compute": UNWRITTEN}, prototype.at("op"), self.lacks)
 
