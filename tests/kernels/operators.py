@@ -13,7 +13,8 @@ from npugen.lower import check_schedule
 from npugen.spec import SpecError, specs_from_text
 
 # The largest A, B and C. Long axes reach the tiles, the chunks and the threads.
-PROFILES = [(40, 40, 40), (70, 35, 9), (20, 12, 6), (300, 200, 4), (1100, 70, 3), (70000, 5, 2)]
+PROFILES = [(40, 40, 40), (70, 35, 9), (20, 12, 6), (300, 200, 4), (1500, 70, 3), (2900, 260, 2)]
+PROFILES += [(70000, 5, 2)]
 ATTRS = {
     "stride": {"type": "int", "minimum": 1},
     "shift": {"type": "int"},

@@ -53,6 +53,7 @@ def signatures():
         for stem in ("floor", "ceil", "round", "sqrt", "rsqrt", *MATH):
             yield stem, t, t, (t,)
         yield from (("div", t, t, (t, t)), ("fma", t, t, (t, t, t)), ("isnan", t, "bool", (t,)))
+        yield "differs", t, "bool", (t, t)
     for t in INTEGERS:
         yield from ((stem, t, t, (t, t)) for stem in ("bitand", "bitor", "bitxor", "shl", "shr"))
         yield "invert", t, t, (t,)

@@ -71,6 +71,15 @@ def test_min_and_max_keep_nan_and_the_first_of_equals(probe, t):
     assert_same(probe.apply(f"max_{t}", a, b), np.where(a == b, a, np.maximum(a, b)))
 
 
+@pytest.mark.parametrize("t", FLOATS)
+def test_an_accumulator_changes_its_bits_only_for_a_new_extreme(probe, t):
+    a, b = operands_of(t, t)
+    for stem, beats in (("min", np.less), ("max", np.greater)):
+        old = probe.apply(f"{stem}_{t}", a, a)
+        changed = probe.apply(f"differs_{t}", probe.apply(f"{stem}_{t}", old, b), old)
+        assert_same(changed, beats(b, a) | (np.isnan(b) & ~np.isnan(a)), stem, a, b)
+
+
 @pytest.mark.parametrize("t", ["i64", "u64"])
 def test_division_is_exact_just_below_where_it_leaves_floats(probe, t):
     rng = np.random.default_rng(0)

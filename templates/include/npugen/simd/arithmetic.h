@@ -32,18 +32,25 @@ NPG_SCALAR(u64)
     NPG_BINARY(mul, T, a * b) \
     NPG_UNARY(neg, T, -a)
 
-/* min and max give `a` for a tie, and have the shorter latency from it: it suits an accumulator. */
-#define NPG_FLOAT_NUMBER(T, Mask)                                          \
-    NPG_NUMBER(T)                                                          \
-    NPG_BINARY(div, T, a / b)                                              \
-    NPG_UNARY(rsqrt, T, 1 / sqrt_##T(a))                                   \
-    NPG_BINARY(min, T, select_##T(eq_##T(b, b), npg_lesser_##T(b, a), b))  \
-    NPG_BINARY(max, T, select_##T(eq_##T(b, b), npg_greater_##T(b, a), b)) \
+/* min and max suit an accumulator `a`: their latency from it is short, and they change its bits
+   only where `b` is a new extreme. To that end every NaN in `b` gives one and the same NaN. */
+#define NPG_FLOAT_NUMBER(T, Mask)                                                      \
+    NPG_NUMBER(T)                                                                      \
+    NPG_BINARY(div, T, a / b)                                                          \
+    NPG_UNARY(rsqrt, T, 1 / sqrt_##T(a))                                               \
+    NPG_BINARY(min, T, select_##T(eq_##T(b, b), npg_lesser_##T(b, a), splat_##T(NAN))) \
+    NPG_BINARY(max, T, select_##T(eq_##T(b, b), npg_greater_##T(b, a), splat_##T(NAN))) \
     NPG_INLINE Mask isnan_##T(T a) { return ne_##T(a, a); }
 NPG_FLOAT_NUMBER(f32, int)
 NPG_FLOAT_NUMBER(f64, int)
 NPG_FLOAT_NUMBER(vf32, vbool)
 NPG_FLOAT_NUMBER(hf64, hbool)
+
+/* Whether the bits differ */
+NPG_INLINE int differs_f32(f32 a, f32 b) { return __builtin_memcmp(&a, &b, sizeof a) != 0; }
+NPG_INLINE int differs_f64(f64 a, f64 b) { return __builtin_memcmp(&a, &b, sizeof a) != 0; }
+NPG_INLINE vbool differs_vf32(vf32 a, vf32 b) { return ne_vu32((vu32)a, (vu32)b); }
+NPG_INLINE hbool differs_hf64(hf64 a, hf64 b) { return ne_hu64((hu64)a, (hu64)b); }
 
 #define NPG_FLOAT_VECTOR(T, Element, Bits, sign)                           \
     NPG_UNARY(abs, T, (Bits)a & ~sign)                                     \
@@ -114,6 +121,7 @@ NPG_HALVES_INTEGER(i64)
 NPG_HALVES_INTEGER(u64)
 
 NPG_HALVES_NUMBER(f64)
+NPG_HALVES_COMPARE(differs, f64)
 NPG_HALVES_2(div, f64)
 NPG_HALVES_2(npg_copysign, f64)
 NPG_HALVES_1(sqrt, f64)
