@@ -54,7 +54,7 @@ def _core(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _long_axes(tensor: Tensor) -> list[int]:
+def long_axes(tensor: Tensor) -> list[int]:
     return [axis for axis, size in enumerate(tensor.shape) if size != 1]
 
 
@@ -85,7 +85,7 @@ def choose_stages(outputs: Sequence[Tensor]) -> list[Tensor]:
 
     for tensor in order:
         for operand in tensor.operands:
-            is_spread = len(_long_axes(tensor)) > len(_long_axes(operand))
+            is_spread = len(long_axes(tensor)) > len(long_axes(operand))
             if operand in reduces and (is_spread or isinstance(tensor, Reduce | Concat | Take)):
                 cut(operand)
         by_size = sorted(tensor.operands, key=leaves.__getitem__)
@@ -128,7 +128,7 @@ class FormulaWriter:
 
     def _axes(self, tensor: Tensor) -> Sequence[int]:
         """An intermediate has no axes of size 1."""
-        return range(tensor.ndim) if tensor in self._stored else _long_axes(tensor)
+        return range(tensor.ndim) if tensor in self._stored else long_axes(tensor)
 
     def _assignments(self, stage: Tensor) -> Iterator[str]:
         index = self._new_index(stage.shape)
@@ -260,7 +260,7 @@ def _without_double_brackets(text: str) -> str:
 
 def name_sizes(inputs: Sequence[Tensor]) -> None:
     """Names the free symbols, starting with those of the input that has the most."""
-    ranked = sorted(inputs, key=lambda tensor: -len(_long_axes(tensor)))
+    ranked = sorted(inputs, key=lambda tensor: -len(long_axes(tensor)))
     found: dict[Symbol, None] = {
         symbol: None for tensor in ranked for size in tensor.shape for symbol in sizes.symbols(size)
     }

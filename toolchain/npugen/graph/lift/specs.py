@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import yaml
 
 from npugen.graph.facts import Facts
-from npugen.graph.lift.formula import FormulaWriter, name_sizes, shape_texts
+from npugen.graph.lift.formula import FormulaWriter, long_axes, name_sizes, shape_texts
 from npugen.graph.lift.names import Namer, identifier, node_name, tensor_name
 from npugen.graph.lift.pattern import graph_pattern, scope_pattern
 from npugen.graph.lift.record import Lifted
@@ -53,7 +54,7 @@ class Family:
         types = dict.fromkeys(node.type for node in nodes)
         telling = [kind for kind in types if kind not in (*_ROLES, "Sqrt") and self._computes(kind)]
         words = [identifier(kind.removeprefix("Reduce"), "") for kind in telling or types][:3]
-        scope = identifier(min((node.scope for node in nodes), key=len), "").rstrip("0123456789_")
+        scope = Counter(map(_scope_word, self.members)).most_common(1)[0][0]
         return "_".join(dict.fromkeys(filter(None, [scope, *words])))
 
     def _computes(self, node_type: str) -> bool:
@@ -91,7 +92,8 @@ def _names(
     """`attributes` has, for each number that is one, the position of the first that shares it."""
     name_sizes(list(lifted.inputs.values()))
     graph, named = facts.graph, {}
-    data = [tensor for tensor in lifted.inputs if not graph.is_literal(tensor)]
+    ranks = {t: len(long_axes(x)) for t, x in lifted.inputs.items() if not graph.is_literal(t)}
+    data = [tensor for tensor, rank in ranks.items() if rank == max(ranks.values())]
     for tensors, lone, letter in (
         (lifted.outputs, [*lifted.outputs], "y"),
         (lifted.inputs, data, "x"),
@@ -103,6 +105,11 @@ def _names(
         if first is not None:
             named[number] = named.get(numbers[first][1]) or namer(_role(node, key))
     return named
+
+
+def _scope_word(lifted: Lifted) -> str:
+    outermost = min((node.scope for node in lifted.nodes if node.scope), key=len, default="")
+    return identifier(outermost, "").rstrip("0123456789_")
 
 
 def _role(node: Node, key: int | str) -> str:

@@ -33,12 +33,14 @@ from npugen.workflows.optimize.trials import Trial, Trials
 
 Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
+_HOST = "onnxruntime"
 # Shares of the model's time below which a kernel is not worth compiling. A lone node rarely wins.
 _LEAST_SHARE, _LEAST_LONE_SHARE = 0.003, 0.02
 _MOST_OPERATORS = 24
 # The speed-ups that count as more than noise.
 _REGION_WIN, _MODEL_WIN = 1.1, 1.02
-_MODEL_ROUNDS, _MODEL_BLOCK = 7, 0.2
+# The whole model is timed for about this many seconds, in blocks, and for at least a few rounds.
+_MODEL_SECONDS, _MODEL_BLOCK, _LEAST_ROUNDS = 5, 0.1, 5
 # The whole output may be off by this many roundings, or this many times the host's own error.
 _MODEL_ROUNDINGS, _MODEL_MOST_ERROR, _OWN_ERRORS = 1000, 0.01, 4
 
@@ -84,8 +86,8 @@ class _Run:
             self._survey = Survey(self._graph, self._probe, self._feed, present)
         with self._progress("Finding regions"):
             drafts = ops.drafts(self._families(ops.specs), self._graph.path.name)
-        specs = self._build_what_builds(ops, drafts, generated)
-        self._try_regions(specs, drafts, generated)
+        if drafts or ops.specs.fusions:
+            self._try_regions(self._build_what_builds(ops, drafts, generated), drafts, generated)
         kept = [draft for draft in drafts if draft.places]
         lost = [
             row.name for row in outcome.regions if not row.kept and row.name in ops.specs.fusions
@@ -98,14 +100,7 @@ class _Run:
             kept, lost = [], list(ops.specs.fusions)
             for row in outcome.regions:
                 row.kept, row.verdict = 0, "no gain in the whole model" if row.kept else row.verdict
-        if (generated / "kernels").is_dir():
-            # Files are named by their content, so the build finds them and compiles nothing twice.
-            shutil.copytree(
-                generated / "kernels",
-                folder / "generated" / "kernels",
-                copy_function=_add,
-                dirs_exist_ok=True,
-            )
+        _share_binaries(generated, folder / "generated")
         self._build(ops.publish(kept), folder / "generated")
         self._fuse(folder / "generated", lost)[0].save(folder / "model.onnx")
         outcome.write_page(folder / "report.html")
@@ -136,7 +131,7 @@ class _Run:
 
     def _build(self, specs: Specs, generated: Path) -> None:
         with self._progress("Building") as progress:
-            build(specs, generated, hosts=["onnxruntime"], progress=progress)
+            build(specs, generated, hosts=[_HOST] if specs.operators else [], progress=progress)
 
     def _build_what_builds(self, ops: SpecFolder, drafts: list[Draft], generated: Path) -> Specs:
         """One operator that the compiler refuses does not stop the others."""
@@ -231,7 +226,9 @@ class _Run:
             ):
                 return f"fused, its outputs are off by {error:.1e} of their size"
         calls = [lambda: theirs.run(self._feed), lambda: ours.run(self._feed)]
-        outcome.before, outcome.after = race(calls, _MODEL_ROUNDS, _MODEL_BLOCK)
+        turn = 2 * max(_MODEL_BLOCK, sum(self._seconds.values()))
+        rounds = max(_LEAST_ROUNDS, round(_MODEL_SECONDS / turn))
+        outcome.before, outcome.after = race(calls, rounds, _MODEL_BLOCK)
         if (speedup := outcome.before / outcome.after) < _MODEL_WIN:
             return f"fused, it is {speedup:.2f}x as fast"
         return ""
@@ -257,7 +254,10 @@ def _judge(row: Row, trials: dict[str, Trial], reasons: list[str], is_divisible:
     return winners
 
 
-def _add(source: str, target: str) -> None:
-    """A library that a process has loaded must not be written over."""
-    if not Path(target).exists():
-        shutil.copy(source, target)
+def _share_binaries(source: Path, target: Path) -> None:
+    """Files are named by their content, so a build finds these and compiles nothing twice."""
+    for path in (*source.glob("kernels/**/*.*"), *source.glob(f"{_HOST}/**/*-*.*")):
+        copy = target / path.relative_to(source)
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, copy)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -76,7 +75,7 @@ class Session:
 
 
 def race(calls: Sequence[Callable[[], object]], rounds: int, block: float) -> list[float]:
-    """The median seconds of each call, in blocks that take turns.
+    """The seconds of each call: the median in its best block, where the blocks take turns.
 
     A session's threads spin for a while after a run, so single calls would slow each other.
     """
@@ -84,7 +83,7 @@ def race(calls: Sequence[Callable[[], object]], rounds: int, block: float) -> li
     for turn in range(rounds):
         for k in range(len(calls))[:: -1 if turn % 2 else 1]:
             times[k].append(median_seconds(calls[k], block))
-    return [statistics.median(each) for each in times]
+    return [min(each) for each in times]
 
 
 def profile(
@@ -114,10 +113,14 @@ def profile(
             durations[event["name"].removesuffix(_KERNEL_SUFFIX)].append(event["dur"] * 1e-6)
     graph = onnx.load(scratch / "optimized.onnx", load_external_data=False).graph
     (scratch / "optimized.data").unlink(missing_ok=True)
-    seconds = {
-        next(filter(None, node.output), ""): min(durations[node.name], default=0.0)
-        for node in graph.node
-    }
+    original = {tensor for node in model.graph.node for tensor in node.output}
+    seconds: dict[str, float] = {}
+    for node in graph.node:
+        # The time of a tensor that the host made up goes to its first user.
+        carried = sum(seconds.pop(t, 0.0) for t in node.input if t not in original)
+        seconds[next(filter(None, node.output), "")] = carried + min(
+            durations[node.name], default=0
+        )
     present = {tensor for node in graph.node for tensor in node.output}
     return seconds, present | {each.name for each in (*graph.initializer, *graph.input)}
 

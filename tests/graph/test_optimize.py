@@ -1,0 +1,154 @@
+"""`npugen optimize`. The clock is replaced, so that no test depends on a timing."""
+
+import json
+import shutil
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import npugen
+from graphs import onnx_model, op_types, run_onnx
+from npugen.cli.app import app
+
+onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnxruntime")
+pytestmark = pytest.mark.frameworks
+
+HOSTILE = "<script>alert(1)</script>"
+
+
+def snakes():
+    """Two repeats of one chain, with different widths and constants, between convolutions."""
+    random, nodes, constants, x = np.random.default_rng(0), "", {}, "x"
+    for k, (inner, outer, gain) in enumerate([(4, 8, 0.5), (8, 6, 0.25)]):
+        nodes += f"""c{k} = Conv({x}, w{k})  m{k} = ReduceMean<axes=[2]>(c{k})  d{k} = Sub(c{k}, m{k})
+          p{k} = Mul(d{k}, alpha{k})  s{k} = Sin(p{k})  g{k} = Mul(s{k}, gain{k})
+          ["/{HOSTILE.replace("/", "")}/snake.{k}/Add"] y{k} = Add(d{k}, g{k}) """
+        shapes = {f"w{k}": (outer, inner, 1), f"alpha{k}": (1, outer, 1)}
+        constants |= {name: random.standard_normal(s, np.float32) for name, s in shapes.items()}
+        constants[f"gain{k}"], x = gain, f"y{k}"
+    return onnx_model(f"g (float[B, 4, T] x) => (float[B, 6, T] y1) {{{nodes}}}", **constants)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    from npugen.workflows.optimize import pipeline, trials
+
+    def run(line, regions=2.0, whole=2.0):
+        monkeypatch.setattr(trials, "race", lambda *_: [regions, 1.0])
+        monkeypatch.setattr(pipeline, "race", lambda *_: [whole, 1.0])
+        return CliRunner().invoke(app, line.split(), catch_exceptions=False)
+
+    monkeypatch.chdir(tmp_path)
+    onnx.save(snakes(), "model.onnx")
+    return run
+
+
+OPTIMIZE = "optimize model.onnx -o out --shape x=1,4,5000"
+
+
+def assert_computes_the_same(path, build):
+    for shape in ((1, 4, 33), (3, 4, 1), (2, 4, 700)):
+        feed = {"x": np.random.default_rng(1).standard_normal(shape, np.float32)}
+        (found,), (expected,) = run_onnx(path, feed, npugen.load(build)), run_onnx(snakes(), feed)
+        np.testing.assert_allclose(found, expected, 1e-4, 1e-4)
+
+
+def test_repeats_fold_into_one_spec_that_the_user_may_edit(run, tmp_path):
+    out = tmp_path / "out"
+    (row,) = json.loads(run(f"{OPTIMIZE} --json").stdout)["regions"]
+    assert (row["places"], row["verdict"]) == (["y0", "y1"], "kept")
+    assert 0 <= row["error"] < 1e-5
+    fused = onnx.load(out / "model.onnx")
+    assert op_types(fused) == ["Conv", "SnakeMeanSin"] * 2
+    assert [node.attribute[0].f for node in fused.graph.node[1::2]] == [0.5, 0.25]
+    assert_computes_the_same(out / "model.onnx", out / "generated")
+
+    tags = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attrs: tags.append(tag)
+    parser.feed(page := (out / "report.html").read_text())
+    assert "script" not in tags
+    assert "&lt;script&gt;" in page
+    assert "sin(" in page
+
+    # The same steps by hand give the same model.
+    shutil.copytree(out / "generated", "again")
+    assert run("build out/ops -o again --for onnxruntime").exit_code == 0
+    assert run("fuse model.onnx -o again.onnx --build again --expect 2").exit_code == 0
+    assert (tmp_path / "again.onnx").read_bytes() == (out / "model.onnx").read_bytes()
+
+    spec = out / "ops" / "snake_mean_sin.yaml"
+    spec.write_text(edited := spec.read_text().replace("scale", "strength"))
+    fusion = spec.with_name("snake_mean_sin.fusion.yaml")
+    fusion.write_text(fusion.read_text().replace("scale", "strength"))
+    run("build out/ops -o again --for onnxruntime")
+    run("fuse model.onnx -o again.onnx --build again")
+    assert onnx.load("again.onnx").graph.node[1].attribute[0].name == "strength"
+    assert_computes_the_same("again.onnx", "again")
+
+    assert "kept (your spec)" in run(OPTIMIZE).stdout
+    assert (tmp_path / "again.onnx").read_bytes() == (out / "model.onnx").read_bytes()
+    assert "Nothing wins" in run(OPTIMIZE, regions=0.5).stdout
+    assert sorted(spec.parent.iterdir()) == [fusion, spec]
+    assert spec.read_text() == edited
+
+
+@pytest.mark.parametrize(
+    ("clock", "verdict"),
+    [({"regions": 1.0}, "not faster"), ({"whole": 0.9}, "no gain in the whole")],
+)
+def test_model_is_left_as_it_was_where_nothing_wins(run, tmp_path, clock, verdict):
+    printed = run("optimize model.onnx -o out --shape B=2 --shape T=3000", **clock).stdout
+    assert verdict in printed
+    assert "Nothing wins, so the model is left as it was" in printed
+    assert (tmp_path / "out/model.onnx").read_bytes() == (tmp_path / "model.onnx").read_bytes()
+    assert not list((tmp_path / "out/ops").iterdir())
+    assert_computes_the_same("out/model.onnx", "out/generated")
+
+
+def test_region_that_is_wrong_on_real_tensors_is_not_kept(run, tmp_path):
+    """The clip lies beyond the seeded check's reach."""
+    (tmp_path / "out/ops").mkdir(parents=True)
+    (tmp_path / "out/ops/mine.yaml").write_text(
+        "op: mine\ninputs: {x: {shape: [...], dtype: float32}}\n"
+        "outputs: {y: {shape: [...], dtype: x}}\ncompute: y[...] = min(abs(x[...]), 1e4)\n---\n"
+        "fusion: mine\nframework: onnx\ngraph: y = Abs(x)\nonly: [y]\nresult: {type: Mine}\n"
+    )
+    onnx.save(onnx_model("g (float[N] x) => (float[N] y) {y = Abs(x)}"), "model.onnx")
+    np.savez("feed.npz", x=np.linspace(0, 2e4, 999, dtype=np.float32))
+    assert "off by 5.0e-01" in run("optimize model.onnx -o out --inputs feed.npz").stdout
+    assert op_types(onnx.load("out/model.onnx")) == ["Abs"]
+
+
+def test_what_the_host_fuses_itself_is_left_to_it(run):
+    text = "g (float[1, 8, 64, 64] x) => (float[1, 8, 64, 64] y) {c = Conv(x, w) r = Relu(c) y = Conv(r, w)}"
+    model = onnx_model(text, w=np.ones((8, 8, 1, 1), np.float32))
+    onnx.save(model, "model.onnx", save_as_external_data=True, size_threshold=0)
+    outcome = json.loads(run("optimize model.onnx -o out --json").stdout)
+    assert (outcome["regions"], outcome["untried"]) == ([], 0)
+    assert op_types(onnx.load("out/model.onnx")) == ["Conv", "Relu", "Conv"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "feed", "message"),
+    [
+        ("", None, "'x' is float32[?, 4, ?]; give --shape x=SIZES"),
+        ("--shape x=1,5,9", None, "given the shape [1, 5, 9]"),
+        ("--shape z=1", None, "no input or axis 'z'"),
+        ("--shape x=big", None, "--shape takes NAME=SIZES"),
+        ("--inputs model.onnx", None, "not an .npz file"),
+        ("--inputs nothing.npz", None, "nothing.npz: No such file"),
+        ("--inputs feed.npz", {}, "no array for the input 'x'"),
+        ("--inputs feed.npz", {"X": np.ones(1)}, "did you mean `x`"),
+        ("--inputs feed.npz", {"x": np.ones((1, 4, 2))}, "'x' is float64"),
+        ("--shape x=1,4,9 -o .", None, "never modified"),
+    ],
+)
+def test_bad_request_gets_a_clear_error(run, tmp_path, arguments, feed, message):
+    np.savez("feed.npz", **feed or {})
+    result = run(f"optimize model.onnx -o out {arguments}")
+    assert (result.exit_code, (tmp_path / "out").exists()) == (1, False)
+    assert message in result.stderr

@@ -1,0 +1,228 @@
+"""Random graphs are lifted at some sizes, and must agree with ONNX Runtime at others.
+
+NPUGEN_GRAPH_SEEDS sets how many are drawn.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from graphs import passes_of, run_onnx
+from npugen.graph.facts import Facts
+from npugen.graph.fuse import fuse
+from npugen.graph.lift import Observed, find_pieces, fold_repeats, lift
+from npugen.ir import evaluate
+from npugen.spec import specs_from_text
+
+onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnxruntime")
+
+SEEDS = int(os.environ.get("NPUGEN_GRAPH_SEEDS", "60"))
+LIFTED_AT = {"A": 3, "B": 6}
+RUN_AT = [{"A": 1, "B": 17}, {"A": 19, "B": 2}, {"A": 4, "B": 1}]
+UNARY = ["Neg", "Abs", "Sin", "Cos", "Tanh", "Sigmoid", "Erf", "Relu", "Softplus", "Softsign"]
+UNARY += [
+    "LeakyRelu",
+    "Elu",
+    "HardSigmoid",
+    "HardSwish",
+    "Gelu",
+    "Identity",
+    "Softmax",
+    "LogSoftmax",
+]
+
+
+class RandomGraph:
+    """A value is a name and a shape, whose sizes are numbers, "A" or "B"."""
+
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        self.nodes, self.inputs, self.constants, self.values = [], {}, [], []
+        shape = self.random.permutation(np.array(["A", "B", 4, 1], object))
+        self.values.append(self.input(list(shape[: self.random.integers(2, 5)])))
+        steps = [self.unary, self.binary, self.binary, self.select, self.reduce, self.transpose]
+        steps += [self.slice, self.concat, self.split, self.regroup]
+        for _ in range(self.random.integers(3, 12)):
+            x = self.values[-1] if self.random.random() < 0.7 else self.pick(self.values)
+            self.values += self.pick(steps)(*x) or self.unary(*x)
+        used = {name for node in self.nodes for name in node.input}
+        self.outputs = [
+            n for n, _ in self.values[1:] if n not in used or self.random.random() < 0.1
+        ]
+
+    def pick(self, choices):
+        return choices[self.random.integers(len(choices))]
+
+    def input(self, shape):
+        self.inputs[name := f"in{len(self.inputs)}"] = shape
+        return name, shape
+
+    def constant(self, value, dtype=np.int64):
+        name = f"c{len(self.constants)}"
+        self.constants.append(onnx.numpy_helper.from_array(np.array(value, dtype), name))
+        return name
+
+    def node(self, kind, inputs, *shapes, **attrs):
+        names = [f"t{len(self.nodes)}_{k}" for k in range(len(shapes))]
+        self.nodes.append(onnx.helper.make_node(kind, inputs, names, **attrs))
+        return list(zip(names, shapes, strict=True))
+
+    def partner(self, shape):
+        """Something that broadcasts to `shape`: an earlier value, a number, a weight or an input."""
+        fitting = [
+            name
+            for name, own in self.values
+            if len(own) <= len(shape)
+            if all(a in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False))
+        ]
+        own = [self.pick([1, size]) for size in shape[self.random.integers(len(shape) + 1) :]]
+        if self.random.random() < 0.5:
+            return self.pick(fitting)
+        if all(isinstance(size, int) for size in own):
+            return self.constant(self.random.normal(size=own), np.float32)
+        return self.input(own)[0]
+
+    def unary(self, x, shape):
+        kind = self.pick(UNARY if shape else UNARY[:-2])
+        attrs = {"axis": int(self.random.integers(len(shape)))} if "max" in kind else {}
+        return self.node(kind, [x], shape, **attrs)
+
+    def binary(self, x, shape):
+        kind, other = self.pick(["Add", "Sub", "Mul", "Max", "Min", "Div"]), self.partner(shape)
+        if kind == "Div":
+            ((size, _),) = self.node("Abs", [other], None)
+            ((other, _),) = self.node("Add", [size, self.constant(0.7, np.float32)], None)
+            return self.node(kind, [x, other], shape)
+        return self.node(kind, [x, other][:: self.pick([1, -1])], shape)
+
+    def select(self, x, shape):
+        ((test, _),) = self.node("Less", [x, self.input(shape[1:])[0]], shape)
+        return self.node("Where", [test, self.partner(shape), x], shape)
+
+    def reduce(self, x, shape):
+        axes = [k for k in range(len(shape)) if self.random.random() < 0.4]
+        keep, kind = self.pick([0, 1, 1]), self.pick(["Sum", "Mean", "Max", "Min", "L2"])
+        left = [1 if k in axes else n for k, n in enumerate(shape) if keep or k not in axes]
+        signed = self.constant([k - self.pick([0, len(shape)]) for k in axes])
+        return axes and self.node(f"Reduce{kind}", [x, signed], left, keepdims=keep)
+
+    def transpose(self, x, shape):
+        perm = self.random.permutation(len(shape)).tolist()
+        return perm and self.node("Transpose", [x], [shape[k] for k in perm], perm=perm)
+
+    def along_static_axis(step):
+        def run(self, x, shape):
+            axes = [k for k, size in enumerate(shape) if isinstance(size, int) and size > 1]
+            k = axes and self.pick(axes)
+            return axes and step(self, x, k, shape[k], lambda *n: [*shape[:k], *n, *shape[k + 1 :]])
+
+        return run
+
+    @along_static_axis
+    def slice(self, x, axis, size, resized):
+        if self.random.random() < 0.3:
+            position = self.constant(self.random.integers(-size, size))
+            return self.node("Gather", [x, position], resized(), axis=axis)
+        start, end, step = self.pick([(1, 99, 1), (0, -1, 1), (0, 99, 2), (-1, -99, -1)])
+        bounds = [self.constant([n]) for n in (start, end, axis, step)]
+        return self.node("Slice", [x, *bounds], resized(len(range(size)[start:end:step])))
+
+    @along_static_axis
+    def concat(self, x, axis, size, resized):
+        extra = self.pick([1, 5])
+        parts = [x, self.input(resized(extra))[0], x][self.pick([0, 1]) :]
+        return self.node("Concat", parts, resized(extra + size * (len(parts) - 1)), axis=axis)
+
+    @along_static_axis
+    def split(self, x, axis, size, resized):
+        lengths = self.constant([1, size - 1])
+        return self.node("Split", [x, lengths], resized(1), resized(size - 1), axis=axis)
+
+    def regroup(self, x, shape):
+        if shape[-1:] == [4] and len(shape) < 4:
+            return self.node(
+                "Reshape", [x, self.constant([0] * (len(shape) - 1) + [2, -1])], [*shape[:-1], 2, 2]
+            )
+        if 1 in shape:
+            k = shape.index(1)
+            return self.node("Squeeze", [x, self.constant([k])], shape[:k] + shape[k + 1 :])
+        return self.node("Unsqueeze", [x, self.constant([0])], [1, *shape])
+
+    def model(self):
+        inputs, outputs = (
+            [onnx.helper.make_tensor_value_info(name, 1, shape) for name, shape in side]
+            for side in (self.inputs.items(), [v for v in self.values if v[0] in self.outputs])
+        )
+        graph = onnx.helper.make_graph(self.nodes, "random", inputs, outputs, self.constants)
+        opsets = [onnx.helper.make_opsetid("", 20)]
+        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+    def shapes(self, sizes):
+        return {name: tuple(sizes.get(n, n) for n in shape) for name, shape in self.inputs.items()}
+
+    def feed(self, sizes):
+        draw = self.random.standard_normal
+        return {
+            name: np.array(draw(shape), np.float32) for name, shape in self.shapes(sizes).items()
+        }
+
+
+def lifted_specs(drawn, seed):
+    from npugen.graph.files.onnx import OnnxGraph
+
+    graph = OnnxGraph(Path("random.onnx"), drawn.model())
+    facts = Facts(graph)
+    nodes = [node for node in graph.nodes if facts.constant(node.outputs[0]) is None]
+    seen = {name: Observed(s, (False,) * len(s)) for name, s in drawn.shapes(LIFTED_AT).items()}
+    regions = [lift(facts, piece.nodes, piece.outputs, seen) for piece in find_pieces(graph, nodes)]
+    texts = []
+    for k, family in enumerate(fold_repeats(facts, regions)):
+        name, places = f"graph{seed}_{k}", [[*member.outputs][-1] for member in family.members]
+        texts += [family.operator_spec(name, "Drawn."), family.fusion_spec(name, only=places)]
+    text = "".join(f"---\n{each}" for each in texts)
+    report = fuse(graph, passes_of(text, "onnx"), explain=True)
+    assert len(report.fused) == len(regions), (report, text)
+    return graph, report, text
+
+
+def assert_close(found, expected, text):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.shape == theirs.shape, text
+        np.testing.assert_allclose(
+            ours, theirs, 1e-4, 1e-5 * max(1, abs(theirs).max()), err_msg=text
+        )
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_lifted_formulas_agree_with_onnx_runtime(seed):
+    drawn = RandomGraph(seed)
+    graph, report, text = lifted_specs(drawn, seed)
+    passes = {each.fusion.name: each for each in passes_of(text, "onnx")}
+    fused = {each.name: each for each in report.fused}
+    for sizes in RUN_AT:
+        feed, facts = drawn.feed(sizes), Facts(graph)
+        values = dict(feed)
+        for call in (fused[node.name] for node in graph.sorted_nodes() if node.name in fused):
+            operator = passes[call.fusion].operator
+            arrays = [values[t] if t in values else facts.constant(t) for t in call.inputs]
+            program = passes[call.fusion].reference(operator.columns[0])
+            results = evaluate(program, dict(zip(operator.inputs, arrays, strict=True)), call.attrs)
+            values.update(zip(call.outputs, results.values(), strict=True))
+        assert_close([values[name] for name in drawn.outputs], run_onnx(drawn.model(), feed), text)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("first", range(0, SEEDS // 5, 6))
+def test_fused_models_agree_with_onnx_runtime(build_specs, first):
+    drawn = {seed: RandomGraph(seed) for seed in range(first, first + 6)}
+    lifted = {seed: lifted_specs(each, seed) for seed, each in drawn.items()}
+    whole = "".join(text for _, _, text in lifted.values())
+    library = build_specs(specs_from_text(whole), whole, hosts=["onnxruntime"])
+    for seed, (graph, _, text) in lifted.items():
+        for feed in map(drawn[seed].feed, RUN_AT):
+            expected = run_onnx(drawn[seed].model(), feed)
+            assert_close(run_onnx(graph.to_proto(), feed, library), expected, text)
