@@ -80,7 +80,7 @@ def test_float32_functions(probe, name):
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a longer float than float64")
 @pytest.mark.parametrize("name", REFERENCES)
 def test_float64_functions(probe, name):
-    x = np.concatenate([hard_values(np.float64)[::7], *operands_of("f64")])
+    x = np.concatenate([hard_values(np.float64)[::3], *operands_of("f64")])
     exact = REFERENCES[name](x.astype(np.longdouble))
     error, where = worst_error(probe.apply(f"{name}_f64", x), exact, x)
     print(f"{name}: {error:.2f} ULP at {where}")

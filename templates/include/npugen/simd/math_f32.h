@@ -67,9 +67,6 @@ NPG_INLINE vf32 log1p_vf32(vf32 x) {
 
 /* Sine and cosine */
 
-#define NPG_PI 0x1.921fb54442d18p1
-#define NPG_LARGEST_REDUCED 0x1p19f
-
 /* x - n pi */
 NPG_INLINE vf32 npg_less_half_turns(vf32 x, vf32 n) {
 #if NPG_HAS_FMA

@@ -86,6 +86,45 @@ NPG_INLINE hf64 log1p_hf64(hf64 x) {
     return npg_copysign_hf64(log_hf64(u) + select_hf64(isnan_hf64(lost), splat_hf64(0), lost), x);
 }
 
+/* Sine and cosine. Larger angles than this go to libm. */
+#define NPG_LARGEST_REDUCED 0x1p19f
+#define NPG_PI 0x1.921fb54442d18p1
+
+/* pi in parts, of which the first three have exact products with a count of quarter turns */
+static const f64 npg_pi_parts[] = {0x1.921fb544p1, 0x1.0b4611a6p-33, 0x1.3198a2ep-68, 0x1.b839a252049c1p-103};
+
+NPG_RARE hf64 npg_mend_large_hf64(hf64 result, hf64 x, f64 (*function)(f64)) {
+    for (int lane = 0; lane < NPG_HALF; lane++)
+        if (abs_f64(x[lane]) > NPG_LARGEST_REDUCED) result[lane] = function(x[lane]);
+    return result;
+}
+
+/* sin(x - n pi), negated where `parity` is odd */
+NPG_INLINE hf64 npg_wave_hf64(hf64 x, hf64 n, hf64 parity, f64 (*function)(f64)) {
+    static const f64 terms[] = {-1. / 6, 1. / 120, -1. / 5040, 1. / 362880, -1. / 39916800,
+                                1. / 6227020800, -1. / 1307674368000, 1. / 355687428096000,
+                                -1. / 121645100408832000, 1. / 51090942171709440000.};
+    hf64 r = x;
+    NPG_UNROLL for (int k = 0; k < 4; k++) r = fma_hf64(n, splat_hf64(-npg_pi_parts[k]), r);
+    hf64 sine = fma_hf64(r * r * r, npg_series(r * r, terms, NPG_COUNT(terms)), r);
+    hf64 result = (hf64)((hu64)npg_clamp_hf64(sine, -1, 1) ^ (hu64)parity << 63);
+    hbool large = gt_hf64(abs_hf64(x), splat_hf64(NPG_LARGEST_REDUCED));
+    if (NPG_LIKELY(!any_vbool(npg_join_masks(large, large)))) return result;
+    return npg_mend_large_hf64(result, x, function);
+}
+
+NPG_INLINE hf64 sin_hf64(hf64 x) {
+    hf64 parity = fma_hf64(x, splat_hf64(1 / NPG_PI), splat_hf64(NPG_WHOLE_F64));
+    hf64 result = npg_wave_hf64(x, parity - NPG_WHOLE_F64, parity, sin);
+    return select_hf64(eq_hf64(x, splat_hf64(0)), x, result);
+}
+
+NPG_INLINE hf64 cos_hf64(hf64 x) {
+    hf64 parity = fma_hf64(x, splat_hf64(1 / NPG_PI), splat_hf64(0.5)) + NPG_WHOLE_F64;
+    hf64 result = npg_wave_hf64(x, (parity - NPG_WHOLE_F64) - 0.5, parity, cos);
+    return select_hf64(lt_hf64(abs_hf64(x), splat_hf64(0x1p-27)), splat_hf64(1), result);
+}
+
 #define NPG_FROM_HALF(name) \
     NPG_HALVES_1(name, f64) \
     NPG_OUTLINE f64 name##_f64(f64 x) { return name##_hf64(splat_hf64(x))[0]; }
@@ -97,17 +136,16 @@ NPG_FROM_HALF(tanh)
 NPG_FROM_HALF(log)
 NPG_FROM_HALF(log2)
 NPG_FROM_HALF(log1p)
+NPG_FROM_HALF(sin)
+NPG_FROM_HALF(cos)
 
-#define NPG_FROM_LIBM(name)                                                     \
-    NPG_UNARY(name, f64, name(a))                                               \
-    NPG_OUTLINE hf64 name##_hf64(hf64 x) {                                      \
-        for (int lane = 0; lane < NPG_HALF; lane++) x[lane] = name(x[lane]);    \
-        return x;                                                               \
-    }                                                                           \
-    NPG_HALVES_1(name, f64)
-NPG_FROM_LIBM(erf)
-NPG_FROM_LIBM(sin)
-NPG_FROM_LIBM(cos)
+/* These two call libm for each lane. */
+NPG_UNARY(erf, f64, erf(a))
+NPG_OUTLINE hf64 erf_hf64(hf64 x) {
+    for (int lane = 0; lane < NPG_HALF; lane++) x[lane] = erf(x[lane]);
+    return x;
+}
+NPG_HALVES_1(erf, f64)
 
 NPG_BINARY(pow, f64, pow(a, b))
 NPG_BY_LANE(pow_vf64, f64, pow)
