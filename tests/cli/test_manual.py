@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from numpy.testing import assert_allclose
+from support import ROOT, run_python, run_shell
 
 from npugen.cli.app import app
 from npugen.ir import evaluate
@@ -15,7 +16,6 @@ from npugen.runtime.formats import Format
 from npugen.spec import limits
 from npugen.workflows.examples import example_case
 from npugen.workflows.validate import validate
-from support import ROOT, run_python, run_shell
 
 DOCS = ROOT / "docs"
 

@@ -105,6 +105,14 @@ def test_a_true_law_is_accepted(text, values, dtype):
     assert call(text, values, dtype).stages
 
 
+def test_a_law_need_hold_only_for_what_passes_the_filter():
+    capped = reducer("s", "s = 0", "s = min(a.s + b.s, 9)", BOTH)
+    tensors = {"x": "float32 N"}, {"y": "float32"}
+    assert program("y = r(x[k] for k in N if x[k] > 0)", *tensors, before=capped).stages
+    with pytest.raises(SpecError, match="not associative"):
+        program("y = r(x[k] for k in N if x[k] != 0)", *tensors, before=capped)
+
+
 def uncalled(text):
     report = Report()
     for spec in specs_from_text(text).reducers.values():

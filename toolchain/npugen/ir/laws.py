@@ -8,19 +8,32 @@ from functools import cache, lru_cache, reduce
 
 import numpy as np
 
-from npugen.ir import numbers, operations
-from npugen.ir.expr import Component, Const, Expr, Kind, Read, Reducer, Var, substitute, walk
+from npugen.ir import operations
+from npugen.ir.expr import (
+    TRUE,
+    Component,
+    Const,
+    Expr,
+    Kind,
+    Read,
+    Reducer,
+    Reduction,
+    Var,
+    substitute,
+    walk,
+)
 from npugen.ir.grid import IN_FLOAT64, Grid
 from npugen.ir.numbers import Rules, Type, Value
 from npugen.ir.operations import Array
 from npugen.ir.program import Program
-from npugen.ir.reducers import typed_reducer
+from npugen.ir.reducers import user_written
 from npugen.runtime.dtypes import DType
 from npugen.spec.diagnostics import Diagnostic, Report, SpecError
 from npugen.spec.model import ReducerSpec
 
 _LENGTHS = (2, 3, 4, 6, 9)
 _TRIALS = 240
+_FEWEST_USABLE = 0.2
 _TOLERANCE = 1e-9
 # The smallest scales come first, which gives ties and the counterexample that is easiest to read.
 _SCALES = np.repeat([2, 4, 10, 100, 1000], _TRIALS // 5)
@@ -46,46 +59,48 @@ def has_laws(program: Program) -> bool:
 def check_laws(program: Program, specs: Mapping[str, ReducerSpec], report: Report) -> None:
     """`program` is compiled in float64, so that its literals are exact enough."""
     for call in _lawful_calls(program):
-        reducer, axes = call.reduction.reducer, call.reduction.axes
-        indices = {axis.var for axis in axes}
-        leaves: dict[Expr, _Leaf] = {}
-        for node in walk(call.reduction.values):
-            if isinstance(node, Read | Component | Var):
-                dtype = program.tensors[node.tensor].dtype if isinstance(node, Read) else node.dtype
-                is_size = isinstance(node, Var) and node.kind is not Kind.ATTR
-                counts = node is axes[-1].var
-                leaves[node] = _Leaf(dtype, bool(node.free & indices), counts, is_size)
-        names = {leaf: Var(leaf.dtype, str(number)) for number, leaf in enumerate(leaves)}
-        values = tuple(substitute(value, names) for value in call.reduction.values)
-        used = [(v, leaves[k]) for k, v in names.items() if any(v in each.free for each in values)]
-        if found := _counterexample(reducer, values, tuple(used)):
-            report.add(_false_law(specs[reducer.name], *found))
+        reduction = call.reduction
+        exprs = (reduction.when, *reduction.values)
+        leaves = {
+            node: _leaf(node, reduction, program)
+            for node in walk(exprs)
+            if isinstance(node, Read | Component | Var)
+        }
+        # Numbered variables in their place let the calls of other columns share the answer.
+        names = {node: Var(node.dtype, str(number)) for number, node in enumerate(leaves)}
+        when, *values = (substitute(expr, names) for expr in exprs)
+        drawn = tuple(zip(names.values(), leaves.values(), strict=True))
+        if found := _counterexample(reduction.reducer, tuple(values), drawn, when):
+            report.add(_false_law(specs[reduction.reducer.name], *found))
+
+
+def _leaf(node: Expr, reduction: Reduction, program: Program) -> _Leaf:
+    return _Leaf(
+        program.tensors[node.tensor].dtype if isinstance(node, Read) else node.dtype,
+        varies=any(axis.var in node.free for axis in reduction.axes),
+        counts=node is reduction.axes[-1].var,
+        positive=isinstance(node, Var) and node.kind is not Kind.ATTR,
+    )
 
 
 def check_uncalled(spec: ReducerSpec, report: Report) -> None:
-    """Check a reducer that no operator calls. It need only work for some type of tuple."""
-    faults: list[Sequence[Diagnostic]] = []
+    """Check a reducer that no operator calls. It need only compile for some type of tuple."""
+    faults = []
     for dtype in (DType.FLOAT64, DType.INT64, DType.BOOL):
-        try:
-            reducer, types = typed_reducer(
-                spec, (Type(dtype),) * len(spec.state), Rules(DType.FLOAT64)
-            )
-        except SpecError as fault:
-            faults.append(fault.diagnostics)
-            continue
         leaves = [Var(dtype, name) for name in spec.state]
-        pairs = zip(leaves, types, strict=True)
-        values = tuple(numbers.cast(Value(leaf, Type(dtype)), type.dtype) for leaf, type in pairs)
-        found = _counterexample(
-            reducer, values, tuple((v, _Leaf(dtype, positive=True)) for v in leaves)
-        )
-        if not found:
-            return
-        # With several components, the law may rest on literals that only a call can show.
-        severity = "error" if len(spec.state) == 1 else "warning"
-        report.add(replace(_false_law(spec, *found), severity=severity))  # type: ignore[arg-type]
+        values = tuple(Value(leaf, Type(dtype)) for leaf in leaves)
+        try:
+            fold = user_written(spec, values, Rules(DType.FLOAT64))
+        except SpecError as fault:
+            faults.append(fault)
+            continue
+        drawn = tuple((leaf, _Leaf(dtype, positive=True)) for leaf in leaves)
+        if found := _counterexample(fold.reducer, fold.values, drawn, TRUE):
+            false_law = _false_law(spec, *found)
+            # With several components, the law may rest on literals that only a call can show.
+            report.add(false_law if len(leaves) == 1 else replace(false_law, severity="warning"))
         return
-    report.add(*faults[0])
+    report.add(*faults[0].diagnostics)
 
 
 def _lawful_calls(program: Program) -> Iterator[Component]:
@@ -96,25 +111,27 @@ def _lawful_calls(program: Program) -> Iterator[Component]:
 
 def _false_law(spec: ReducerSpec, law: str, counterexample: str) -> Diagnostic:
     span = spec.place["laws"][spec.document.data["laws"].index(law)].span
-    help = (
-        f"remove `{law}`, or correct `combine` and `identity`: each piece starts from the identity"
-    )
+    help = f"remove `{law}`, or correct the reducer: each piece starts from the identity"
     return Diagnostic("false-law", f"`{spec.name}` is not {law}: {counterexample}", span, help)
 
 
 @lru_cache(maxsize=1024)
 def _counterexample(
-    reducer: Reducer, values: tuple[Expr, ...], leaves: tuple[tuple[Var, _Leaf], ...]
+    reducer: Reducer, values: tuple[Expr, ...], leaves: tuple[tuple[Var, _Leaf], ...], when: Expr
 ) -> tuple[str, str] | None:
     """The law that fails, and how."""
     random = np.random.default_rng(0)
-    sequence = _sequence(values, leaves, random)
-    if _finite(sequence).mean() < 0.1:
+    passes, *sequence = _sequence((when, *values), leaves, random)
+    usable = _finite(sequence)
+    if (filtered := usable & passes.all(axis=0)).mean() >= _FEWEST_USABLE:
+        usable = filtered
+    elif usable.mean() < _FEWEST_USABLE:
         # The tuple is finite too rarely to test with, so only its literals are kept.
         free = [Var(value.dtype, str(number)) for number, value in enumerate(values)]
         kept = [v if isinstance(v, Const) else leaf for v, leaf in zip(values, free, strict=True)]
         sequence = _sequence(kept, [(leaf, _Leaf(leaf.dtype)) for leaf in free], random)
-    trials = _Trials(reducer, sequence)
+        usable = np.ones(_TRIALS, bool)
+    trials = _Trials(reducer, sequence, usable)
     for law in ("associative", "commutative"):
         for length in _LENGTHS if getattr(reducer, law) else ():
             for pieces in _cuts(length) if law == "associative" else _interleavings(length):
@@ -173,8 +190,8 @@ def _interleavings(length: int) -> list[Pieces]:
 
 
 class _Trials:
-    def __init__(self, reducer: Reducer, sequence: State) -> None:
-        self.reducer, self.sequence = reducer, sequence
+    def __init__(self, reducer: Reducer, sequence: State, usable: Array) -> None:
+        self.reducer, self.sequence, self.usable = reducer, sequence, usable
         self.grid = Grid({}, precision=IN_FLOAT64)
         self.fold = cache(self._fold)
 
@@ -186,7 +203,7 @@ class _Trials:
         seen = [*states, *(self.fold(whole[: end + 1]) for end in whole)]
         for merged in (from_left, from_right):
             differs = [self._differs(k, merged[k], expected[k], seen) for k in range(len(merged))]
-            for trial in np.flatnonzero(np.any(differs, axis=0) & _finite(self.sequence)).tolist():
+            for trial in np.flatnonzero(np.any(differs, axis=0) & self.usable).tolist():
                 listed = " and ".join(self._listed(piece, trial) for piece in pieces)
                 return (
                     f"folding {self._listed(whole, trial)} gives {_shown(expected, trial)}, "

@@ -69,12 +69,12 @@ def user_written(spec: ReducerSpec, values: tuple[Value, ...], rules: Rules) -> 
         message = f"`{spec.name}` has {len(spec.state)} state components, but gets {len(values)}"
         help = f"pass a tuple for ({', '.join(spec.state)})"
         raise error("value-count", message, None, help)
-    reducer, types = typed_reducer(spec, tuple(rules.strong(v.type) for v in values), rules)
+    reducer, types = _typed(spec, tuple(rules.strong(v.type) for v in values), rules)
     fed = zip(values, types, strict=True)
     return Fold(reducer, tuple(numbers.convert(v, type.dtype.wide) for v, type in fed), types)
 
 
-def typed_reducer(
+def _typed(
     spec: ReducerSpec, types: tuple[Type, ...], rules: Rules
 ) -> tuple[Reducer, tuple[Type, ...]]:
     """The reducer, with its state widened from `types` until it holds all that it is assigned."""

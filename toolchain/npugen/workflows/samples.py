@@ -126,9 +126,8 @@ class Sampler:
         for node in walk(r.value for stage in self.program.stages for r in stage.results):
             if not isinstance(node, Read):
                 continue
-            for at, size in zip(
-                node.subscripts, self.program.tensors[node.tensor].shape, strict=True
-            ):
+            shape = self.program.tensors[node.tensor].shape
+            for at, size in zip(node.subscripts, shape, strict=True):
                 at = at.value if isinstance(at, Cast) else at
                 if isinstance(at, Read):
                     known = ranges.get(at.tensor, (size,))[-1]
@@ -149,12 +148,11 @@ class _Draw:
     ) -> None:
         self.operator, self.column, self.program = sampler.operator, sampler.column, sampler.program
         self.ranges, self.random, self.fixed = sampler.ranges, random, fixed
-        blocked = self.operator.ignores_format and any(
-            f.is_blocked for f in self.column.formats.values()
-        )
         if batch is None:
             batch = tuple(random.choice(SIZES[:5], random.integers(0, 3)).tolist())
-        self.batch = (1, 1, 1, 1, *batch)[-4:] if blocked and len(batch) < 4 else batch
+        if self.operator.ignores_format and any(f.is_blocked for f in self.column.formats.values()):
+            batch = (1, 1, 1, 1, *batch)[-4:]
+        self.batch = batch
         self.variables: dict[Var, Array] = {BATCH_SIZE: np.array(math.prod(self.batch))}
         self.tensors: dict[str, Array] = {}
         for symbol in self.program.symbols:
@@ -164,11 +162,10 @@ class _Draw:
             if isinstance(attr, Var):
                 value = fixed[spec.name] if spec.name in fixed else self._attribute(spec, ())
                 self.variables[attr] = np.array(value, attr.dtype.numpy)
-            elif spec.name in fixed and isinstance(
-                length := self.program.tensors[attr].shape[0], Var
-            ):
-                self.variables[length] = np.array(len(fixed[spec.name]))
-                self.fixed = {**self.fixed, length.name: len(fixed[spec.name])}
+            elif spec.name in fixed:
+                for length in self.program.tensors[attr].shape[0].free:
+                    self.variables[length] = np.array(len(fixed[spec.name]))
+                    self.fixed = {**self.fixed, length.name: len(fixed[spec.name])}
 
     def shrink(self, measure: Callable[[], int], limit: float, keep: Container[str]) -> None:
         free = [s for s in self.program.symbols if s.name not in self.fixed and s.name not in keep]
@@ -192,9 +189,8 @@ class _Draw:
 
     def _about(self, size: Expr) -> int:
         """A size, or the largest symbol for one that is not known yet."""
-        if size.free <= self.variables.keys() and not any(
-            isinstance(n, Read) for n in walk([size])
-        ):
+        reads = [node for node in walk([size]) if isinstance(node, Read)]
+        if size.free <= self.variables.keys() and not reads:
             return max(1, int(Grid(self.variables).value(size)))
         return max([1, *(int(self.variables[symbol]) for symbol in self.program.symbols)])
 
@@ -213,10 +209,8 @@ class _Draw:
     def case(self) -> Case | None:
         inputs = {}
         for tensor in self.program.with_role(Role.INPUT):
-            values = (
-                self.tensors[tensor.name] if tensor.name in self.tensors else self._input(tensor)
-            )
-            if values is None:
+            values = self.tensors.get(tensor.name)
+            if values is None and (values := self._input(tensor)) is None:
                 return None
             inputs[tensor.name] = values
         attrs = {
