@@ -37,6 +37,8 @@ lint: $(VENV)/has-dev
 bench: $(VENV)/has-bench
 	mkdir -p build
 	$(BIN)/python -m benchmarks --json build/timings.json $(ARGS)
+	$(BIN)/python -m benchmarks.dispatch
+	$(BIN)/python -m benchmarks.hosts
 
 clean:
 	rm -rf $(VENV) build dist benchmarks/generated .pytest_cache toolchain/*.egg-info toolchain/npugen/runtime/*.so

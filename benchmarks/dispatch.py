@@ -13,7 +13,7 @@ from npugen.spec import specs_from_text
 ROUNDS, CALLS = 41, 5000
 FOLDER = Path(__file__).with_name("generated")
 
-# The timed call takes one of the last columns. In the large table, formats share each dtype's binary.
+# The timed call takes one of the last columns. The formats of a dtype share its binary.
 TABLES = {
     5: ("int8, int32, int64, float64, float32", "", ""),
     512: (

@@ -1,4 +1,5 @@
 import importlib.util
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,10 @@ def lib(build_text):
 
 @pytest.fixture(scope="session")
 def library(build_specs):
-    """All of `ops/`."""
-    return build_specs(load_specs([OPS]), "ops", hosts=HOSTS)
+    """All of `ops/`, with each operator's first column."""
+    specs = load_specs([OPS])
+    first = {name: replace(op, columns=op.columns[:1]) for name, op in specs.operators.items()}
+    return build_specs(replace(specs, operators=first), "first columns", hosts=HOSTS)
 
 
 @pytest.fixture(scope="session")

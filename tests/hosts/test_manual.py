@@ -10,9 +10,9 @@ from npugen.resources import OPS
 pytestmark = pytest.mark.frameworks
 
 
-def follow(section, folder, check):
+def follow(section, folder, check, operator="gelu"):
     (folder / "ops").mkdir()
-    for path in (*OPS.glob("gelu.*"), *OPS.glob("decode_bbox_v2.*")):
+    for path in OPS.glob(f"{operator}.*"):
         shutil.copy(path, folder / "ops")
     run_shell(recipe("hosts.md", "sh", section), folder)
     return run_python(f"{recipe('hosts.md', 'python', section)}\n{check}", cwd=folder, timeout=600)
@@ -30,7 +30,8 @@ def test_the_recipe_for_tensorflow(tmp_path):
     builder = TensorFlowBuilder()
     builder.decoder("Decode", builder.source("boxes", [-1, 4]), builder.source("anchors", [-1, 4]))
     (tmp_path / "frozen.pb").write_bytes(builder.graph.SerializeToString())
-    assert follow("TensorFlow", tmp_path, "print(f'{y[0, 0]:.4f}')") == "0.8413\n"
+    printed = follow("TensorFlow", tmp_path, "print(y.numpy().tolist())", "decode_bbox_v2")
+    assert printed == "[[0.0, 0.0, 1.0, 2.0]]\n"
     assert b"DecodeBboxV2FusionOp" in (tmp_path / "fused.pb").read_bytes()
 
 

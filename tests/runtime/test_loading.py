@@ -124,7 +124,8 @@ def test_the_best_target_under_the_cap_is_taken(copy, monkeypatch):
 def test_a_cpu_that_is_too_old_gets_an_error_and_no_signal(copy):
     claim_targets(copy, "x86-64-v3", "x86-64-v4")
     command = [sys.executable, "-c", "import sys, npugen; npugen.load(sys.argv[1])", copy]
-    emulator = [require_program("qemu-x86_64"), "-cpu", "Nehalem"]
+    # This setting would make NumPy's BLAS skip its own check of the CPU.
+    emulator = [require_program("qemu-x86_64"), "-cpu", "Nehalem", "-U", "OPENBLAS_CORETYPE"]
     done = subprocess.run(emulator + command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 1
     assert "but this CPU supports only x86-64-v2; build it with" in done.stderr

@@ -30,6 +30,8 @@ _WRAPPER = """\
 class _Translator:
     """Cython in a process of its own, which starts up while this one lowers and then stays warm."""
 
+    _worker: subprocess.Popen[str] | None
+
     def __init__(self) -> None:
         self._forget()
         os.register_at_fork(after_in_child=self._forget)
@@ -65,7 +67,7 @@ class _Translator:
 
     def _forget(self) -> None:
         self._starting, self._busy = threading.Lock(), threading.Lock()
-        self._worker: subprocess.Popen[str] | None = None
+        self._worker = None
 
     def _stop(self) -> None:
         if self._worker:

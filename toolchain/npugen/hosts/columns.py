@@ -36,7 +36,7 @@ def hosted_entries(operators: Json) -> list[Json]:
 
 def column_dtypes(entry: Json, inputs: Sequence[DType | type | None]) -> list[DType]:
     """The dtypes of the inputs and outputs of the hosted column that takes these inputs."""
-    given = [dtype and Given(dtype, Format.ND) for dtype in inputs]
+    given = [None if dtype is None else Given(dtype, Format.ND) for dtype in inputs]
     given += [None] * (len(entry["inputs"]) + len(entry["outputs"]) - len(given))
     return list(map(DType, entry["columns"][select_column(entry, given)]["dtypes"]))
 

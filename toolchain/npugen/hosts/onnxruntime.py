@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from npugen.hosts.columns import NameClashError, host_library, hosted_entries
@@ -15,7 +14,6 @@ _KEY = "npugen.op."
 def register(folder: BuildFolder, options: Any) -> None:
     if not hasattr(options, "register_custom_ops_library"):
         raise TypeError(f"expected onnxruntime.SessionOptions, not {type(options).__name__}")
-    record = host_library(folder, "onnxruntime")
     missing = False
     for entry in hosted_entries(folder.manifest["operators"]):
         node_type = entry["origin"]["onnx"]
@@ -27,7 +25,7 @@ def register(folder: BuildFolder, options: Any) -> None:
             )
         missing |= known is None
     if missing:
-        folder.load(record, lambda path: options.register_custom_ops_library(os.fspath(path)))
+        folder.load(host_library(folder, "onnxruntime"), options.register_custom_ops_library)
 
 
 def _setting(options: Any, key: str) -> str | None:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
-import os
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -36,11 +34,10 @@ _registered: dict[str, tuple[str, Callable[..., Any], BuildFolder]] = {}
 
 
 def register(folder: BuildFolder) -> SimpleNamespace:
-    record = host_library(folder, "tensorflow")
     entries = {e["origin"]["tensorflow"]: e for e in hosted_entries(folder.manifest["operators"])}
     with _lock:
         new = [op_type for op_type, entry in entries.items() if _is_new(op_type, entry)]
-        module = folder.load(record, _load) if new else None
+        module = folder.load(host_library(folder, "tensorflow"), _load) if new else None
         for op_type in new:
             _registered[op_type] = entries[op_type]["digest"], getattr(module, op_type), folder
     return SimpleNamespace(
@@ -59,9 +56,9 @@ def _is_new(op_type: str, entry: Json) -> bool:
     )
 
 
-def _load(path: Path) -> Any:
+def _load(path: str) -> Any:
     try:
-        module = tf.load_op_library(os.fspath(path))
+        module = tf.load_op_library(path)
     except tf.errors.OpError as fault:
         raise OSError(fault.message) from None
     get_num_threads()  # Settles the default before the first kernel runs.

@@ -72,7 +72,7 @@ torch.library.register_fake(
 )
 
 
-class _WithoutGradient(torch.autograd.Function):
+class _WithoutGradient(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(operator: _TorchOperator, kwargs: dict[str, Any], *args: Any) -> Any:
         return operator.below_autograd(args, kwargs)

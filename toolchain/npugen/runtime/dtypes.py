@@ -31,7 +31,8 @@ class DType(StrEnum):
             return np.dtype(self.value)
         import ml_dtypes  # Only now, as it takes longer to import than all the rest.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return dtype
 
     @cached_property
     def itemsize(self) -> int:

@@ -33,7 +33,7 @@ class BuildFolder:
         self.manifest = read_manifest(self.path)
         self.target = best_target(self.manifest["targets"], self.path)
 
-    def load(self, record: Json, loader: Callable[[Path], _Loaded]) -> _Loaded:
+    def load(self, record: Json, loader: Callable[[str], _Loaded]) -> _Loaded:
         """Check a shared library of the build, and only then hand its path to `loader`."""
         try:
             return _load_from(self.path, record, loader)
@@ -47,9 +47,9 @@ class BuildFolder:
         return ctypes.c_size_t.from_address(ctypes.addressof(kernel)).value
 
 
-def _load_from(root: Path, record: Json, loader: Callable[[Path], _Loaded]) -> _Loaded:
+def _load_from(root: Path, record: Json, loader: Callable[[str], _Loaded]) -> _Loaded:
     read_checked(root, record)
     try:
-        return loader(root / record["path"])
+        return loader(os.fspath(root / record["path"]))
     except OSError as fault:
         raise LoadError(f"the system cannot load {root / record['path']}: {fault}") from None

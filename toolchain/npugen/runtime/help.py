@@ -19,7 +19,8 @@ def python_signature(entry: Json) -> Signature:
         parameters.insert(
             0, Parameter(spec["name"], Parameter.POSITIONAL_OR_KEYWORD, default=default)
         )
-    for attr in [*entry["attrs"], {"name": "out", "default": None}]:
+    keywords: list[Json] = [*entry["attrs"], {"name": "out", "default": None}]
+    for attr in keywords:
         default = plain_value(attr.get("default", Parameter.empty))
         parameters.append(Parameter(attr["name"], Parameter.KEYWORD_ONLY, default=default))
     return Signature(parameters)

@@ -18,7 +18,7 @@ from npugen.runtime.manifest import Json
 
 Expression = int | str | list[Any]
 
-Op = IntEnum(  # type: ignore[misc]
+Op = IntEnum(
     "Op",
     "CONST SYMBOL ATTR INDEX READ CAST SELECT AND OR NOT XOR EQ NE LT LE GT GE ISNAN"
     " ADD SUB MUL NEG FLOORDIV MOD POW ABS MIN MAX DIV FLOOR CEIL ROUND SQRT"
