@@ -10,3 +10,13 @@ graph: |
   y = (Mul(gamma, normal | Cast(normal)) | normal
        | RMSNormalization(x, gamma, axis=-1, epsilon=epsilon))
 result: {type: RmsNorm}
+---
+fusion: rms_norm_tensorflow
+doc: RMS norm over the last axis.
+framework: tensorflow
+graph: |
+  mean_square = Mean(Square(x) | Pow(x, 2) | Mul(x, x), axes=[-1], keep_dims=true)
+  padded = AddV2(mean_square, epsilon) | Add(mean_square, epsilon)
+  normal = Mul(x, Rsqrt(padded)) | RealDiv(x, Sqrt(padded))
+  y = Mul(gamma, normal) | normal
+result: {type: NpugenRmsNorm}

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from graphs import download, fuse_file, op_types, reasons
+from support import run_python
 
 from npugen.graph.files import load_model
 from npugen.graph.scopes import ScopeTree
@@ -81,3 +82,30 @@ def test_tensorflow_layer_norms_fuse_between_other_layers(tmp_path):
         ("moments_1", {"epsilon": 1e-6}),
     ], reasons(report)
     assert [each.place for each in report.left_alone] == ["moments_2"]
+
+
+def test_fused_tensorflow_graph_runs_and_agrees(tmp_path, bundled):
+    tf = pytest.importorskip("tensorflow")
+    with tf.Graph().as_default() as built:
+        x = tf.nn.gelu(tf.compat.v1.placeholder(tf.float32, [None, 8], "x"))
+        x *= tf.math.rsqrt(tf.reduce_mean(tf.square(x), 1, keepdims=True) + 1e-4)
+        tf.multiply(x, tf.constant(np.arange(8, dtype=np.float32)), "y")
+    (tmp_path / "graph.pb").write_bytes(built.as_graph_def().SerializeToString())
+    report, _ = fuse_file(tmp_path / "graph.pb", tmp_path / "fused.pb")
+    assert sorted(each.type for each in report.fused) == ["NpugenGelu", "NpugenRmsNorm"]
+    library = bundled("gelu", "rms_norm", hosts=["tensorflow"])
+    # Op types stay registered for the life of a process.
+    run_python(_COMPARE, library.build_folder.path, tmp_path / "graph.pb", tmp_path / "fused.pb")
+
+
+_COMPARE = """
+import sys, pathlib, numpy as np, npugen, tensorflow as tf
+npugen.load(sys.argv[1]).register_tensorflow()
+x, results = np.random.default_rng(0).normal(size=(5, 8)), []
+for path in sys.argv[2:]:
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        graph = tf.compat.v1.GraphDef.FromString(pathlib.Path(path).read_bytes())
+        tf.import_graph_def(graph, name="")
+        results.append(session.run("y:0", {"x:0": x}))
+np.testing.assert_allclose(*results, 1e-5, 1e-6)
+"""

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
+from graphs import TensorFlowBuilder, fuse_file, onnx_model, public_file
 from typer.testing import CliRunner
 
-from graphs import TensorFlowBuilder, fuse_file, onnx_model, public_file
 from npugen.cli.app import app
 from npugen.graph.errors import ModelError
 from npugen.resources import OPS
@@ -76,12 +76,14 @@ def test_numbers_that_differ_between_repeats_are_attributes(tmp_path):
     ("text", "constants", "formula"),
     [
         (
-            "(float[B, T] x) => (float[B, U] y) {a = Slice(x, one, far, one) b = Slice(x, zero, last, one) y = Sub(a, b)}",
+            "(float[B, T] x) => (float[B, U] y)"
+            "{a = Slice(x, one, far, one) b = Slice(x, zero, last, one) y = Sub(a, b)}",
             {"zero": [0], "one": [1], "last": [-1], "far": [2**63 - 1]},
             "y[i, j] = x[i, j + 1] - x[i, j]\n",
         ),
         (
-            "(float[B, 16] x) => (float[B, 16] y) {a, b = Split<axis=1>(x) c = Neg(b) y = Concat<axis=1>(c, a)}",
+            "(float[B, 16] x) => (float[B, 16] y)"
+            "{a, b = Split<axis=1>(x) c = Neg(b) y = Concat<axis=1>(c, a)}",
             {},
             "y[i, j] = -x[i, j + 8] if j < 8 else x[i, j - 8]\n",
         ),
@@ -91,12 +93,14 @@ def test_numbers_that_differ_between_repeats_are_attributes(tmp_path):
             "argmax[i], _ = argmax((k, abs(x[i, k])) for k in M)\ny[i] = argmax[i]\n",
         ),
         (
-            "(float[9, 5] table, int64[B] ids) => (float[B, 5] y) {a = Gather(table, ids) y = Exp(a)}",
+            "(float[9, 5] table, int64[B] ids) => (float[B, 5] y)"
+            "{a = Gather(table, ids) y = Exp(a)}",
             {},
             "y[i, j] = exp(table[ids[i] + N if ids[i] < 0 else ids[i], j])\n",
         ),
         (
-            "(float[B, T] x) => (float[B] y) {s = Shape<start=1>(x) n = Cast<to=1>(s) t = ReduceSum<keepdims=0>(x, one) y = Div(t, n)}",
+            "(float[B, T] x) => (float[B] y) {s = Shape<start=1>(x) n = Cast<to=1>(s) "
+            "t = ReduceSum<keepdims=0>(x, one) y = Div(t, n)}",
             {"one": [1]},
             "y[i] = sum(x[i, k] for k in M) / float32(M)\n",
         ),

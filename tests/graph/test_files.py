@@ -12,7 +12,9 @@ from npugen.graph.files import load_model
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("tensorboard")
 
-TEXT = "g (float[B, 2000] x) => (float[B, 2000] z) {a = Div(x, r) b = Erf(a) c = Add(b, one) d = Mul(x, c) y = Mul(d, half) z = Add(y, w)}"
+TEXT = """g (float[B, 2000] x) => (float[B, 2000] z) {
+  a = Div(x, r) b = Erf(a) c = Add(b, one) d = Mul(x, c) y = Mul(d, half) z = Add(y, w)
+}"""
 WEIGHTS = np.arange(2000, dtype=np.float32)
 
 

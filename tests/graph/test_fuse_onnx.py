@@ -315,7 +315,8 @@ def test_only_limits_the_places(tmp_path):
 
 def test_keyword_binds_an_attribute_after_defaults(tmp_path):
     formula, more = "y[...] = max(x[...], a * x[...])", "attrs: {a: {type: float}}"
-    text = "g (float[N] x) => (float[N] y) {a = LeakyRelu(x) b = LeakyRelu<alpha=0.25>(a) y = LeakyRelu<alpha=2.0>(b)}"
+    text = """g (float[N] x) => (float[N] y) {
+      a = LeakyRelu(x)  b = LeakyRelu<alpha=0.25>(a)  y = LeakyRelu<alpha=2.0>(b) }"""
     report, fused = fuse_proto(
         onnx_model(text), tmp_path, spec(formula, "y = LeakyRelu(x, alpha=a)", more=more)
     )

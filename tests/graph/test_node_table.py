@@ -94,10 +94,10 @@ def test_tensorflow_table_agrees_with_tensorflow(tmp_path):
     from npugen.graph.files import load_model
 
     random, raw = np.random.default_rng(0), tf.raw_ops
-    unary = """Neg Abs Sign Square Reciprocal Inv Floor Ceil Round Rint Sqrt Rsqrt Exp Expm1 Log Log1p
-        Sin Cos Tanh Erf Erfc IsNan Sigmoid ZerosLike OnesLike"""
-    binary = """Add AddV2 Sub Mul RealDiv Div DivNoNan FloorDiv FloorMod Pow SquaredDifference Minimum
-        Maximum Less LessEqual Greater GreaterEqual Equal NotEqual"""
+    unary = """Neg Abs Sign Square Reciprocal Inv Floor Ceil Round Rint Sqrt Rsqrt Exp Expm1
+        Log Log1p Sin Cos Tanh Erf Erfc IsNan Sigmoid ZerosLike OnesLike"""
+    binary = """Add AddV2 Sub Mul RealDiv Div DivNoNan FloorDiv FloorMod Pow SquaredDifference
+        Minimum Maximum Less LessEqual Greater GreaterEqual Equal NotEqual"""
     with tf.Graph().as_default() as built:
         x, y = (tf.constant(random.normal(size=s) * 3, tf.float32) for s in ((2, 3, 4), (3, 4)))
         i = tf.constant([7, -7, 7, -7]), tf.constant([2, 2, -2, -2])

@@ -6,26 +6,27 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from graphs import onnx_model, op_types, run_onnx
 from typer.testing import CliRunner
 
 import npugen
-from graphs import onnx_model, op_types, run_onnx
 from npugen.cli.app import app
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.frameworks
 
-HOSTILE = "<script>alert(1)</script>"
+HOSTILE = "<script>alert(1)"
 
 
 def snakes():
     """Two repeats of one chain, with different widths and constants, between convolutions."""
     random, nodes, constants, x = np.random.default_rng(0), "", {}, "x"
     for k, (inner, outer, gain) in enumerate([(4, 8, 0.5), (8, 6, 0.25)]):
-        nodes += f"""c{k} = Conv({x}, w{k})  m{k} = ReduceMean<axes=[2]>(c{k})  d{k} = Sub(c{k}, m{k})
+        nodes += f"""c{k} = Conv({x}, w{k})
+          m{k} = ReduceMean<axes=[2]>(c{k})  d{k} = Sub(c{k}, m{k})
           p{k} = Mul(d{k}, alpha{k})  s{k} = Sin(p{k})  g{k} = Mul(s{k}, gain{k})
-          ["/{HOSTILE.replace("/", "")}/snake.{k}/Add"] y{k} = Add(d{k}, g{k}) """
+          ["/{HOSTILE}/snake.{k}/Add"] y{k} = Add(d{k}, g{k}) """
         shapes = {f"w{k}": (outer, inner, 1), f"alpha{k}": (1, outer, 1)}
         constants |= {name: random.standard_normal(s, np.float32) for name, s in shapes.items()}
         constants[f"gain{k}"], x = gain, f"y{k}"
@@ -124,7 +125,8 @@ def test_region_that_is_wrong_on_real_tensors_is_not_kept(run, tmp_path):
 
 
 def test_what_the_host_fuses_itself_is_left_to_it(run):
-    text = "g (float[1, 8, 64, 64] x) => (float[1, 8, 64, 64] y) {c = Conv(x, w) r = Relu(c) y = Conv(r, w)}"
+    text = """g (float[1, 8, 64, 64] x) => (float[1, 8, 64, 64] y) {
+      c = Conv(x, w)  r = Relu(c)  y = Conv(r, w) }"""
     model = onnx_model(text, w=np.ones((8, 8, 1, 1), np.float32))
     onnx.save(model, "model.onnx", save_as_external_data=True, size_threshold=0)
     outcome = json.loads(run("optimize model.onnx -o out --json").stdout)

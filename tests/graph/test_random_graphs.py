@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from graphs import passes_of, run_onnx
+
 from npugen.graph.facts import Facts
 from npugen.graph.fuse import fuse
 from npugen.graph.lift import Observed, find_pieces, fold_repeats, lift
@@ -71,7 +71,7 @@ class RandomGraph:
         return list(zip(names, shapes, strict=True))
 
     def partner(self, shape):
-        """Something that broadcasts to `shape`: an earlier value, a number, a weight or an input."""
+        """What broadcasts to `shape`: an earlier value, a number, a weight or an input."""
         fitting = [
             name
             for name, own in self.values

@@ -35,6 +35,8 @@ class ExactRegion:
     def run(self, feed: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
         values = self._constants | {name: _wide(array) for name, array in feed.items()}
         for node in self._region.nodes:
+            if not values.keys() >= {*filter(None, node.inputs)}:
+                raise Miss("its nodes form a cycle")
             inputs = [values[name] if name else None for name in node.inputs]
             try:
                 results = self._table.apply(node, inputs, self._functions)

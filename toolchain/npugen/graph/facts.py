@@ -68,7 +68,7 @@ class Facts:
         if self.graph.is_literal(tensor):
             return self.graph.literal(tensor, MOST_ELEMENTS)
         node = self.graph.producers.get(tensor)
-        entry = node and self.table.get(node.type)
+        entry = self.table.get(node.type) if node else None
         if node is None or entry is None or entry.heavy:
             return None
         inputs = []
@@ -91,7 +91,7 @@ class Facts:
     def _type(self, tensor: str) -> _Answer:
         declared = self.graph.declared_type(tensor)
         node = self.graph.producers.get(tensor)
-        entry = node and self.table.get(node.type)
+        entry = self.table.get(node.type) if node else None
         if node is None or entry is None or None not in declared:
             return declared
         types = []

@@ -20,7 +20,7 @@ from npugen.runtime.dtypes import DType
 from npugen.spec import Column, Operator
 
 Shapes = dict[str, tuple[int, ...]]
-# A size that a trial may choose: one of the operator's symbols, or a batch axis counted from its end.
+# One of the operator's symbols, or a batch axis counted from the last.
 Axis = Var | int
 
 # No two neighbours are equal, so that axes which are mixed up show.

@@ -168,7 +168,7 @@ class GraphMatcher:
             self._fail(state, lambda: f"{node} has {len(inputs)} inputs, not {len(operands)}")
             return
         keywords = list(call.keywords.items())
-        if entry and entry.static:
+        if entry and entry.static and len(operands) > 1:
             # An input that gives axes or bounds compares as its keyword does.
             ports = _port_names(self._facts, node)
             for k in reversed(range(min(len(ports), len(operands)))):
@@ -177,7 +177,7 @@ class GraphMatcher:
         orders = [operands]
         if entry and entry.commutative and len(operands) == 2 and inputs[0] != inputs[1]:
             orders.append(list(zip(call.operands, reversed(inputs), strict=False)))
-        for checked in self._match_keywords(keywords, node, state):
+        for checked in self._match_keywords(keywords, node, state) if keywords else [state]:
             for order in orders:
                 if all(starmap(self._admits, order)):
                     yield from self._match_all(order, checked)

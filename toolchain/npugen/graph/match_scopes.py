@@ -132,7 +132,7 @@ class ScopeMatcher:
                 yield NearMiss(scope.path, "; ".join(failed), scope.all_nodes())
 
     def _find_inner_nodes(self, label: str, scope: Scope) -> str | None:
-        """Notes the nodes that the result names in this scope, and returns one that is not there."""
+        """Notes the nodes that the result names in this scope, and returns any that is missing."""
         prefix = f"{label}/" if len(self._fusion.match) > 1 else ""
         inner = self._inner[label, scope] = {}
         for name in self._fusion.result.inner_names:
@@ -164,7 +164,8 @@ class ScopeMatcher:
             for node in member[1].all_nodes():
                 owners[node].append(member)
         outputs = {t for m in members for t in self._mapped(m, result.outputs, lambda n: n.outputs)}
-        inner_links, outer_links = [], []
+        inner_links: list[tuple[Member, Member]] = []
+        outer_links: list[tuple[Member, Member]] = []
         for member in members:
             inputs = self._mapped(member, result.inputs, lambda node: node.inputs)
             for tensor in inputs:

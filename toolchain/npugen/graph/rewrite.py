@@ -25,7 +25,7 @@ class Rewriter:
         self._numbers = Counter[str]()
 
     def draft(self, region: Region, node_type: str, attrs: Mapping[str, Any]) -> Node:
-        """The fused node, not yet named or in the graph. Raises a `Miss` if it cannot stand there."""
+        """The fused node, not yet named or in the graph, or a `Miss` if it cannot stand there."""
         graph = self.graph
         literals = (graph.producers.get(tensor) for tensor in region.constants)
         inner = [*region.nodes, *(node for node in literals if node)]
@@ -92,7 +92,7 @@ class Rewriter:
         return removed
 
     def _is_redundant(self, node: Node, region: Region) -> bool:
-        """Nodes that outlived an earlier fusion, for the sake of their other outputs, match again."""
+        """Nodes that outlived an earlier fusion for the sake of other outputs match again."""
         graph = self.graph
         if all(len(graph.producers[tensor].outputs) == 1 for tensor in region.outputs):
             return False

@@ -24,6 +24,8 @@ def load_model(path: Path) -> Graph:
         raise ModelError(f"{path} is empty; give {_KINDS}")
     if content.startswith(b"version https://git-lfs"):
         raise ModelError(f"{path} is a Git LFS pointer; fetch the model with `git lfs pull`")
+    if path.name in ("saved_model.pb", "saved_model.pbtxt"):
+        raise ModelError(f"{path} is a SavedModel; freeze it into a GraphDef first")
     looks_onnx = content.startswith(_ONNX_START) or path.suffix.lower() == ".onnx"
     reader, package = ("onnx", "onnx") if looks_onnx else ("tensorflow", "tensorboard")
     try:

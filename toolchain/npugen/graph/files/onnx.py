@@ -24,7 +24,7 @@ from npugen.runtime.dtypes import DType
 
 DOMAIN = "npugen"
 CODES = {dtype: helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
-_DTYPES = {code: dtype for dtype, code in CODES.items()}
+_DTYPES: dict[int, DType] = {code: dtype for dtype, code in CODES.items()}
 _DEFAULT_DOMAINS = ("", "ai.onnx")
 _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 # Shape inference reads the values of initializers up to this many elements.
@@ -53,6 +53,8 @@ class OnnxGraph(Graph):
         opsets = [each.version for each in model.opset_import if each.domain in _DEFAULT_DOMAINS]
         nodes = (self._read_node(source, k) for k, source in enumerate(model.graph.node))
         super().__init__(path, nodes, max(opsets, default=0))
+        if not all(isinstance(tensor, str) for tensor in (*self.producers, *self.consumers)):
+            raise ModelError(f"{path} is damaged: the name of a tensor is not text")
         self.model = model
         self.outputs = {output.name for output in model.graph.output}
         self.outputs |= {each.tensor_name for each in model.graph.quantization_annotation}
@@ -66,6 +68,8 @@ class OnnxGraph(Graph):
         name, kind = source.name, source.op_type
         if not isinstance(name, str) or not isinstance(kind, str):
             raise ModelError(f"the model is damaged: the name of node {position} is not text")
+        if not source.output:
+            raise ModelError(f"the model is damaged: the node '{name}' has no output")
         if source.domain not in _DEFAULT_DOMAINS:
             kind = f"{source.domain}.{kind}"
         scope = name.rpartition("/")[0]
@@ -227,7 +231,7 @@ def tensor_type(info: onnx.ValueInfoProto) -> TensorType:
 
 def _serialize(model: ModelProto) -> bytes:
     try:
-        return model.SerializeToString()
+        return bytes(model.SerializeToString())
     except (EncodeError, ValueError) as error:
         raise ModelError("the model outgrows 2 GB; save it with external data first") from error
 

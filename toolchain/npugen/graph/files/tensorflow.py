@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ from npugen.runtime.dtypes import DType
 
 _TEXT_SUFFIXES = (".pbtxt", ".txt", ".textproto", ".prototxt")
 _BINARY_SUFFIXES = (".pb", ".meta")
+_PORT = re.compile("[1-9][0-9]{0,5}")
 _OUTPUT_COUNTS = {"Unpack": "num", "Split": "num_split", "SplitV": "num_split"}
 _RESULT_DTYPE_ATTRS = ("dtype", "DstT", "out_type", "output_type", "Tparams")
 _DEFAULT_RESULT_DTYPES = {
@@ -45,7 +47,7 @@ def read(path: Path, content: bytes) -> TensorFlowGraph | None:
                 else:
                     message = kind.FromString(content)
                 nodes = _graph_def(message).node
-                if nodes and all(node.name and node.op for node in nodes):
+                if nodes and all(node.op and node.name and ":" not in node.name for node in nodes):
                     return TensorFlowGraph(path, message, is_text)
     return None
 
@@ -85,7 +87,7 @@ class TensorFlowGraph(Graph):
 
     def _add_port(self, tensor: str) -> None:
         name, _, port = tensor.partition(":")
-        if name not in self._original or not port.isdecimal() or int(port) > values.MOST_PORTS:
+        if name not in self._original or not _PORT.fullmatch(port):
             raise ModelError(
                 f"{self.path} is cut short or damaged: {next(iter(self.consumers[tensor]))} "
                 f"reads '{tensor}', which is not in the graph"

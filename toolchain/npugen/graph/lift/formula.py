@@ -119,7 +119,7 @@ class FormulaWriter:
         self.locals: dict[str, list[str | int]] = {}
 
     def write(self, outputs: Sequence[Tensor]) -> str:
-        lines = []
+        lines: list[str] = []
         for stage in choose_stages(outputs):
             if stage not in self._named:
                 self._named[stage] = self._name_stage(stage)

@@ -69,7 +69,7 @@ class Family:
     def fusion_spec(
         self, name: str, *, scope: Scope | None = None, only: Sequence[str] | None = None
     ) -> str:
-        """It finds the members by their features if `scope` is the first's, and else by dataflow."""
+        """It matches by scope, given that of the first member, and otherwise by dataflow."""
         framework, first, named = self.facts.graph.framework, self.members[0], self._named()
         spec: dict[str, Any] = {"fusion": name, "framework": framework}
         result = {"type": default_origin(name)[framework]}

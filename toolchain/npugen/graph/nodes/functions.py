@@ -112,6 +112,7 @@ def count(x: Any, axes: Any = None) -> Any:
 
 def _reduction(reducer: str, x: Any, axes: Any, keep: Any = True) -> Any:
     axes = tuple(sorted(set(_axes(axes, x.ndim))))
+    result: Any
     if isinstance(x, Tensor):
         result = symbolic.reduction(reducer, x, axes) if axes else x
     elif reducer.startswith("arg"):

@@ -43,7 +43,7 @@ class Sum:
         return self * -1
 
     def __sub__(self, other: Any) -> Size:
-        return self + -other
+        return self + (-other if isinstance(other, Sum) else -int(other))
 
     def __rsub__(self, other: Any) -> Size:
         return -self + int(other)

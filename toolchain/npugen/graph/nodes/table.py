@@ -54,6 +54,8 @@ class NodeType:
 
     def port_names(self, count: int) -> list[str]:
         """The name of each input of a node that has `count`. Those of a list start with `*`."""
+        if count <= len(self.inputs) and self.inputs[0][0] != "*":
+            return self.inputs[:count]
         extra = count - len(self.inputs) + 1
         names = [name for name in self.inputs for _ in range(extra if name[0] == "*" else 1)]
         if len(names) < count:

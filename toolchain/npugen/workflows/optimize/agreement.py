@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,7 +14,7 @@ from npugen.graph.exact import holds_floats
 
 def rounding(arrays: Sequence[NDArray[Any]]) -> float:
     """The coarsest relative step among the arrays' dtypes."""
-    return max((float(ml_dtypes.finfo(a.dtype).eps) for a in arrays if holds_floats(a)), default=0)
+    return max((float(np.spacing(a.dtype.type(1))) for a in arrays if holds_floats(a)), default=0)
 
 
 def error(ours: Sequence[Any], theirs: Sequence[Any], *, on_average: bool = False) -> float:

@@ -6,7 +6,7 @@ import math
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -80,10 +80,10 @@ class _Run:
     def run(self, folder: Path) -> Outcome:
         outcome, ops, generated = self._outcome, SpecFolder(folder / "ops"), self._scratch / "trial"
         with self._progress("Profiling"):
-            self._seconds, present = profile(
+            profiled = profile(
                 self._graph.model, self._graph.path.parent, self._feed, self._threads, self._scratch
             )
-            self._survey = Survey(self._graph, self._probe, self._feed, present)
+            self._survey = Survey(self._graph, self._probe, self._feed, profiled)
         with self._progress("Finding regions"):
             drafts = ops.drafts(self._families(ops.specs), self._graph.path.name)
         if drafts or ops.specs.fusions:
@@ -106,12 +106,8 @@ class _Run:
         outcome.write_page(folder / "report.html")
         return outcome
 
-    def _share(self, nodes: Iterable[Node]) -> float:
-        spent = sum(self._seconds.get(tensor, 0) for node in nodes for tensor in node.outputs)
-        return spent / (sum(self._seconds.values()) or 1)
-
     def _family_share(self, family: Family) -> float:
-        return self._share(node for member in family.members for node in member.nodes)
+        return self._survey.share(node for member in family.members for node in member.nodes)
 
     def _families(self, users: Specs) -> list[Family]:
         claimed = {place for fusion in users.fusions.values() for place in fusion.only or ()}
@@ -198,7 +194,7 @@ class _Run:
         regions = [trace(survey.facts, survey.live, n.inputs, n.outputs) for n in places.values()]
         operator = fused_operator(specs.fusions[name], specs.operators.values())
         types = [node.type for region in regions[:1] for node in region.nodes]
-        share = self._share(node for region in regions for node in region.nodes)
+        share = self._survey.share(node for region in regions for node in region.nodes)
         return Row(name, types, list(places), operator.compute.value if operator else "", share)
 
     def _try_model(self, generated: Path, disable: Collection[str]) -> str:
@@ -226,7 +222,7 @@ class _Run:
             ):
                 return f"fused, its outputs are off by {error:.1e} of their size"
         calls = [lambda: theirs.run(self._feed), lambda: ours.run(self._feed)]
-        turn = 2 * max(_MODEL_BLOCK, sum(self._seconds.values()))
+        turn = 2 * max(_MODEL_BLOCK, self._survey.profile.total)
         rounds = max(_LEAST_ROUNDS, round(_MODEL_SECONDS / turn))
         outcome.before, outcome.after = race(calls, rounds, _MODEL_BLOCK)
         if (speedup := outcome.before / outcome.after) < _MODEL_WIN:

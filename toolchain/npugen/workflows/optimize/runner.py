@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -86,10 +87,19 @@ def race(calls: Sequence[Callable[[], object]], rounds: int, block: float) -> li
     return [min(each) for each in times]
 
 
-def profile(
-    model: ModelProto, folder: Path, feed: Feed, threads: int, scratch: Path
-) -> tuple[dict[str, float], set[str]]:
-    """With all optimisations on: the seconds spent making each tensor, and all that still exist."""
+@dataclass
+class Profile:
+    """With all optimisations on: the time spent making each tensor, and those that still exist."""
+
+    seconds: dict[str, float]
+    present: set[str]
+
+    @property
+    def total(self) -> float:
+        return sum(self.seconds.values())
+
+
+def profile(model: ModelProto, folder: Path, feed: Feed, threads: int, scratch: Path) -> Profile:
     named = ModelProto()
     named.CopyFrom(model)
     for k, node in enumerate(named.graph.node):
@@ -122,7 +132,7 @@ def profile(
             durations[node.name], default=0
         )
     present = {tensor for node in graph.node for tensor in node.output}
-    return seconds, present | {each.name for each in (*graph.initializer, *graph.input)}
+    return Profile(seconds, present | {each.name for each in (*graph.initializer, *graph.input)})
 
 
 class Probe:

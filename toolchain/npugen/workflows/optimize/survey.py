@@ -12,7 +12,7 @@ from npugen.graph.lift import Lifted, Observed, Piece, Unliftable, find_pieces, 
 from npugen.graph.lift.regions import piece_of
 from npugen.graph.model import Node
 from npugen.workflows.optimize.feeds import Feed, doubled
-from npugen.workflows.optimize.runner import HostError, Probe
+from npugen.workflows.optimize.runner import HostError, Probe, Profile
 
 # The host only relabels memory for these.
 _FREE = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
@@ -21,13 +21,10 @@ _SMALLER = 8
 
 
 class Survey:
-    """`present` has the tensors that are left once the host has optimised the model.
+    """`other_feed` has other sizes than `feed`, if the model has dynamic ones and runs at them."""
 
-    `other_feed` has other sizes than `feed`, if the model has dynamic ones and runs at them.
-    """
-
-    def __init__(self, graph: OnnxGraph, probe: Probe, feed: Feed, present: set[str]) -> None:
-        self.graph, self.facts, self._present = graph, Facts(graph), present
+    def __init__(self, graph: OnnxGraph, probe: Probe, feed: Feed, profile: Profile) -> None:
+        self.graph, self.facts, self.profile = graph, Facts(graph), profile
         self.live = {node: None for node in graph.sorted_nodes() if not self._is_constant(node)}
         nodes = [node for node in self.live if self._is_light(node)]
         tensors = dict.fromkeys(t for node in nodes for t in (*node.inputs, *node.outputs) if t)
@@ -42,6 +39,12 @@ class Survey:
                     self._compare_shapes(shapes_at(other), all_varied=not only_ones)
                     self.other_feed = other
         self.liftable = self._unclaimed(filter(self._lifts_alone, nodes))
+
+    def seconds(self, nodes: Iterable[Node]) -> float:
+        return sum(self.profile.seconds.get(t, 0) for node in nodes for t in node.outputs)
+
+    def share(self, nodes: Iterable[Node]) -> float:
+        return self.seconds(nodes) / (self.profile.total or 1)
 
     def _is_constant(self, node: Node) -> bool:
         return all(
@@ -76,10 +79,10 @@ class Survey:
         return True
 
     def _is_absorbed(self, tensor: str) -> bool:
-        return tensor not in self._present and self.graph.producers.get(tensor) in self.live
+        return tensor not in self.profile.present and self.graph.producers.get(tensor) in self.live
 
     def _unclaimed(self, nodes: Iterable[Node]) -> set[Node]:
-        """Leaves out what the host merges into a node that stays, as it does a convolution's ReLU."""
+        """Leaves out what the host merges into a node that stays, like a convolution's ReLU."""
         liftable, graph = set(nodes), self.graph
         pending = [node for node in self.live if node not in liftable]
         while pending:

@@ -84,7 +84,9 @@ class Trials:
         if key not in self._times:
             calls = [theirs.timed_call(feed), ours.timed_call(feed)]
             self._times[key] = race(calls, _ROUNDS, _BLOCK)
-        trial.before, trial.after = self._times[key]
+        alone, trial.after = self._times[key]
+        # Within the model, the host may have fused these nodes better than it does here.
+        trial.before = min(alone, survey.seconds(region.nodes) or alone)
         return trial
 
     def _is_accurate(
