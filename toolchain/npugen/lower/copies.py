@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from npugen.ir.expr import Expr, Var
+from npugen.ir.expr import TRUE, Expr, Kind, Var
 from npugen.lower.algebra import add, call, constant, sub
 from npugen.lower.lanes import dependents
 from npugen.lower.nest import (
@@ -15,9 +15,13 @@ from npugen.lower.nest import (
     If,
     Loop,
     Mode,
+    Monoid,
     Statement,
     declared,
+    fresh,
+    loops,
     rename,
+    statements,
     transform,
     twin,
 )
@@ -61,7 +65,10 @@ def jam_loops(plan: Plan) -> Plan:
 def _jammed(loop: Loop) -> Loop:
     """Past the end, a copy repeats the last iteration, and leaves the outer states alone."""
     differing = dependents(loop.body, [loop.var], of_lanes=False)
+    differing -= _common_components(loop.body, differing)
     own = [var for var in declared(loop.body) if var in differing]
+    # Every update of an outer state counts, even one that is the same for all iterations.
+    outer = {var for x in loop.body if isinstance(x, Assign) for var in x.vars}
     fits = constant(loop.extent) == loop.copies
     indices = [add(loop.var, at) for at in range(loop.copies)]
     copies: list[Copy] = [
@@ -70,30 +77,67 @@ def _jammed(loop: Loop) -> Loop:
         for index in indices
     ]
 
-    def write(statement: Statement) -> Iterator[Statement]:
-        for index, copy in zip(indices, copies, strict=True):
-            (result,) = rename((statement,), copy)
-            outer = isinstance(result, Assign) and statement.targets[0] not in own
-            if isinstance(result, Assign) and outer and not fits and index is not loop.var:
-                result = replace(
-                    result, when=call("and", call("lt", index, loop.stop), result.when)
-                )
-            yield result
-
-    def written(block: Block) -> Block:
-        return side_by_side(block, differing, lambda statement: list(write(statement)), fold)
+    def write(statement: Statement) -> list[Statement]:
+        results = [rename((statement,), copy)[0] for copy in copies]
+        updates = [result for result in results if isinstance(result, Assign)]
+        if updates and outer.issuperset(statement.targets):
+            exists = (TRUE if fits or x is loop.var else call("lt", x, loop.stop) for x in indices)
+            pairs = zip(exists, updates, strict=True)
+            return [replace(update, when=call("and", test, update.when)) for test, update in pairs]
+        if updates and not differing.issuperset(statement.targets):
+            values = {var: x for u in updates for var, x in zip(u.vars, u.values, strict=True)}
+            return [Assign(tuple(values), tuple(values.values()), updates[0].when)]
+        return results
 
     def fold(statement: Statement) -> list[Statement] | None:
         if not isinstance(statement, Fold):
             return None
-        parts = [
-            (monoid, tuple(copy.get(var, var) for var in state))
-            for monoid, state in zip(statement.monoids, statement.states, strict=True)
-            for copy in (copies if state[0] in differing else copies[:1])
-        ]
+        parts = []
+        for monoid, state in zip(statement.monoids, statement.states, strict=True):
+            states = [tuple(twins.get(var, var) for var in state) for twins in copies]
+            if differing.issuperset(state):
+                parts += [(monoid, twins) for twins in states]
+            else:
+                parts.append(_joint(monoid, states))
         monoids, states = zip(*parts, strict=True)
-        return [Fold(monoids, states, written(statement.body))]
+        return [Fold(monoids, states, side_by_side(statement.body, differing, write, fold))]
 
-    # Every update of an outer state counts, even one that is the same for all iterations.
-    differing |= {var for x in loop.body if isinstance(x, Assign) for var in x.vars}
-    return replace(loop, body=written(loop.body), mode=Mode.SERIAL, step=loop.copies, copies=1)
+    body = side_by_side(loop.body, differing | outer, write, fold)
+    return replace(loop, body=body, mode=Mode.SERIAL, step=loop.copies, copies=1)
+
+
+def _common_components(block: Block, differing: frozenset[Var]) -> frozenset[Var]:
+    """Components that are the same in every copy though their siblings differ, like a count."""
+    common: set[Var] = set()
+    for fold in (statement for statement in block if isinstance(statement, Fold)):
+        if any(not differing.isdisjoint(loop.control) for loop in loops(fold.body)):
+            continue
+        for monoid, state in zip(fold.monoids, fold.states, strict=True):
+            updates = [
+                x for x in statements(fold.body) if isinstance(x, Assign) and x.vars == state
+            ]
+            if len(state) == 1 or any(not differing.isdisjoint(x.when.free) for x in updates):
+                continue
+            merges = monoid.merged(state, state) if monoid.combine else state
+            needs = {
+                var: merges[at].free.union(*(update.values[at].free for update in updates))
+                for at, var in enumerate(state)
+            }
+            kept = set(state)
+            while lost := {var for var in kept if (needs[var] - kept) & differing}:
+                kept -= lost
+            common |= kept
+    return frozenset(common)
+
+
+def _joint(monoid: Monoid, states: list[tuple[Expr, ...]]) -> tuple[Monoid, tuple[Expr, ...]]:
+    """One monoid over several states that have some components in common."""
+    joint = tuple(dict.fromkeys(var for state in states for var in state))
+    left, right = ({var: fresh(side, var.dtype, Kind.VALUE) for var in joint} for side in "ab")
+    identity = {var: x for state in states for var, x in zip(state, monoid.identity, strict=True)}
+    combine: dict[Expr, Expr] = {}
+    for state in states if monoid.combine else ():
+        merged = monoid.merged((left[var] for var in state), (right[var] for var in state))
+        combine |= zip(state, merged, strict=True)
+    parts = (tuple(x.values()) for x in (identity, left, right, combine))
+    return Monoid(monoid.name, *parts), joint

@@ -132,6 +132,11 @@ def _pays(plan: Plan, stage: Stage, readers: Sequence[Stage]) -> bool:
         cycles = sum(cycles_of(node) for node in values if not _is_indexing(node))
     if any(uses.values()):
         return cycles < float("inf") and all(map(_only_moves, values))
+    # Passes over a row that each need several loads do better to share one stored row.
+    loads = sum(isinstance(node, Read) and bool(node.free) for node in values)
+    is_plain = all(isinstance(x, Var) for _, place in uses for x in place)
+    if loads > 1 and is_plain and len({at for at, _ in uses}) > 1 and not plan.chunked:
+        return False
     return cycles <= _CHEAP or (len(uses) == 1 and _is_one_to_one(next(iter(uses))[1]))
 
 

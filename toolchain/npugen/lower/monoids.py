@@ -120,9 +120,11 @@ def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]
     if not mend_later:
         wins = call("and", call("ne", b[1], nowhere), wins)
     no_label, worst = reduction.reducer.identity
-    step = [select(take, y, x) for x, y in zip(a, b, strict=True)]
-    # The same value, but the next step need not wait for this one's comparison.
-    step[0] = call(reduction.reducer.name.removeprefix("arg"), a[0], b[0])
+    # The best value moves exactly when the new one beats it, and need not wait for a comparison.
+    best = call(reduction.reducer.name.removeprefix("arg"), a[0], b[0])
+    moved = Call(DType.BOOL, "differs", (best, a[0])) if value.dtype.is_float else beats
+    moved = moved if mend_later else call("or", moved, unset)
+    step = [best, *(select(moved, y, x) for x, y in zip(a[1:], b[1:], strict=True))]
     monoid = Monoid(
         reduction.reducer.name,
         identity=(worst, nowhere, no_label)[: len(a)],

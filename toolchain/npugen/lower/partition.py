@@ -51,7 +51,7 @@ class _Cutter:
 
     def cut(self, statement: Statement, room: int) -> Iterator[Statement]:
         if isinstance(statement, Loop) and _is_plain(statement):
-            pieces = self._halves(statement) if room > 1 else []
+            pieces = _zipped(self._halves(statement)) if room > 1 else []
             for at, piece in enumerate(pieces):
                 # A chain of choices goes on in its last piece.
                 yield from self.cut(piece, room - 1 if at else room // 2)
@@ -106,6 +106,14 @@ class _Cutter:
         indices = (add(mul(loop.var, period), phase) for phase in range(period))
         body = tuple(x for index in indices for x in copy_of(loop.body, {loop.var: index}))
         return replace(loop, stop=call("floordiv", loop.stop, period), body=body)
+
+
+def _zipped(pieces: list[Loop]) -> list[Loop]:
+    """Innermost halves of one length often load the same elements, so they share a loop."""
+    if len(pieces) != 2 or pieces[0].stop is not pieces[1].stop or any(loops(pieces[0].body)):
+        return pieces
+    first, second = pieces
+    return [replace(first, body=first.body + rename(second.body, {second.var: first.var}))]
 
 
 def _is_plain(loop: Loop) -> bool:

@@ -19,12 +19,13 @@ from npugen.lower.monoids import make_monoids
 from npugen.lower.partition import partition_loops
 from npugen.lower.placement import place_stages
 from npugen.lower.plan import Plan
+from npugen.lower.prefetch import add_prefetches
 from npugen.lower.prepare import prepare
 from npugen.lower.primitives import use_primitives
 from npugen.lower.reciprocals import use_reciprocals
 from npugen.lower.stencils import share_rows, specialise
 from npugen.lower.storage import allocate_locals
-from npugen.lower.streams import hint_streams
+from npugen.lower.streams import stream_outputs
 from npugen.lower.sums import compensate_sums
 from npugen.lower.sweeps import sweep_columns
 from npugen.lower.threads import parallelise
@@ -69,7 +70,8 @@ PASSES = (
     Pass("ragged", rebase_ragged_loops),
     Pass("tiles", stage_tiles),
     Pass("expand", unroll_scheduled_loops),
-    Pass("streams", hint_streams),
+    Pass("streams", stream_outputs),
+    Pass("prefetch", add_prefetches),
     Pass("sums", compensate_sums),  # after the passes that cut loops, as it counts their steps
     Pass("primitives", use_primitives),
     Pass("jam", jam_loops),

@@ -30,8 +30,8 @@ from npugen.lower.nest import (
 from npugen.lower.plan import Plan
 
 _BURST = 32
-# A register tile pays for each burst once per accumulator. BLAS runs for longer still.
-_TILE_BURST = 128
+# A register tile pays for each burst once per accumulator. BLAS runs at least as long.
+_TILE_BURST = 256
 
 
 def settled(part: Var, total: Var) -> Assign:

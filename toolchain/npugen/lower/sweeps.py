@@ -34,7 +34,7 @@ from npugen.lower.stored_states import StoredStates
 from npugen.lower.unroll import copy_of
 
 _COLUMNS = 1024
-_ROWS = 8
+_ROWS = 3
 
 
 def sweep_columns(plan: Plan) -> Plan:
@@ -77,25 +77,30 @@ def _swept(columns: Loop) -> Loop:
     ]
 
     def across(*body: Statement, lean: bool) -> Block:
-        copies = 1 if lean else columns.copies
-        return copy_of((replace(columns, stop=width, body=body, lean=lean, copies=copies),), {})
+        return copy_of((replace(columns, stop=width, body=body, lean=lean, copies=1),), {})
 
     def placed(block: Block) -> Block:
         return rename(block, {columns.var: add(first, columns.var)})
 
-    few = replace(
-        rows, start=sweep, stop=call("min", add(sweep, _ROWS), rows.stop), order=Order.KEPT
+    def update(count: int) -> Block:
+        steps = (copy_of(rows.body, {rows.var: add(sweep, at)}) for at in range(count))
+        block = placed(tuple(statement for step in steps for statement in step))
+        for stored in states:
+            block = stored.updated(block)
+        return across(*block, lean=count == 1)
+
+    spare = sub(rows.stop, call("mod", call("max", rows.extent, 0), _ROWS))
+    sweeps = (
+        Loop(sweep, rows.start, spare, update(_ROWS), Order.KEPT, step=_ROWS),
+        *copy_of((Loop(sweep, spare, rows.stop, update(1), Order.KEPT),), {}),
     )
-    update = placed((few,))
-    for stored in states:
-        update = stored.updated(update)
     results: dict[Var, Expr] = {
         v: x for s in states for v, x in zip(s.state, s.results, strict=True)
     }
     body = (
         *(Allocate(buffer, buffer.shape) for stored in states for buffer in stored.buffers),
         *across(*(x for stored in states for x in stored.cleared()), lean=True),
-        Loop(sweep, rows.start, rows.stop, across(*update, lean=False), Order.KEPT, step=_ROWS),
+        *sweeps,
         *across(*(Let(*pair) for pair in results.items()), *placed(tuple(rest)), lean=True),
     )
     return Loop(strip, ZERO, ceildiv(columns.stop, _COLUMNS), body)

@@ -57,11 +57,13 @@ class _Aim:
 def choose_vector_axes(plan: Plan) -> Plan:
     body = _chosen(plan.body, plan)
     if plan.rows > 1:
-        body = transform(body, lambda statement: [_side_by_side(statement, plan.rows)])
+        body = transform(
+            body, lambda statement: [_side_by_side(statement, plan.rows, plan.target.registers)]
+        )
     return replace(plan, body=body, cycles=estimate(body, plan.target.lanes).expr())
 
 
-def _side_by_side(loop: Statement, rows: int) -> Statement:
+def _side_by_side(loop: Statement, rows: int, registers: int) -> Statement:
     """Short rows wait mostly for their lanes to be merged. Several at once overlap that wait."""
     if not isinstance(loop, Loop) or loop.order is not Order.FREE or not _can_jam(loop):
         return loop
@@ -72,7 +74,7 @@ def _side_by_side(loop: Statement, rows: int) -> Statement:
         return [replace(inner, copies=1) if isinstance(inner, Loop) else inner]
 
     states = sum(len(x.targets) for x in loop.body if isinstance(x, Fold))
-    copies = rows if states <= 3 else rows // 2
+    copies = rows if 2 * states * rows <= registers else rows // 2
     return replace(loop, mode=Mode.JAM, copies=copies, body=transform(loop.body, single))
 
 
