@@ -96,7 +96,7 @@ def test_numbers_that_differ_between_repeats_are_attributes(tmp_path):
             "(float[9, 5] table, int64[B] ids) => (float[B, 5] y)"
             "{a = Gather(table, ids) y = Exp(a)}",
             {},
-            "y[i, j] = exp(table[ids[i] + N if ids[i] < 0 else ids[i], j])\n",
+            "y[i, j] = exp(x[ids[i] + N if ids[i] < 0 else ids[i], j])\n",
         ),
         (
             "(float[B, T] x) => (float[B] y) {s = Shape<start=1>(x) n = Cast<to=1>(s) "

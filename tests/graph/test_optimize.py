@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from graphs import onnx_model, op_types, run_onnx
+from support import ROOT
 from typer.testing import CliRunner
 
 import npugen
@@ -38,7 +39,7 @@ def run(tmp_path, monkeypatch):
     from npugen.workflows.optimize import pipeline, trials
 
     def run(line, regions=2.0, whole=2.0):
-        monkeypatch.setattr(trials, "race", lambda *_: [regions, 1.0])
+        monkeypatch.setattr(trials, "race", lambda *_: [regions * 1e-12, 1e-12])
         monkeypatch.setattr(pipeline, "race", lambda *_: [whole, 1.0])
         return CliRunner().invoke(app, line.split(), catch_exceptions=False)
 
@@ -154,3 +155,22 @@ def test_bad_request_gets_a_clear_error(run, tmp_path, arguments, feed, message)
     result = run(f"optimize model.onnx -o out {arguments}")
     assert (result.exit_code, (tmp_path / "out").exists()) == (1, False)
     assert message in result.stderr
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("name", "dynamo"), [("decoder", True), ("postprocess", False)])
+def test_exported_model_agrees_at_other_sizes(run, tmp_path, monkeypatch, name, dynamo):
+    pytest.importorskip("torch")
+    pytest.importorskip("onnxscript")
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks.architectures import export, feed
+
+    export(name, tmp_path / "exported.onnx", dynamo=dynamo)
+    np.savez("feed.npz", **feed(name, 64))
+    outcome = json.loads(run("optimize exported.onnx -o out --inputs feed.npz --json").stdout)
+    assert {row["verdict"] for row in outcome["regions"]} == {"kept"}
+    for size in (1, 37):
+        inputs = feed(name, size)
+        found = run_onnx("out/model.onnx", inputs, npugen.load("out/generated"))
+        for ours, theirs in zip(found, run_onnx("exported.onnx", inputs), strict=True):
+            np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4)

@@ -15,6 +15,7 @@ from npugen.graph.match import Candidate, Lead, Match, NearMiss, trace
 from npugen.graph.match_graph import GraphMatcher
 from npugen.graph.match_scopes import ScopeMatcher
 from npugen.graph.model import Graph, Node, TensorType, collector_paused
+from npugen.graph.outline import Sieve
 from npugen.graph.passes import Pass
 from npugen.graph.rewrite import Rewriter
 from npugen.graph.scopes import ScopeTree
@@ -73,10 +74,15 @@ class _Run:
 
     def run(self, passes: Sequence[Pass]) -> FuseReport:
         tree = ScopeTree(self._graph)
+        sieve = Sieve(tree, self._facts.table)
         near_misses: list[tuple[Pass, NearMiss]] = []
         for each in passes:
-            matcher = GraphMatcher if each.fusion.graph else ScopeMatcher
-            findings = matcher(self._facts, tree, each.fusion, each.operator).find(self._explain)
+            matcher = (
+                GraphMatcher(self._facts, sieve, each.fusion, each.operator)
+                if each.fusion.graph
+                else ScopeMatcher(self._facts, tree, each.fusion, each.operator)
+            )
+            findings = matcher.find(self._explain)
             only = None if each.fusion.only is None else set(each.fusion.only)
             for found in findings.candidates:
                 if only is None or found.place in only:

@@ -13,8 +13,7 @@ from npugen.graph.errors import Unsupported
 from npugen.graph.facts import Facts
 from npugen.graph.match import Candidate, Findings, Lead, Match, NearMiss, is_equal, plain, shown
 from npugen.graph.model import Node
-from npugen.graph.outline import Outline
-from npugen.graph.scopes import ScopeTree
+from npugen.graph.outline import Outline, Sieve
 from npugen.runtime.dtypes import DType
 from npugen.spec.fusion import ANY, Call, Either, Fusion, Literal, Ref, Term, result_names, walk
 from npugen.spec.model import Operator
@@ -38,28 +37,30 @@ _NOWHERE: tuple[int, _State, Callable[[], str]] = 0, _State({}), str
 
 
 class GraphMatcher:
-    def __init__(self, facts: Facts, tree: ScopeTree, fusion: Fusion, operator: Operator) -> None:
-        self._facts, self._tree, self._fusion, self._operator = facts, tree, fusion, operator
+    def __init__(self, facts: Facts, sieve: Sieve, fusion: Fusion, operator: Operator) -> None:
+        self._facts, self._tree, self._fusion, self._operator = facts, sieve.tree, fusion, operator
         self._producers = facts.graph.producers
         self._steps = {name: step for step in fusion.graph for name in step.names if name != ANY}
         self._results = result_names(fusion.graph, list(operator.outputs))
         self._size = sum(isinstance(t, Call) for step in fusion.graph for t in walk(step.term))
         last, *self._others = sorted(self._results, key=list(self._steps).index, reverse=True)
         self._end = Ref(last)
-        self._outline = Outline(tree, facts.table, self._steps)
+        self._outline = Outline(sieve, self._steps)
         self._is_explaining, self._nearest = False, _NOWHERE
 
     def find(self, explain: bool) -> Findings:
-        places, findings = self._outline.places(self._end), Findings()
+        places, findings = self._outline.places(self._end).covers, Findings()
         unseen = self._size if self._others else 0
         ends = (node for kind in self._end_types(self._end) for node in self._tree.by_type[kind])
-        for node in ends:
-            for tensor in filter(None, node.outputs):
-                if tensor in places:
-                    follow = partial(self._candidate, tensor)
-                    findings.candidates.append(Lead(tensor, node, places[tensor], unseen, follow))
-                if explain and (miss := self._near_miss(tensor)):
-                    findings.near_misses.append(miss)
+        if explain:
+            misses = (self._near_miss(tensor) for node in ends for tensor in node.outputs if tensor)
+            findings.near_misses += filter(None, misses)
+        for tensor in filter(None, places):
+            follow, end = partial(self._candidate, tensor), self._producers[tensor]
+            findings.candidates.append(Lead(tensor, end, places[tensor], unseen, follow))
+        findings.candidates.sort(
+            key=lambda lead: (self._producers[lead.place].position, lead.place)
+        )
         return findings
 
     def _states(self, tensor: str) -> Iterator[_State]:

@@ -54,7 +54,7 @@ class Node:
 
     @property
     def needs(self) -> list[str]:
-        return [tensor for tensor in (*self.inputs, *self.captures, *self.after) if tensor]
+        return [*filter(None, self.inputs), *self.captures, *self.after]
 
     @property
     def last_name(self) -> str:

@@ -93,8 +93,8 @@ class _Extractor:
     def repeats(self, scope: Scope) -> dict[Lifted, Scope]:
         counts, found = self.tree.op_counts, {}
         for other in self.tree.by_path.values():
-            is_nested = other in scope.ancestry() or scope in other.ancestry()
-            if counts[other] == counts[scope] and other.nodes and not is_nested:
+            is_alike = counts[other] == counts[scope] and len(other.nodes) == len(scope.nodes)
+            if is_alike and other not in scope.ancestry() and scope not in other.ancestry():
                 piece = self._piece(self._computing_nodes(other))
                 with suppress(Unliftable):
                     if piece.outputs:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -76,9 +77,9 @@ class OnnxGraph(Graph):
         for entry in source.metadata_props:
             if entry.key == _SCOPES_KEY:
                 scope = _module_path(entry.value.rpartition(",")[0]) or scope
-        attrs = LazyAttrs(self._read_attrs, source)
-        node = Node(name, kind, source.input[:], source.output[:], scope, position, attrs, source)
+        node = Node(name, kind, source.input[:], source.output[:], scope, position, {}, source)
         if source.attribute:
+            node.attrs = LazyAttrs(self._read_attrs, source)
             node.captures = tuple(dict.fromkeys(_captures(source)))
         return node
 
@@ -161,8 +162,9 @@ class OnnxGraph(Graph):
         with suppress(
             onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
         ):
-            graph = onnx.shape_inference.infer_shapes(outline, data_prop=True).graph
-        return {each.name: each for each in (*graph.value_info, *graph.output, *graph.input)}
+            computes_shapes = any(node.type == "Shape" for node in self.nodes)
+            graph = onnx.shape_inference.infer_shapes(outline, data_prop=computes_shapes).graph
+        return {each.name: each for each in chain(graph.value_info, graph.output, graph.input)}
 
     def node_type(self, origin: str) -> str:
         return f"{DOMAIN}.{origin}"

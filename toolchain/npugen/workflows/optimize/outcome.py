@@ -26,7 +26,7 @@ class Row:
 
     @property
     def cells(self) -> list[str]:
-        error = "" if self.error is None else f"{self.error:.1e}"
+        error = "" if self.error is None else f"{self.error:.1e}" if self.error else "0"
         counts = [str(len(self.node_types)), str(len(self.places)), f"{self.share:.1%}"]
         return [
             self.name,
@@ -62,18 +62,17 @@ class Outcome:
 
     @property
     def summary(self) -> list[str]:
-        lines = []
-        if self.untried:
-            lines.append(f"Not tried, as they take too little of the time: {self.untried} more.")
+        rest = [f"Regions that take too little of the time to try: {self.untried}."]
+        rest *= self.untried > 0
         if not self.fused or not self.before or not self.after:
             why = f": {self.refusal}" if self.refusal else ""
-            return [*lines, f"Nothing wins, so the model is left as it was{why}."]
+            return [f"Nothing wins, so the model is left as it was{why}.", *rest]
         return [
-            *lines,
             f"The whole model takes {duration(self.after)} in place of {duration(self.before)}: "
             f"{self.before / self.after:.2f}x as fast, with {self.fused} fused.",
             f"Its outputs are off by {self.error:.1e} of their size, and by {self.own_error:.1e} "
             "when ONNX Runtime merely turns its own optimisations off.",
+            *rest,
         ]
 
     def write_page(self, path: Path) -> None:
