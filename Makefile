@@ -18,7 +18,7 @@ help:
 	@echo "make bench     the speed beside other tools; installs them"
 	@echo "make clean     remove .venv and all build output"
 
-demo: $(VENV)/has-test
+demo: $(VENV)/has-core
 	$(BIN)/npugen build ops/nearest_centroid.toml -o build/demo
 	$(BIN)/python benchmarks/demo.py build/demo
 
@@ -43,11 +43,11 @@ bench: $(VENV)/has-bench
 clean:
 	rm -rf $(VENV) build dist benchmarks/generated .pytest_cache toolchain/*.egg-info toolchain/npugen/runtime/*.so
 
-# has-NAME records that the checkout is installed with the extra NAME.
+# has-NAME records that the checkout is installed with the extra NAME, or with none for `core`.
 .PRECIOUS: $(VENV)/has-%
 $(VENV)/has-%: $(INSTALLED_FROM) | $(BIN)/pip prerequisites
-	$(BIN)/pip install --quiet --editable ".[$*]"
-	@touch $@
+	$(BIN)/pip install --quiet --editable ".$(filter-out [core],[$*])"
+	@touch $@ $(VENV)/has-core
 
 $(BIN)/pip: | prerequisites
 	$(PYTHON) -m venv $(VENV)

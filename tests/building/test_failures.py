@@ -64,7 +64,7 @@ def test_a_loaded_library_keeps_running_its_own_build(project):
     pickled = pickle.dumps(old.g)
     project.build(project.spec(f=3))
     project.build(project.spec(f=5))
-    assert project.files() == ["f.pyx", "f.so"]
+    assert len(list(project.out.rglob("*.so"))) == 1
     assert (project.results(old), project.results()) == ({"f": 2, "g": 3}, {"f": 5})
     with pytest.raises(npugen.LoadError, match="has changed since it was pickled"):
         pickle.loads(pickled)

@@ -34,6 +34,7 @@ RIGHT = {
     "rank 0": Case("row_peak", [_W], {}, [np.array(4), np.array(4, np.float32)]),
     "gather": Case("lookup", [_X[0], np.array([2, 0])], {}, [_X[0, [2, 0]]]),
     "scalar": Case("thin", [_X[0], np.array(3, np.float32)], {"step": 2}, [_X[0, :, ::2] * 3]),
+    "names": Case("awkward", [_ONE, None, _ONE], {"T": 5}, [_ONE * 8]),
     "by value": Case("head", [_W, np.array([2])], {}, [_W[:2]]),
 }
 for _dtype in DType:

@@ -73,3 +73,19 @@ outputs:
   y: *any
 compute: |
   y[...] = a[...] if first[...] else b[...]
+---
+op: awkward
+doc: Names that mean something in C, Python or a host, and defaults that are hard to spell.
+inputs:
+  self: {shape: [], dtype: [float32, float64]}
+  name: {shape: [], dtype: self, optional: true}
+  int: {shape: [], dtype: self}
+  Int: {shape: [L], dtype: int32, scalar_list: true, optional: true}
+outputs:
+  EOF: {shape: [], dtype: self}
+attrs:
+  T: {type: int, default: -3}
+  print: {type: list_float, default: [-.inf, 1e300], length: 2}
+  none: {type: list_int, default: [], length: L}
+compute: |
+  EOF = self + name + int + T + (1 if print[0] < 0 else 0) + sum(none[k] * Int[k] for k in L)

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import run_python, run_shell
 
 import npugen
+from npugen.build import build
+from npugen.spec import Specs
 
 onnx = pytest.importorskip("onnx")
 ort = pytest.importorskip("onnxruntime")
@@ -164,7 +166,7 @@ def test_a_clash_is_refused_but_other_options_are_free(other_build):
     assert session.run(None, {"x": np.float32([1])}) == [3]
 
 
-def test_a_damaged_binary_and_a_missing_library_are_errors(lib, build_text, tmp_path):
+def test_a_damaged_binary_and_a_missing_library_are_errors(lib, tmp_path):
     copy = npugen.load(shutil.copytree(lib.build_folder.path, tmp_path / "copy"))
     path = copy.head.binary_for(*RIGHT["by value"].inputs)
     path.write_bytes(path.read_bytes()[:3000])
@@ -173,6 +175,14 @@ def test_a_damaged_binary_and_a_missing_library_are_errors(lib, build_text, tmp_
     copy.build_folder.manifest["hosts"].clear()
     with pytest.raises(npugen.LoadError, match="--for onnxruntime"):
         copy.register_onnxruntime(ort.SessionOptions())
+
+
+def test_a_library_registers_its_own_build_after_the_folder_has_changed(other_build, tmp_path):
+    old = npugen.load(shutil.copytree(other_build(*TWICE).build_folder.path, tmp_path / "copy"))
+    build(Specs(), tmp_path / "copy")
+    assert not list(tmp_path.rglob("*.so"))
+    session = session_for(onnx_model("g (float[n] x) => (y) { y = npugen.Twice(x) }"), old)
+    assert session.run(None, {"x": np.float32([4])}) == [8]
 
 
 def test_fused_minilm_gives_the_original_embeddings(library, tmp_path):

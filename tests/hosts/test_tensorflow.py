@@ -82,6 +82,8 @@ def test_there_is_no_silent_gradient(tf, ops):
         y = ops.affine(x)
     with pytest.raises(LookupError, match="NpugenAffine"):
         tape.gradient(y, x)
+    with tf.GradientTape() as tape, pytest.raises(LookupError, match="NpugenAffine"):
+        tape.gradient(tf.function(ops.affine)(x), x)
 
 
 def test_concurrent_calls_are_right(ops):

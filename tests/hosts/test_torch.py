@@ -54,7 +54,9 @@ def test_an_op_is_right(torch, ops, case):
     assert_outputs(as_arrays(op(*arguments_of(torch, case), **case.attrs)), case)
 
 
-@pytest.mark.parametrize("name", ["all given", "a gap", "rank 0", "scalar", "by value", "bfloat16"])
+@pytest.mark.parametrize(
+    "name", ["all given", "a gap", "rank 0", "scalar", "by value", "names", "bfloat16"]
+)
 def test_every_kind_of_argument_passes_opcheck(torch, ops, name):
     case = RIGHT[name]
     torch.library.opcheck(getattr(ops, case.op), arguments_of(torch, case), case.attrs)

@@ -1,15 +1,18 @@
 import multiprocessing
 import os
 import pickle
+import subprocess
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import run_python
+from support import require_program, run_python
 
 import npugen
+from npugen.resources import HEADERS
 
 # Small integers, so that every order of summing gives the same.
 X = np.random.default_rng(0).integers(-9, 9, (2000, 500)).astype(np.float32)
@@ -90,3 +93,14 @@ def test_operators_and_libraries_pickle(lib):
     assert_array_equal(pickle.loads(pickle.dumps(lib)).heavy(X), SQUARES)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert_array_equal(pool.submit(lib.heavy, X).result(), SQUARES)
+
+
+@pytest.mark.slow
+def test_the_pool_and_the_allocator_under_thread_sanitizer(tmp_path):
+    source, program = Path(__file__).with_name("stress.c"), tmp_path / "stress"
+    flags = ("-O1", "-g", "-fsanitize=thread", f"-I{HEADERS}")
+    subprocess.run([require_program("gcc"), *flags, source, "-o", program, "-lm"], check=True)
+    # The sanitizer cannot cope with every random layout of addresses.
+    command = [require_program("setarch"), "--addr-no-randomize", program]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr

@@ -15,7 +15,7 @@ from npugen.build.errors import BuildError
 from npugen.build.jobs import Jobs
 from npugen.build.output import Output
 from npugen.hosts.columns import hosted_entries
-from npugen.runtime.manifest import Json, digest, read_checked
+from npugen.runtime.manifest import Json, digest, read_checked, retired_path
 from npugen.runtime.targets import Target
 
 # Threads keep pointers into a library, so it must stay loaded.
@@ -108,9 +108,13 @@ def _render(host: str, entries: Sequence[Json], targets: Sequence[str], output: 
 
     def choices(files: Json) -> list[Binary]:
         contents = {target: read_checked(output.path, files[target]) for target in targets}
-        return [Binary(t, files[t]["path"], len(c), zlib.crc32(c)) for t, c in contents.items()]
+        return [Binary(t, _paths(files[t]), len(c), zlib.crc32(c)) for t, c in contents.items()]
 
     return (render_onnxruntime if host == "onnxruntime" else render_tensorflow)(entries, choices)
+
+
+def _paths(record: Json) -> list[str]:
+    return [record["path"], retired_path(record["path"])]
 
 
 def _build_library(

@@ -27,6 +27,7 @@ from npugen.runtime.manifest import (
     file_record,
     read_checked,
     read_manifest,
+    retired_path,
 )
 
 _LOCK = ".lock"
@@ -94,13 +95,18 @@ class Output:
         for top in _FOLDERS:
             for folder, _, names in os.walk(self.path / top, topdown=False):
                 for name in filter(_OURS.fullmatch, names):
-                    relative = Path(folder, name).relative_to(self.path)
-                    if relative.as_posix() not in wanted:
-                        retired = self.path / RETIRED / relative
-                        retired.parent.mkdir(parents=True, exist_ok=True)
-                        (self.path / relative).replace(retired)
+                    relative = Path(folder, name).relative_to(self.path).as_posix()
+                    if relative not in wanted:
+                        self._retire(relative)
                 with contextlib.suppress(OSError):
                     Path(folder).rmdir()
+
+    def _retire(self, relative: str) -> None:
+        if relative.endswith(".so") and "-" in relative:
+            (self.path / RETIRED).mkdir(exist_ok=True)
+            (self.path / relative).replace(self.path / retired_path(relative))
+        else:
+            (self.path / relative).unlink()
 
 
 @contextlib.contextmanager

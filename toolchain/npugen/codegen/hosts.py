@@ -22,7 +22,7 @@ _TENSORFLOW_NAMES = {**_ONNX_NAMES, "float16": "half"}
 
 class Binary(NamedTuple):
     target: str
-    path: str
+    paths: list[str]
     size: int
     crc32: int
 

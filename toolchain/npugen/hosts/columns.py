@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -60,7 +59,7 @@ class TensorFlowPort:
 
 def tensorflow_ports(entry: Json) -> list[TensorFlowPort]:
     """For a hosted entry. Tensors whose dtypes agree in every column share a type attribute."""
-    taken = {attr["name"] for attr in entry["attrs"]}
+    taken = {"name", *(attr["name"] for attr in entry["attrs"])}
 
     def fresh(base: str) -> str:
         names: Iterator[str] = (f"{base}{k or ''}" for k in itertools.count())
@@ -73,7 +72,7 @@ def tensorflow_ports(entry: Json) -> list[TensorFlowPort]:
         dtypes = tuple(column["dtypes"][position] for column in entry["columns"])
         if dtypes not in type_attrs:
             type_attrs[dtypes] = fresh("T") if len(set(dtypes)) > 1 else ""
-        name = fresh(re.sub(r"^(?=name$)", "input_", spec["name"].lower()))
+        name = fresh(spec["name"].lower())
         count_attr = fresh(f"N_{name}") if "default" in spec else ""
         ports.append(TensorFlowPort(name, type_attrs[dtypes], count_attr))
     return ports

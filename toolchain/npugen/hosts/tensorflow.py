@@ -5,12 +5,15 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
+import itertools
+import operator
 import threading
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_registry
 
 from npugen.hosts.columns import (
@@ -26,23 +29,30 @@ from npugen.runtime.folder import BuildFolder
 from npugen.runtime.help import docstring, python_signature
 from npugen.runtime.manifest import Json
 from npugen.runtime.operators import number_type, takes_numbers
+from npugen.runtime.signature import attr_dtype, plain_value
 from npugen.runtime.threads import get_num_threads
 
+# An attribute's field in an AttrValue, and its value.
+_Attr = tuple[str, Any]
+_ATTR_FIELDS: dict[DType, tuple[str, Callable[[Any], Any]]] = {
+    DType.INT64: ("i", operator.index),
+    DType.FLOAT64: ("f", float),
+    DType.BOOL: ("b", bool),
+}
+
 _lock = threading.Lock()
-# By op type: the operator's digest, its raw op, and the folder that its kernels load from.
-_registered: dict[str, tuple[str, Callable[..., Any], BuildFolder]] = {}
+# By op type: the operator's digest, and the folder that its kernels are still to load from.
+_registered: dict[str, tuple[str, BuildFolder]] = {}
 
 
 def register(folder: BuildFolder) -> SimpleNamespace:
     entries = {e["origin"]["tensorflow"]: e for e in hosted_entries(folder.manifest["operators"])}
     with _lock:
         new = [op_type for op_type, entry in entries.items() if _is_new(op_type, entry)]
-        module = folder.load(host_library(folder, "tensorflow"), _load) if new else None
-        for op_type in new:
-            _registered[op_type] = entries[op_type]["digest"], getattr(module, op_type), folder
-    return SimpleNamespace(
-        **{e["name"]: _function(e, _registered[op_type][1]) for op_type, e in entries.items()}
-    )
+        if new:
+            folder.load(host_library(folder, "tensorflow"), _load)
+        _registered.update((op_type, (entries[op_type]["digest"], folder)) for op_type in new)
+    return SimpleNamespace(**{entry["name"]: _function(entry) for entry in entries.values()})
 
 
 def _is_new(op_type: str, entry: Json) -> bool:
@@ -56,41 +66,42 @@ def _is_new(op_type: str, entry: Json) -> bool:
     )
 
 
-def _load(path: str) -> Any:
+def _load(path: str) -> None:
     try:
-        module = tf.load_op_library(path)
+        tf.load_library(path)
     except tf.errors.OpError as fault:
         raise OSError(fault.message) from None
     get_num_threads()  # Settles the default before the first kernel runs.
     ctypes.CDLL(path).npugen_use_host(ctypes.c_void_p(_native.HOST_ADDRESS))
-    return module
 
 
-def _function(entry: Json, raw_op: Callable[..., Any]) -> Callable[..., Any]:
-    """The op with the operator's own Python signature, and `name` in place of `out`."""
-    ports, inputs = tensorflow_ports(entry), entry["inputs"]
+def _function(entry: Json) -> Callable[..., Any]:
+    """The op with the operator's own Python signature, and `name` in place of `out`.
+
+    The wrappers that TensorFlow generates would break on an argument called `len` or `print`.
+    """
+    ports = tensorflow_ports(entry)
     *parameters, out = python_signature(entry).parameters.values()
-    if all(parameter.name != "name" for parameter in parameters):
-        parameters.append(out.replace(name="name"))
-    signature = inspect.Signature(parameters)
-    keywords = inspect.signature(raw_op).parameters
+    takes_name = all(parameter.name != "name" for parameter in parameters)
+    signature = inspect.Signature([*parameters, *[out.replace(name="name")] * takes_name])
     dtypes_for = functools.cache(functools.partial(column_dtypes, entry))
 
     def call(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         given = bound.arguments
-        values = [_as_argument(spec, given.pop(spec["name"])) for spec in inputs]
+        values = [_as_argument(entry, spec, given[spec["name"]]) for spec in entry["inputs"]]
         dtypes = dtypes_for(tuple(_dtype_of(entry, value) for value in values))
-        for port, dtype, value in zip(ports, dtypes, values, strict=False):
-            tensors = [] if value is None else [tf.convert_to_tensor(value, str(dtype))]
-            given[port.name] = tensors if port.count_attr or not tensors else tensors[0]
-        # A type attribute is a keyword only where no input has it.
-        types = {p.type_attr: str(d) for p, d in zip(ports, dtypes, strict=True)}
-        given |= {attr: dtype for attr, dtype in types.items() if attr in keywords}
-        # TensorFlow adds an underscore to a name that it takes for reserved.
-        results = raw_op(**{k if k in keywords else f"{k}_": v for k, v in given.items()})
-        return tuple(results) if len(entry["outputs"]) > 1 else results
+        pairs = zip(values, dtypes, strict=False)
+        inputs = [tf.convert_to_tensor(v, str(dtype)) for v, dtype in pairs if v is not None]
+
+        attrs = {attr["name"]: _attr_value(attr, given[attr["name"]]) for attr in entry["attrs"]}
+        for port, dtype, value in itertools.zip_longest(ports, dtypes, values):
+            attrs[port.type_attr] = "type", tf.as_dtype(str(dtype)).as_datatype_enum
+            attrs[port.count_attr] = "i", int(value is not None)
+        del attrs[""]
+        results = _apply(entry, inputs, attrs, given["name"] if takes_name else None)
+        return tuple(results) if len(results) > 1 else results[0]
 
     call = tf.autograph.experimental.do_not_convert(call)
     call.__name__ = call.__qualname__ = entry["name"]
@@ -99,8 +110,34 @@ def _function(entry: Json, raw_op: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _as_argument(spec: Json, value: Any) -> Any:
+def _apply(entry: Json, inputs: list[Any], attrs: dict[str, _Attr], name: str | None) -> Any:
+    op_type = entry["origin"]["tensorflow"]
+    flat = tuple(item for key, (_, value) in attrs.items() for item in (key, value))
+    if tf.executing_eagerly():
+        count = len(entry["outputs"])
+        results = execute.execute(op_type.encode(), count, inputs, flat, context.context(), name)
+    else:
+        protos = {
+            key: tf.compat.v1.AttrValue(**{"list": {f: v}} if isinstance(v, list) else {f: v})
+            for key, (f, v) in attrs.items()
+        }
+        graph = tf.compat.v1.get_default_graph()
+        results = graph.create_op(op_type, inputs, name=name, attrs=protos).outputs
+    # Unless a tape knows of the op, it gives no gradient instead of an error.
+    execute.record_gradient(op_type, inputs, flat, results)
+    return results
+
+
+def _attr_value(attr: Json, value: Any) -> _Attr:
+    field, convert = _ATTR_FIELDS[attr_dtype(attr)]
+    value = plain_value(attr.get("default")) if value is None else value
+    return field, list(map(convert, value)) if attr["type"].startswith("list_") else convert(value)
+
+
+def _as_argument(entry: Json, spec: Json, value: Any) -> Any:
     """A tensor, None, or Python numbers that will take the column's dtype."""
+    if value is None and "default" not in spec:
+        raise TypeError(f"{entry['name']}: the input '{spec['name']}' is missing")
     return value if value is None or takes_numbers(spec, value) else tf.convert_to_tensor(value)
 
 

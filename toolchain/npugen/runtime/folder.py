@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from npugen.runtime.cpu import best_target
 from npugen.runtime.errors import LoadError
-from npugen.runtime.manifest import MANIFEST, RETIRED, Json, read_checked, read_manifest
+from npugen.runtime.manifest import MANIFEST, Json, read_checked, read_manifest, retired_path
 
 _Loaded = TypeVar("_Loaded")
 
@@ -35,21 +35,22 @@ class BuildFolder:
 
     def load(self, record: Json, loader: Callable[[str], _Loaded]) -> _Loaded:
         """Check a shared library of the build, and only then hand its path to `loader`."""
+        retired = {**record, "path": retired_path(record["path"])}
         try:
-            return _load_from(self.path, record, loader)
+            return self._load(record, loader)
         except LoadError:
-            if not (self.path / RETIRED / record["path"]).exists():
+            if (self.path / record["path"]).exists() or not (self.path / retired["path"]).exists():
                 raise
-        return _load_from(self.path / RETIRED, record, loader)
+        return self._load(retired, loader)
 
     def kernel_address(self, record: Json) -> int:
         kernel = self.load(record, ctypes.CDLL).npugen_kernel
         return ctypes.c_size_t.from_address(ctypes.addressof(kernel)).value
 
-
-def _load_from(root: Path, record: Json, loader: Callable[[str], _Loaded]) -> _Loaded:
-    read_checked(root, record)
-    try:
-        return loader(os.fspath(root / record["path"]))
-    except OSError as fault:
-        raise LoadError(f"the system cannot load {root / record['path']}: {fault}") from None
+    def _load(self, record: Json, loader: Callable[[str], _Loaded]) -> _Loaded:
+        read_checked(self.path, record)
+        path = os.fspath(self.path / record["path"])
+        try:
+            return loader(path)
+        except OSError as fault:
+            raise LoadError(f"the system cannot load {path}: {fault}") from None

@@ -16,7 +16,7 @@ from npugen.runtime.errors import LoadError
 
 MANIFEST = "manifest.json"
 VERSION = 1
-# Where a build leaves the files that a running process may still want.
+# Where a build leaves the libraries that a running process may still want.
 RETIRED = ".retired"
 
 Json = dict[str, Any]
@@ -58,6 +58,11 @@ def read_manifest(folder: str | os.PathLike[str]) -> Json:
 def file_record(path: str, content: bytes) -> Json:
     """What the manifest holds of a file. `path` is relative to the folder."""
     return {"path": path, "size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+
+
+def retired_path(path: str) -> str:
+    """Where a library goes once it is stale. It keeps only the hash that ends its name."""
+    return f"{RETIRED}/{path.removesuffix('.so').rpartition('-')[2]}"
 
 
 def read_checked(folder: str | os.PathLike[str], record: Json) -> bytes:

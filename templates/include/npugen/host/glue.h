@@ -13,9 +13,9 @@
 
 #define NPG_MESSAGE_BYTES (PATH_MAX + 512)
 
-/* `path` is relative to the build's folder. */
 typedef struct {
-    const char *target, *path;
+    const char *target;
+    const char *const *paths; /* In the build's folder: its own, and where a later build puts it. */
     int64_t size, crc32;
 } npg_binary;
 
@@ -56,12 +56,10 @@ static inline bool npg_is_intact(FILE *file, const npg_binary *binary) {
 }
 
 static inline npg_kernel npg_open_binary(const npg_binary *binary, char *message) {
-    /* A later build may have retired the binary, this library, or both. */
-    static const char *const roots[] = {"..", "../.retired", "../.."};
     const char *fault = "missing";
-    for (size_t k = 0; k < sizeof roots / sizeof *roots; k++) {
+    for (int k = 0; k < 2; k++) {
         char path[2 * PATH_MAX];
-        snprintf(path, sizeof path, "%s/%s/%s", npg_home, roots[k], binary->path);
+        snprintf(path, sizeof path, "%s/../%s", npg_home, binary->paths[k]);
         FILE *file = fopen(path, "rbe");
         if (!file) continue;
         bool is_intact = npg_is_intact(file, binary);
@@ -71,7 +69,7 @@ static inline npg_kernel npg_open_binary(const npg_binary *binary, char *message
         fault = is_intact ? "refused by the system" : "damaged";
     }
     snprintf(message, NPG_MESSAGE_BYTES, "%s/../%s is %s; run `npugen build` again", npg_home,
-             binary->path, fault);
+             binary->paths[0], fault);
     return NULL;
 }
 

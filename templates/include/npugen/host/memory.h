@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #define NPG_ALIGNMENT 64
+#define NPG_PAGE 4096
 #define NPG_HUGE_PAGE ((size_t)2 << 20)
 #define NPG_SMALLEST_CACHED ((size_t)32 << 10)
 #define NPG_CACHED_BLOCKS 32
@@ -52,21 +53,30 @@ static inline char *npg_align(char *address, size_t alignment) {
     return address + (-(uintptr_t)address & (alignment - 1));
 }
 
+/* Only as many huge pages as leave at most a quarter of the block's size unused. */
+static inline char *npg_map_huge(npg_block *block) {
+    size_t huge = (block->capacity + block->capacity / 4) & ~(NPG_HUGE_PAGE - 1);
+    size_t whole = (block->capacity + NPG_HUGE_PAGE - 1) & ~(NPG_HUGE_PAGE - 1);
+    if (!huge) return NULL;
+    block->start = mmap(NULL, whole + NPG_HUGE_PAGE, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block->start == MAP_FAILED) return NULL;
+    block->mapped = whole + NPG_HUGE_PAGE;
+    char *memory = npg_align((char *)block->start + sizeof *block, NPG_HUGE_PAGE);
+    madvise(memory, huge < whole ? huge : whole, MADV_HUGEPAGE);
+    return memory;
+}
+
 static inline void *npg_new_block(size_t capacity) {
-    npg_block block = {.capacity = capacity};
-    char *memory;
     if (capacity > SIZE_MAX / 2) return NULL;
-    if (capacity < NPG_HUGE_PAGE / 2) {
-        if (!(block.start = malloc(capacity + sizeof block + NPG_ALIGNMENT))) return NULL;
-        memory = npg_align((char *)block.start + sizeof block, NPG_ALIGNMENT);
-    } else {
-        size_t whole_pages = (capacity + NPG_HUGE_PAGE - 1) & ~(NPG_HUGE_PAGE - 1);
-        block.mapped = whole_pages + NPG_HUGE_PAGE;
-        block.start = mmap(NULL, block.mapped, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (block.start == MAP_FAILED) return NULL;
-        memory = npg_align((char *)block.start + sizeof block, NPG_HUGE_PAGE);
-        madvise(memory, whole_pages, MADV_HUGEPAGE);
+    npg_block block = {.capacity = capacity};
+    char *memory = npg_map_huge(&block);
+    if (!memory) {
+        /* Large inputs start just past a page's start. An output a little further on would have
+           each store stall the next loads, whose addresses end in the same 12 bits. */
+        size_t alignment = capacity < NPG_SMALLEST_CACHED ? NPG_ALIGNMENT : NPG_PAGE;
+        if (!(block.start = malloc(capacity + sizeof block + alignment))) return NULL;
+        memory = npg_align((char *)block.start + sizeof block, alignment);
     }
     *npg_block_of(memory) = block;
     return memory;
