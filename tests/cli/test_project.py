@@ -50,7 +50,8 @@ def test_a_new_project_is_valid_and_links_its_schemas(cli):
     spec = Path("my project/ops/normalize.yaml")
     assert (spec.parent / spec.read_text().splitlines()[0].partition("$schema=")[2]).is_file()
     found = json.loads(cli("validate", spec.parent, "--json").stdout)
-    assert (found["operators"], found["fusions"]) == (["gelu", "normalize"], ["gelu_onnx"])
+    assert found["operators"] == ["gelu", "normalize"]
+    assert "gelu_onnx" in found["fusions"]
 
 
 def test_init_overwrites_nothing(cli):

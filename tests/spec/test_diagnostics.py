@@ -168,6 +168,11 @@ def test_the_good_spec_is_good(check):
     assert check(GOOD) == ()
 
 
+def test_an_axis_that_only_the_kernel_can_size_is_no_fault(check):
+    lines = formula("levels = int64(ceil(log2(N)))", "y[i, j] = max(x[i, n] for n in levels)")
+    assert check(GOOD.replace(*lines)) == ()
+
+
 def test_all_faults_come_in_one_run_and_none_follows_from_another(check):
     check(REDUCER[1].replace("state", "states").removesuffix("---\nop: f"), "a.yaml")
     check(GOOD.replace(*value("r(x[i, n] for n in N)")).replace("op: f", "op: g"), "b.yaml")

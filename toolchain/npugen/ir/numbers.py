@@ -221,8 +221,8 @@ class Rules:
 
     def _power(self, base: Value, exponent: Value) -> Value:
         power = exponent.literal
-        is_negated = exponent.type.weak and getattr(exponent.expr, "op", None) == "neg"
-        if base.type.weak and (is_negated or (power or 0) < 0):
+        is_negated = isinstance(exponent.expr, Call) and exponent.expr.op == "neg"
+        if base.type.weak and exponent.type.weak and (is_negated or (power or 0) < 0):
             return _applied("pow", self.floating(base), (base, exponent))
         if exact := _exact("pow", (base, exponent)):
             return exact

@@ -15,6 +15,7 @@ from npugen.ir.expr import (
     BATCH_SIZE,
     TRUE,
     Axis,
+    Call,
     Component,
     Expr,
     Kind,
@@ -26,6 +27,7 @@ from npugen.ir.expr import (
     walk,
 )
 from npugen.ir.numbers import BOOL, INT64, Rules, Type, Value
+from npugen.ir.operations import MATH_FUNCTIONS
 from npugen.ir.program import Requirement, Role, Tensor
 from npugen.ir.syntax import Formula, is_ellipsis, items
 from npugen.ir.translate import Translator, written_size
@@ -72,9 +74,11 @@ class Scope:
         return spec.value_depend if spec else name in self.operator.attrs
 
     def for_caller(self, expr: Expr) -> Expr | None:
-        """`expr` in terms of sizes and attributes, if it is constant for the call."""
+        """`expr` in terms of sizes and attributes, if the caller can work it out."""
         for node in walk([expr]):
             if isinstance(node, Component) or (isinstance(node, Var) and node.kind is Kind.INDEX):
+                return None
+            if isinstance(node, Call) and node.op in MATH_FUNCTIONS and node.op != "sqrt":
                 return None
             if isinstance(node, Read) and not (
                 node in self.known_stages or self.caller_reads(node.tensor)
@@ -299,7 +303,7 @@ def _conjuncts(conditions: list[Expr]) -> list[Expr]:
     found, pending = [], conditions[::-1]
     while pending:
         condition = pending.pop()
-        if getattr(condition, "op", None) == "and":
+        if isinstance(condition, Call) and condition.op == "and":
             pending += condition.operands[::-1]
         else:
             found.append(condition)
