@@ -24,7 +24,7 @@ ATTRS = {
 
 
 @dataclass
-class RandomOperator:
+class TriedOperator:
     """`errors` has how far each output may be from the reference, before it is stored."""
 
     text: str
@@ -220,4 +220,4 @@ def random_operator(seed):
         if stages.chance(0.4):
             text += block("schedule", stages.schedule(program))
         errors = {name: tensor.element.error for name, tensor in stages.outputs.items()}
-        return RandomOperator(text, stages.sizes, stages.inputs, errors)
+        return TriedOperator(text, stages.sizes, stages.inputs, errors)

@@ -1,6 +1,7 @@
 """Random calls of a random operator, held against the reference."""
 
 import contextlib
+import math
 
 import ml_dtypes
 import numpy as np
@@ -62,7 +63,8 @@ def draw_sizes(drawn, rng, large):
 
 
 def draw_values(tensor, sizes, rng, special):
-    shape = [int(sizes.get(size, size)) for size in tensor.shape if size != BATCH]
+    products = (size.split(" * ") for size in tensor.shape if size != BATCH)
+    shape = [math.prod(int(sizes.get(factor, factor)) for factor in each) for each in products]
     if BATCH in tensor.shape:
         batch = sizes[BATCH]
         if rng.random() < 0.3:
@@ -167,8 +169,10 @@ def check_call(drawn, kernel, program, rng, *, large, dense):
         check(written_to_other_strides(kernel, arguments, attrs, results, rng))
 
 
-def check_calls(drawn, kernel, program, seed):
-    for trial in range(12):
+def check_calls(drawn, kernel, program, seed, trials=12):
+    for trial in range(trials):
         rng = np.random.default_rng([seed, trial])
         with np.errstate(all="ignore"):
-            check_call(drawn, kernel, program, rng, large=trial >= 10, dense=trial % 2 == 0)
+            check_call(
+                drawn, kernel, program, rng, large=trial % 12 in (8, 9), dense=trial % 2 == 0
+            )

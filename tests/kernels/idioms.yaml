@@ -1,0 +1,156 @@
+# The shapes of real operators, which take the fast paths that random formulas seldom reach.
+# Tensors are float32 unless a dtype follows. `most` lists the largest A, B and C of some calls.
+# On small whole numbers each result is exact, in any order of summing.
+
+padded_stencil:
+  most: [[3, 70, 300], [40, 40, 40]]
+  inputs: {x: [A, B, C], w: [A, 3, 3]}
+  outputs: {y: [A, (B - 1) // stride + 1, (C - 1) // stride + 1]}
+  locals: {p: [A, B + 2, C + 2]}
+  compute: |
+    p[a, i, j] = x[a, i - 1, j - 1] if 1 <= i <= B and 1 <= j <= C else 0
+    y[a, i, j] = sum(p[a, i * stride + r, j * stride + s] * w[a, r, s] for r in range(3) for s in range(3))
+
+clamped_stencil:
+  most: [[130, 300, 1], [3, 5000, 1]]
+  inputs: {x: [A, B, uint8]}
+  outputs: {y: [A, B, int16]}
+  compute: |
+    y[i, j] = sum((r - s + 1) * x[clip(i + r - 2, 0, A - 1), clip(j + s - 1, 0, B - 1)] for r in range(5) for s in range(3))
+
+separable_blur:
+  most: [[130, 300, 1]]
+  inputs: {x: [A, B]}
+  outputs: {y: [A, B]}
+  compute: |
+    t[i, j] = (x[i, j - 1] if j > 0 else 0) + 2 * x[i, j] + (x[i, j + 1] if j + 1 < B else 0)
+    y[i, j] = (t[i - 1, j] if i > 0 else 0) + 2 * t[i, j] + (t[i + 1, j] if i + 1 < A else 0)
+
+padded_max_pool:
+  most: [[3, 70, 130]]
+  inputs: {x: [A, B, C]}
+  outputs: {y: [A, (B + 1) // 2, (C + 1) // 2]}
+  compute: |
+    y[a, i, j] = max(x[a, 2 * i + r, 2 * j + s] for r in range(-1, 2) for s in range(-1, 2) if 0 <= 2 * i + r < B and 0 <= 2 * j + s < C)
+
+dilated_convolution:
+  most: [[20, 20, 300]]
+  inputs: {x: [B, C], w: [A, B, 3]}
+  outputs: {y: [A, C]}
+  compute: |
+    y[o, t] = sum(w[o, c, r] * (x[c, t + r * stride + shift] if 0 <= t + r * stride + shift < C else 0) for c in B for r in range(3))
+
+convolution_in_blocks:
+  most: [[35, 35, 20]]
+  inputs: {x: [2, B, 5, C, NC1HWC0], w: [A, B, 3]}
+  outputs: {y: [2, A, 5, C, NHWC]}
+  compute: |
+    y[n, o, h, q] = sum(w[o, c, s] * x[n, c, h, q + s] for c in B for s in range(3) if q + s < C)
+
+batched_product:
+  most: [[70, 70, 70], [9, 2300, 20]]
+  inputs: {a: [..., A, B], b: [B, C], bias: [C]}
+  outputs: {y: [..., A, C]}
+  compute: |
+    y[..., i, j] = max(sum(a[..., i, k] * b[k, j] for k in B) + bias[j], 0)
+
+transposed_product:
+  most: [[130, 130, 130], [2, 2300, 70], [300, 5, 3]]
+  inputs: {a: [A, B, bfloat16], b: [C, B, int8]}
+  outputs: {y: [A, C]}
+  compute: |
+    y[i, j] = sum(a[i, k] * b[j, k] for k in B)
+
+causal_attention:
+  most: [[70, 20, 20]]
+  inputs: {q: [A, B], k: [A, B], v: [A, C]}
+  outputs: {y: [A, C]}
+  compute: |
+    score[i, j] = sum(q[i, d] * k[j, d] for d in B)
+    peak[i] = max(score[i, j] for j in range(i + 1))
+    y[i, d] = sum(max(score[i, j] - peak[i] + 9, 0) * v[j, d] for j in range(i + 1))
+
+nearest:
+  most: [[300, 3, 70], [70, 130, 70]]
+  inputs: {p: [A, B], c: [C, B]}
+  outputs: {label: [A, int32], best: [A]}
+  compute: |
+    label[i], best[i] = argmin((j, sum(abs(p[i, d] - c[j, d]) for d in B)) for j in C)
+
+middle_axis:
+  most: [[3, 130, 1500], [2, 2900, 70], [70, 5, 9]]
+  inputs: {x: [A, B, C]}
+  outputs: {y: [A, B, C], at: [A, C, int64]}
+  compute: |
+    at[a, j], peak[a, j] = argmax((k, x[a, k, j]) for k in B)
+    total[a, j] = sum(x[a, k, j] - peak[a, j] for k in B)
+    y[a, i, j] = x[a, i, j] + total[a, j]
+
+row_statistics:
+  most: [[5000, 20, 1], [9, 70000, 1], [300, 300, 1]]
+  inputs: {x: [A, B, float16], g: [B]}
+  outputs: {y: [A, B], at: [A, int64]}
+  compute: |
+    at[i], low[i] = argmin((k, x[i, k]) for k in B)
+    spread[i] = sum((x[i, k] - low[i]) ** 2 for k in B)
+    y[i, j] = (x[i, j] - low[i]) * g[j] + spread[i]
+
+whole_array:
+  most: [[1500, 300, 1], [2, 300000, 1]]
+  inputs: {x: [A, B, float64]}
+  outputs: {at: [int64], total: [float64]}
+  compute: |
+    at, _ = argmax((i * B + j, x[i, j]) for i in A for j in B)
+    total = sum(x[i, j] for i in A for j in B)
+
+planes_from_pixels:
+  most: [[5, 70, 70], [40, 9, 40]]
+  inputs: {x: [2, A, B, C, uint8, NHWC], mean: [A]}
+  outputs: {y: [2, A, B, C, NCHW]}
+  compute: |
+    y[n, c, h, w] = (x[n, c, h, w] - mean[c]) * scale
+
+pixels_from_planes:
+  most: [[5, 70, 70]]
+  inputs: {x: [A, B, C]}
+  outputs: {y: [B, C, A, uint8]}
+  compute: |
+    y[h, w, c] = x[c, h, w] * 80
+
+interleaved_pairs:
+  most: [[40, 130, 1]]
+  inputs: {x: [A, 2 * B], c: [A, B]}
+  outputs: {y: [A, 2 * B]}
+  compute: |
+    y[i, j] = x[i, j] * c[i, j // 2] + (x[i, j - 1] if j % 2 == 1 else -x[i, j + 1])
+
+joined_and_upsampled:
+  most: [[20, 70, 70]]
+  inputs: {a: [A, B], b: [A, C]}
+  outputs: {y: [2 * A, B + C]}
+  compute: |
+    y[i, j] = a[i // 2, j] if j < B else b[i // 2, j - B]
+
+groups_of_channels:
+  most: [[9, 5, 130]]
+  inputs: {x: [3 * A, B, C]}
+  outputs: {y: [3 * A, B, C]}
+  locals: {total: [A]}
+  compute: |
+    total[g] = sum(x[3 * g + c, h, w] for c in range(3) for h in B for w in C)
+    y[c, h, w] = x[c, h, w] - total[c // 3]
+
+ragged_bags:
+  most: [[70, 70, 130]]
+  inputs: {table: [B, C], ids: [A, 4, int64], lengths: [A, uint8]}
+  outputs: {y: [A, C]}
+  compute: |
+    y[b, d] = sum(table[ids[b, k] % B, d] for k in range(min(lengths[b], 4)))
+
+beyond_the_cache:
+  most: [[2900, 2900, 1], [3, 3000000, 1]]
+  inputs: {x: [A, B, int8], b: [B]}
+  outputs: {y: [A, B], z: [B, A]}
+  compute: |
+    y[i, j] = x[i, j] + b[j]
+    z[j, i] = x[i, j]
