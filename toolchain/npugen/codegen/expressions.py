@@ -5,15 +5,15 @@ from __future__ import annotations
 import keyword
 import math
 import re
-from collections.abc import Mapping
 
 from npugen.ir.expr import TRUE, Call, Cast, Const, Expr, Var
-from npugen.lower.algebra import COMPARISONS, ZERO
+from npugen.ir.program import Program
+from npugen.lower.integers.algebra import COMPARISONS, ZERO
 from npugen.lower.layout import BatchOffset
 from npugen.lower.names import Names
 from npugen.lower.nest import Buffer, Load
-from npugen.lower.primitives import number
-from npugen.lower.vector_values import Address, address, is_vector
+from npugen.lower.vectors.primitives import number
+from npugen.lower.vectors.values import Address, address, is_vector
 from npugen.runtime.dtypes import DType
 
 _CYTHON_WORDS = """
@@ -74,10 +74,12 @@ def type_of(expr: Expr) -> str:
 class Expressions:
     """`declarations` gathers the prototypes of the functions called so far."""
 
-    def __init__(
-        self, names: Names, arguments: Mapping[str, int], declarations: dict[str, str]
-    ) -> None:
-        self.names, self.arguments, self.declarations = names, arguments, declarations
+    def __init__(self, names: Names, program: Program, declarations: dict[str, str]) -> None:
+        self.names, self.declarations = names, declarations
+        self._arguments = [tensor.name for tensor in program.arguments]
+
+    def tensor(self, name: str) -> str:
+        return f"call.tensors[{self._arguments.index(name)}]"
 
     def __call__(self, expr: Expr) -> str:
         return self._text(expr)[0]
@@ -96,17 +98,12 @@ class Expressions:
                 return text, "sign" if text.startswith("-") else None
             case Var():
                 return self.names(expr), None
+            case Address(buffer=buffer, offset=offset) if offset is ZERO:
+                return self.names(buffer), None
             case Address(buffer=buffer, offset=offset):
-                return (
-                    (self.names(buffer), None)
-                    if offset is ZERO
-                    else (f"&{self.names(buffer)}[{self(offset)}]", "&")
-                )
+                return f"&{self.names(buffer)}[{self(offset)}]", "&"
             case BatchOffset(tensor=tensor, rank=rank, index=index):
-                return (
-                    f"npg_batch_offset(&call.tensors[{self.arguments[tensor]}], {rank}, {self(index)})",
-                    None,
-                )
+                return f"npg_batch_offset(&{self.tensor(tensor)}, {rank}, {self(index)})", None
             case Load():
                 return self._load(expr)
             case Cast(value=value):

@@ -11,7 +11,8 @@ from npugen.codegen.rendering import render
 from npugen.ir.expr import BATCH_SIZE, TRUE, Call, Expr, Kind, Var
 from npugen.ir.program import Program, Role
 from npugen.lower import Kernel, lower
-from npugen.lower.algebra import constant
+from npugen.lower.integers.algebra import constant
+from npugen.lower.integers.polynomial import sort_key
 from npugen.lower.layout import Stride, stored_axes
 from npugen.lower.names import Names
 from npugen.lower.nest import (
@@ -32,9 +33,8 @@ from npugen.lower.nest import (
     While,
     statements,
 )
-from npugen.lower.polynomial import sort_key
-from npugen.lower.prepare import OUTER_SIZE, AttrValue
-from npugen.lower.vector_values import address
+from npugen.lower.stages.prepare import OUTER_SIZE, AttrValue
+from npugen.lower.vectors.values import address
 from npugen.runtime.dtypes import DType
 from npugen.runtime.targets import Target
 
@@ -72,9 +72,8 @@ class _Function:
     ) -> None:
         self.module, self.name, self.purpose, self.parallel = module, name, purpose, parallel
         self.program = module.kernel.program
-        self.arguments = {tensor.name: at for at, tensor in enumerate(self.program.arguments)}
         self.names = Names(is_reserved)
-        self.text = Expressions(self.names, self.arguments, module.declarations)
+        self.text = Expressions(self.names, self.program, module.declarations)
         self.variables: dict[str, str] = {}
         self.given: list[str] = []
         self.lines: list[str] = []
@@ -105,7 +104,8 @@ class _Function:
         sources = dict(self._task_sources(outside)) if self.parallel else {}
         for var in sorted(outside, key=lambda var: (var.kind is not Kind.POINTER, sort_key(var))):
             source = sources.get(var) or self._source(var)
-            line = f"{type_of(var)}{'' if isinstance(var, Buffer) else ' '}{self.names(var)} = {source}"
+            kind = type_of(var) if isinstance(var, Buffer) else f"{type_of(var)} "
+            line = f"{kind}{self.names(var)} = {source}"
             self.given += [line] if line not in self.given else []
         self.lines = list(self._block(body))
         self.module.functions.append(self)
@@ -122,24 +122,23 @@ class _Function:
 
     def _source(self, var: Var) -> str:
         """Where the kernel's arguments hold `var`."""
-        program = self.program
-        attrs = [attr if isinstance(attr, str) else attr.name for attr in program.attrs]
+        attrs = [attr if isinstance(attr, str) else attr.name for attr in self.program.attrs]
         match var:
             case Buffer(role=Role.LIST_ATTR):
                 return f"<{type_of(var)}>call.attrs[{attrs.index(var.name)}].values"
             case Buffer():
-                return f"<{type_of(var)}>call.tensors[{self.arguments[var.name]}].data"
-            case Stride(tensor=tensor, axis=axis):
-                return f"npg_stride(&call.tensors[{self.arguments[tensor]}], {axis})"
-            case AttrValue(attr=attr, position=position):
-                values = f"<{'f64' if var.dtype.is_float else 'i64'} *>call.attrs[{attrs.index(attr)}].values"
-                return f"({values})[{position}]" + (" != 0" if var.dtype is DType.BOOL else "")
+                return f"<{type_of(var)}>{self.text.tensor(var.name)}.data"
+            case Stride():
+                return f"npg_stride(&{self.text.tensor(var.tensor)}, {var.axis})"
+            case AttrValue():
+                pointer = "f64 *" if var.dtype.is_float else "i64 *"
+                value = f"(<{pointer}>call.attrs[{attrs.index(var.attr)}].values)[{var.position}]"
+                return f"{value} != 0" if var.dtype is DType.BOOL else value
         if var in (BATCH_SIZE, OUTER_SIZE):
-            tensor = next(t for t in program.arguments if t.shape[:1] == (OUTER_SIZE,))
+            batched = next(x for x in self.program.arguments if x.shape[:1] == (OUTER_SIZE,))
             function = "npg_batch_size" if var is BATCH_SIZE else "npg_outer_size"
-            rank = len(stored_axes(tensor)) - 1
-            return f"{function}(&call.tensors[{self.arguments[tensor.name]}], {rank})"
-        return f"call.symbols[{program.symbols.index(var)}]"
+            return f"{function}(&{self.text.tensor(batched.name)}, {len(stored_axes(batched)) - 1})"
+        return f"call.symbols[{self.program.symbols.index(var)}]"
 
     def _block(self, block: Block) -> Iterator[str]:
         for statement in block:

@@ -39,7 +39,7 @@ class Node(metaclass=_Interning):
         return ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        names = self.__match_args__  # type: ignore[misc]
+        names: tuple[str, ...] = self.__match_args__
         return type(self), tuple(getattr(self, name) for name in names)
 
 
@@ -48,6 +48,10 @@ class Expr(Node):
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         return self
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((operand.depth for operand in self.operands), default=0)
 
     @cached_property
     def free(self) -> frozenset[Var]:

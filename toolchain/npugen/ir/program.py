@@ -40,7 +40,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Result:
-    """Each subscript is an index of the stage or a literal. `value` is cast to the tensor's type."""
+    """Each subscript is an index of the stage or a literal. `value` has the tensor's type."""
 
     tensor: str
     subscripts: tuple[Expr, ...]

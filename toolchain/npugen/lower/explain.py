@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from npugen.ir.expr import TRUE
 from npugen.ir.program import Program, Role
-from npugen.lower.algebra import all_of
+from npugen.lower.integers.algebra import all_of
 from npugen.lower.nest import (
     Allocate,
     Block,
@@ -23,10 +23,10 @@ from npugen.lower.nest import (
 )
 from npugen.lower.pipeline import passes, run
 from npugen.lower.plan import Plan, written
-from npugen.lower.prepare import OUTER_INDEX
 from npugen.lower.printer import Printer
-from npugen.lower.threads import shared_loops
+from npugen.lower.stages.prepare import OUTER_INDEX
 from npugen.lower.variants import Variant
+from npugen.lower.vectors.threads import shared_loops
 
 
 def explain(program: Program, variant: Variant) -> Iterator[str]:

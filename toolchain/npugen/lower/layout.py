@@ -8,10 +8,10 @@ from functools import lru_cache
 
 from npugen.ir.expr import Expr, Kind, Var, integer
 from npugen.ir.program import Role, Tensor
-from npugen.lower.algebra import ONE, ZERO, add, call, constant, mul
+from npugen.lower.integers.algebra import ONE, ZERO, add, call, constant, mul
 from npugen.lower.nest import Block, Buffer, Load, Statement, Store, transform
 from npugen.lower.plan import Plan
-from npugen.lower.prepare import OUTER_SIZE
+from npugen.lower.stages.prepare import OUTER_SIZE
 from npugen.runtime.dtypes import DType
 from npugen.runtime.formats import StoredAxis
 

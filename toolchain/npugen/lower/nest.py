@@ -18,7 +18,7 @@ from typing import Any, Self, TypeVar
 
 from npugen.ir.expr import TRUE, Axis, Expr, Kind, Reducer, Var, walk
 from npugen.ir.program import Role
-from npugen.lower.algebra import replace_in, sub
+from npugen.lower.integers.algebra import replace_in, sub
 from npugen.runtime.dtypes import DType
 from npugen.runtime.formats import Format
 
@@ -32,7 +32,11 @@ def fresh(name: str, dtype: DType = DType.INT64, kind: Kind = Kind.INDEX) -> Var
 
 def twin(var: _AnyVar, **changes: Any) -> _AnyVar:
     """A new variable like `var`."""
-    return replace(var, serial=next(_serials), **changes)  # type: ignore[type-var]
+    return replace(var, serial=next(_serials), **changes)
+
+
+class Boundary(Var):
+    """Where a task's share of a loop begins or ends. A vector is never cut in two."""
 
 
 class Buffer(Var):
@@ -122,6 +126,13 @@ class Statement:
     def mentions(self) -> frozenset[Var]:
         own = (expr.free for expr in self.exprs)
         return frozenset[Var]().union(*own, *(child.mentions for child in self.children))
+
+    @cached_property
+    def accesses(self) -> tuple[Load | Store, ...]:
+        """Its loads and stores, with those of the statements inside it."""
+        loads = (node for node in walk(self.exprs) if isinstance(node, Load))
+        own = (self,) if isinstance(self, Store) else ()
+        return (*own, *loads, *(access for child in self.children for access in child.accesses))
 
     def map_exprs(self, rewrite: Callable[[Expr], Expr]) -> Self:
         def visit(value: Any) -> Any:
@@ -349,8 +360,10 @@ def nodes(block: Iterable[Statement]) -> Iterator[Expr]:
 
 
 def accesses(block: Block) -> list[Load | Store]:
-    stores = [statement for statement in statements(block) if isinstance(statement, Store)]
-    return [*stores, *(node for node in nodes(block) if isinstance(node, Load))]
+    """The stores, and then each distinct load."""
+    found = [access for statement in block for access in statement.accesses]
+    loads = dict.fromkeys(access for access in found if isinstance(access, Load))
+    return [*(access for access in found if isinstance(access, Store)), *loads]
 
 
 def transform(block: Block, rule: Callable[[Statement], Iterable[Statement]]) -> Block:
@@ -367,7 +380,19 @@ def rename(block: Block, values: Mapping[_AnyVar, Expr]) -> Block:
     def rewrite(expr: Expr) -> Expr:
         return expr if expr.free.isdisjoint(values) else replace_in(expr, values)
 
-    return map_exprs(block, rewrite)
+    def visit(statement: Statement) -> Statement:
+        if statement.mentions.isdisjoint(values):
+            return statement
+        return statement.map_blocks(lambda body: tuple(map(visit, body))).map_exprs(rewrite)
+
+    return tuple(map(visit, block))
+
+
+def copy_of(body: Block, values: dict[Var, Expr]) -> Block:
+    """`body` with `values` put in, and with its own variables apart from those of other copies."""
+    declarations = (x for x in statements(body) if isinstance(x, Loop | Fold | Let | Allocate))
+    own = [v for x in declarations for v in x.targets if v.kind is not Kind.POINTER]
+    return rename(body, values | {v: twin(v) for v in dict.fromkeys(own)})
 
 
 def perfect_nest(loop: Loop) -> list[Loop]:

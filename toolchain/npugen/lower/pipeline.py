@@ -5,35 +5,37 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from npugen.lower.checks import check_reads
-from npugen.lower.chunks import cut_reductions, define_sizes
-from npugen.lower.collapse import collapse_axes
-from npugen.lower.copies import jam_loops
-from npugen.lower.forward import forward_stores
-from npugen.lower.fusion import fuse_loops
-from npugen.lower.inline import inline_stages, lift_invariants
-from npugen.lower.lanes import rebase_ragged_loops
 from npugen.lower.layout import flatten
-from npugen.lower.masks import mask_loads
-from npugen.lower.monoids import make_monoids
-from npugen.lower.partition import partition_loops
-from npugen.lower.placement import place_stages
+from npugen.lower.loops.forward import forward_stores
+from npugen.lower.loops.fusion import fuse_loops
+from npugen.lower.loops.masks import mask_loads
+from npugen.lower.loops.partition import partition_loops
+from npugen.lower.loops.placement import place_stages
+from npugen.lower.loops.stencils import share_rows, specialise
+from npugen.lower.loops.storage import allocate_locals
+from npugen.lower.loops.sums import compensate_sums
+from npugen.lower.loops.unroll import unroll_scheduled_loops, unroll_short_loops
 from npugen.lower.plan import Plan
-from npugen.lower.prefetch import add_prefetches
-from npugen.lower.prepare import prepare
-from npugen.lower.primitives import use_primitives
-from npugen.lower.reciprocals import use_reciprocals
-from npugen.lower.stencils import share_rows, specialise
-from npugen.lower.storage import allocate_locals
-from npugen.lower.streams import stream_outputs
-from npugen.lower.sums import compensate_sums
-from npugen.lower.sweeps import sweep_columns
-from npugen.lower.threads import parallelise
-from npugen.lower.tiles import stage_tiles
-from npugen.lower.unroll import unroll_scheduled_loops, unroll_short_loops
+from npugen.lower.stages.checks import check_reads
+from npugen.lower.stages.chunks import cut_reductions, define_sizes
+from npugen.lower.stages.collapse import collapse_axes
+from npugen.lower.stages.inline import inline_stages
+from npugen.lower.stages.lift import lift_invariants
+from npugen.lower.stages.monoids import make_monoids
+from npugen.lower.stages.prepare import prepare
+from npugen.lower.stages.reciprocals import use_reciprocals
+from npugen.lower.stages.windows import anchor_windows
 from npugen.lower.values import hoist_allocations, name_values
-from npugen.lower.vector_axes import choose_vector_axes
-from npugen.lower.widen import widen
+from npugen.lower.vectors.axes import choose_vector_axes
+from npugen.lower.vectors.copies import jam_loops
+from npugen.lower.vectors.lanes import rebase_ragged_loops
+from npugen.lower.vectors.prefetch import add_prefetches
+from npugen.lower.vectors.primitives import use_primitives
+from npugen.lower.vectors.streams import stream_outputs
+from npugen.lower.vectors.sweeps import sweep_columns
+from npugen.lower.vectors.threads import parallelise
+from npugen.lower.vectors.tiles import stage_tiles
+from npugen.lower.vectors.widen import widen
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ PASSES = (
     Pass("prepare", prepare),
     Pass("specialise", specialise),
     Pass("bounds", check_reads),  # while each read still stands under the guards of its stage
+    Pass("windows", anchor_windows),
     Pass("reciprocals", use_reciprocals),  # before inlining, so that an element has one value
     Pass("monoids", make_monoids),  # likewise for fused multiply-adds
     Pass("inline", inline_stages),

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
-from npugen.ir.expr import Axis, Component, Expr, Read, Var, walk
+from npugen.ir.expr import Axis, Component, Expr, Kind, Read, Var, walk
 from npugen.ir.program import Program, Result, Stage, Tensor
-from npugen.lower.algebra import conjuncts
+from npugen.lower.integers.algebra import ZERO, conjuncts
 from npugen.lower.nest import Block
 from npugen.runtime.targets import Target
 
@@ -18,7 +19,9 @@ class Plan:
 
     A `chunked` plan cuts long reductions into pieces for threads. `short` names the extents that
     the plan expects to be smaller than a vector, `rows` is how many it reduces side by side, and
-    `fixed` the sizes and attributes that it is specialised for. The stages hold the work until `body` is built.
+    `fixed` has the sizes and attributes that it is specialised for.
+
+    The stages of `program` hold the work until `body` is built from them.
     """
 
     program: Program
@@ -73,11 +76,29 @@ def reads(stage: Stage) -> list[Read]:
     return [node for node in stage_nodes(stage) if isinstance(node, Read)]
 
 
+@lru_cache(maxsize=1 << 12)
+def tensors_read(stage: Stage) -> frozenset[str]:
+    return frozenset(read.tensor for read in reads(stage))
+
+
+def accesses_of(stage: Stage) -> list[Result | Read]:
+    return [*(() if isinstance(stage, CheckStage) else stage.results), *reads(stage)]
+
+
 def all_axes(stage: Stage) -> dict[Var, Axis]:
     """The stage's own axes, and then those of its reductions from the outside in."""
     inner = [node.reduction for node in stage_nodes(stage) if isinstance(node, Component)]
     found = (*stage.axes, *(axis for reduction in reversed(inner) for axis in reduction.axes))
     return {axis.var: axis for axis in found}
+
+
+def is_rectangular(axis: Axis) -> bool:
+    """Whether it runs from 0 to a size that is known when the call starts."""
+    fixed = not any(
+        isinstance(node, Read | Component) or (isinstance(node, Var) and node.kind is Kind.INDEX)
+        for node in walk([axis.stop])
+    )
+    return axis.start is ZERO and fixed
 
 
 def map_stage(stage: Stage, rewrite: Callable[[Expr], Expr]) -> Stage:

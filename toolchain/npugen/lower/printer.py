@@ -8,7 +8,7 @@ from dataclasses import replace
 from npugen.ir.expr import TRUE, Axis, Call, Component, Expr, Read, Var, rewriter
 from npugen.ir.printer import format_expr
 from npugen.ir.program import Program, Role, Stage
-from npugen.lower.algebra import ZERO, select
+from npugen.lower.integers.algebra import ZERO, select
 from npugen.lower.layout import BatchOffset
 from npugen.lower.names import Names
 from npugen.lower.nest import (
@@ -31,8 +31,8 @@ from npugen.lower.nest import (
     While,
 )
 from npugen.lower.plan import CheckStage, Plan, written
-from npugen.lower.primitives import number
-from npugen.lower.vector_values import Address
+from npugen.lower.vectors.primitives import number
+from npugen.lower.vectors.values import Address
 
 
 def format_plan(plan: Plan) -> str:

@@ -22,7 +22,7 @@ from npugen.lower.nest import (
     transform,
 )
 from npugen.lower.plan import Plan
-from npugen.lower.vector_values import Address, is_vector
+from npugen.lower.vectors.values import Address, is_vector
 from npugen.runtime.dtypes import DType
 
 # A value with more operations than this gets a line of its own.

@@ -8,20 +8,20 @@ from typing import Any
 
 from npugen.ir.expr import TRUE, Const, Expr, Kind
 from npugen.ir.program import Program, Role
-from npugen.lower.algebra import all_of, any_of, call, constant
-from npugen.lower.cost import SHORT, estimate
-from npugen.lower.directives import check_directives
+from npugen.lower.integers.algebra import all_of, any_of, call, constant
 from npugen.lower.layout import stored_axes
+from npugen.lower.loops.directives import check_directives
+from npugen.lower.loops.stencils import step_attributes
 from npugen.lower.nest import Block, Check, If, Loop, Mode, Run, loops, nodes, statements
 from npugen.lower.operations import cycles_of
 from npugen.lower.pipeline import passes, run
 from npugen.lower.plan import Plan
-from npugen.lower.prepare import OUTER_INDEX, prepare
-from npugen.lower.stencils import step_attributes
-from npugen.lower.sweeps import sweep_columns
-from npugen.lower.threads import most_tasks, shared_loops
+from npugen.lower.stages.prepare import OUTER_INDEX, prepare
 from npugen.lower.values import named
-from npugen.lower.vector_axes import choose_vector_axes
+from npugen.lower.vectors.axes import choose_vector_axes
+from npugen.lower.vectors.cost import SHORT, estimate
+from npugen.lower.vectors.sweeps import sweep_columns
+from npugen.lower.vectors.threads import most_tasks, shared_loops
 from npugen.runtime.dtypes import DType
 from npugen.runtime.targets import TARGETS, Target
 

@@ -1,0 +1,135 @@
+"""Each variant and each pass that only large or odd sizes reach, against NumPy."""
+
+import numpy as np
+import pytest
+from formulas import spec_text
+from numpy.testing import assert_allclose, assert_array_equal
+
+import npugen
+
+ROWS = {"x": "float32 M, N"}
+
+
+@pytest.fixture(scope="module")
+def kernel(build_text):
+    return lambda *spec, **keys: build_text(spec_text(*spec, **keys)).f
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize("shape", [(1, 70), (5, 1030), (301, 2100), (70_000, 17), (1000, 3)])
+def test_columns_are_swept_chunked_or_read_as_records(kernel, shape):
+    f = kernel(
+        "at[j], top[j] = argmax((k, x[k, j]) for k in M)\ntotal[j] = sum(x[k, j] for k in M)",
+        ROWS,
+        {"at": "int64 N", "top": "float32 N", "total": "float32 N"},
+    )
+    x = np.round(normal(*shape) * 4)
+    x[-1, -1] = x[len(x) // 2, -1] = np.nan
+    at, top, total = f(x)
+    assert_array_equal(at, x.argmax(axis=0))
+    assert_array_equal(top, x.max(axis=0))
+    assert_array_equal(total, x.sum(axis=0, dtype=np.float64))
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (7, 130), (101, 3), (6, 9000), (2, 300_001)])
+def test_rows_of_any_length_give_the_same_bits_on_any_threads(bundled, shape):
+    f, x = bundled("mean_var").mean_var, normal(*shape) + 100
+    before, results = npugen.get_num_threads(), []
+    for threads in (1, 3, before):
+        npugen.set_num_threads(threads)
+        results.append(f(x))
+    assert_array_equal(results[0], results[1])
+    assert_allclose(results[0][0], x.mean(axis=1, dtype=np.float64), rtol=1e-6)
+    assert_allclose(results[0][1], x.var(axis=1, dtype=np.float64), rtol=1e-4)
+
+
+@pytest.mark.parametrize("sizes", [(1, 5, 70), (13, 600, 131), (400, 3, 2), (7, 0, 5)])
+def test_a_register_tile_has_edges_and_long_sums(kernel, sizes):
+    f = kernel(
+        "y[i, j] = sum(a[i, k] * b[k, j] for k in K)",
+        {"a": "float32 M, K", "b": "float32 K, N"},
+        {"y": "float32 M, N"},
+    )
+    a, b = np.round(normal(*sizes[:2]) * 8), np.round(normal(*sizes[1:], seed=1) * 8)
+    assert_array_equal(f(a, b), a @ b)
+    assert_array_equal(f(a, np.asfortranarray(b)), a @ b)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("shape", [(3, 3), (9, 70), (22, 131)])
+def test_windows_share_rows_at_each_stride(kernel, shape, stride):
+    f = kernel(
+        "y[p, q] = max(x[p * s + a, q * s + b] for a in range(3) for b in range(3))",
+        ROWS,
+        {"y": "float32 (M - 3) // s + 1, (N - 3) // s + 1"},
+        attrs={"s": {"type": "int", "minimum": 1}},
+    )
+    x = normal(*shape)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3))[::stride, ::stride]
+    assert_array_equal(f(x, s=stride), windows.max(axis=(2, 3)))
+
+
+def test_an_output_beyond_the_caches_is_whole_whatever_its_alignment(kernel):
+    f = kernel(
+        "y[i, 0], y[i, 1], z[i] = x[i], -x[i], x[i] * 2",
+        {"x": "float32 N"},
+        {"y": "float32 N, 2", "z": "float32 N"},
+    )
+    x = normal(4_200_003)
+    shifted = np.empty(2 * len(x) + 1, np.float32)[1:].reshape(-1, 2), np.empty(len(x) + 1, "f")[1:]
+    for y, z in (f(x), f(x, out=shifted)):
+        assert_array_equal(y, np.stack([x, -x], axis=1))
+        assert_array_equal(z, x * 2)
+
+
+@pytest.mark.parametrize("size", [2, 37, 64])
+@pytest.mark.parametrize("fast", [False, True])
+def test_loops_are_cut_by_parity_and_by_attribute(kernel, size, fast):
+    f = kernel(
+        "y[i] = (sqrt(x[i // 2]) if fast else -x[i // 2]) if i % 2 == 0 else x[i]",
+        {"x": "float32 N"},
+        {"y": "float32 N"},
+        attrs={"fast": {"type": "bool"}},
+    )
+    x = np.abs(normal(size))
+    expected = x.copy()
+    expected[::2] = (np.sqrt(x) if fast else -x)[: (size + 1) // 2]
+    assert_array_equal(f(x, fast=fast), expected)
+
+
+def test_folds_that_share_an_outer_loop_keep_their_own_lanes(kernel):
+    f = kernel(
+        "a = sum(x[i, 0] for i in M)\nb = sum(x[i, j] for i in M for j in range(1, N))",
+        ROWS,
+        {"a": "float32", "b": "float32"},
+    )
+    x = np.round(normal(300, 77) * 4)
+    assert tuple(f(x)) == (x[:, 0].sum(), x[:, 1:].sum())
+
+
+def test_a_term_that_ignores_its_index_is_counted_for_each(kernel):
+    f = kernel("y[i] = sum(x[i, 0] for k in N)", ROWS, {"y": "float32 M"})
+    assert_array_equal(f(np.ones((2, 131), np.float32)), [131, 131])
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (50, 37)])
+def test_a_reduction_may_be_ordered_outside_its_result(kernel, shape):
+    f = kernel(
+        "y[j] = sum(x[k, j] for k in M)",
+        ROWS,
+        {"y": "float32 N"},
+        schedule="y.split(j, jo, ji, 20)\ny.reorder(k, ji)\ny.parallel(jo)",
+    )
+    x = np.round(normal(*shape) * 4)
+    assert_array_equal(f(x), x.sum(axis=0))
+
+
+def test_a_quotient_survives_a_divisor_whose_reciprocal_does_not(kernel):
+    f = kernel("y[i, j] = x[i, j] / d[i]", ROWS | {"d": "float32 M"}, {"y": "float32 M, N"})
+    d = np.array([1e-44, 1e-39, 3e38, -3e38, 0, np.inf, 3], np.float32)
+    x = np.tile(np.array([0, 1e-42, 1e-3, 1, 3e38, np.inf], np.float32), (len(d), 7))
+    with np.errstate(all="ignore"):
+        assert_allclose(f(x, d), x / d[:, None], rtol=2.4e-7, atol=3e-45)

@@ -1,0 +1,1 @@
+"""Reasoning about subscripts and sizes."""

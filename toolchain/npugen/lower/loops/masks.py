@@ -1,0 +1,97 @@
+"""Making every load safe by itself: a bound that its own loops do not prove becomes its `when`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from npugen.ir.expr import FALSE, TRUE, Axis, Call, Const, Expr, Read, Var, rewriter, walk
+from npugen.lower.integers.algebra import ZERO, all_of, call, conjuncts, simplify, slack
+from npugen.lower.integers.polynomial import sort_key
+from npugen.lower.integers.prover import in_range, proves
+from npugen.lower.nest import Load, Loop, Statement, loops, transform
+from npugen.lower.plan import Plan
+from npugen.runtime.dtypes import DType
+
+
+def mask_loads(plan: Plan) -> Plan:
+    by_var = {loop.var: loop for loop in loops(plan.body)}
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, Load):
+            return masked(node)
+        if slack(node) is not None:
+            known = list(facts(node, node))
+            if proves(known, node) or proves(known, call("not", node)):
+                return TRUE if proves(known, node) else FALSE
+        return _without_needless_select(simplify(node))
+
+    def masked(node: Load) -> Expr:
+        shape = map(rewrite, node.buffer.shape)
+        unproved = [
+            goal
+            for subscript, size in zip(node.subscripts, shape, strict=True)
+            if not _spans(by_var.get(subscript), size, rewrite)  # type: ignore[call-overload]
+            for goal in (call("ge", subscript, 0), call("lt", subscript, size))
+            if not proves(facts(node, subscript), goal)
+        ]
+        return replace(node, when=all_of(unproved))
+
+    def facts(node: Expr, subscript: Expr) -> Iterator[Expr]:
+        yield from plan.assumptions
+        yield from (r.condition for r in plan.program.requires if not _reads(r.condition))
+        yield from value_ranges(subscript)
+        yield from _loop_facts(node.free, by_var, rewrite)
+
+    rewrite = rewriter(rule)
+
+    def visit(statement: Statement) -> Iterator[Statement]:
+        rewritten = statement.map_exprs(rewrite)
+        if isinstance(statement, Loop):
+            # A loop's condition is one of the facts, and would prove itself.
+            rewritten = replace(statement.map_exprs(rewrite), when=statement.when)
+        yield rewritten
+
+    return replace(plan, body=transform(plan.body, visit))
+
+
+def _spans(loop: Loop | None, size: Expr, rewrite: Callable[[Expr], Expr]) -> bool:
+    return loop is not None and loop.start is ZERO and rewrite(loop.stop) is size
+
+
+def _reads(expr: Expr) -> bool:
+    return any(isinstance(node, Read) for node in walk([expr]))
+
+
+def _without_needless_select(node: Expr) -> Expr:
+    """A masked load is 0 already wherever its mask is off."""
+    match node:
+        case Call(op="select", args=(condition, Load(when=when) as value, Const(value=other))):
+            if repr(other) in ("0", "0.0") and set(conjuncts(condition)) <= set(conjuncts(when)):
+                return value
+    return node
+
+
+def _loop_facts(
+    used: frozenset[Var], by_var: dict[Var, Loop], rewrite: Callable[[Expr], Expr]
+) -> Iterator[Expr]:
+    """What holds wherever the variables in `used` are defined, and no more."""
+    pending = sorted(used & by_var.keys(), key=sort_key)
+    for var in pending:
+        loop = by_var[var]
+        yield from in_range(Axis(var, rewrite(loop.start), rewrite(loop.stop)))
+        if var in used:
+            yield from (c for c in conjuncts(loop.when) if c.free & by_var.keys() <= used)
+        outer = (loop.start.free | loop.stop.free) & by_var.keys()
+        pending += sorted(outer - set(pending), key=sort_key)
+
+
+def value_ranges(expr: Expr, stored: Callable[[str], DType] | None = None) -> Iterator[Expr]:
+    """The limits of the 8- and 16-bit integers that `expr` reads."""
+    for node in walk([expr]):
+        dtype = node.buffer.dtype if isinstance(node, Load) else node.dtype
+        if isinstance(node, Read) and stored is not None:
+            dtype = stored(node.tensor)
+        if dtype.is_integer and dtype is not dtype.wide:
+            yield call("ge", node, Const(dtype.wide, dtype.lowest))
+            yield call("le", node, Const(dtype.wide, dtype.highest))

@@ -1,0 +1,95 @@
+"""Giving each local the least memory that holds it: a row, a tile or just a variable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from npugen.ir.expr import Axis, Const, Expr, Kind, Var, rewriter
+from npugen.ir.program import Role
+from npugen.lower.integers.algebra import ONE, ZERO, constant
+from npugen.lower.integers.intervals import bound
+from npugen.lower.nest import (
+    Allocate,
+    Block,
+    Buffer,
+    Let,
+    Load,
+    Loop,
+    Statement,
+    Store,
+    accesses,
+    fresh,
+    loops,
+    map_exprs,
+    statements,
+    transform,
+)
+from npugen.lower.plan import Plan
+
+
+def allocate_locals(plan: Plan) -> Plan:
+    body = plan.body
+    stores = (statement for statement in statements(body) if isinstance(statement, Store))
+    # A local's size mentions no other local, so a buffer keeps its identity until its turn.
+    for buffer in dict.fromkeys(x.buffer for x in stores if x.buffer.role is Role.LOCAL):
+        body = _allocated(body, buffer, ())
+    return replace(plan, body=body)
+
+
+def _allocated(block: Block, buffer: Buffer, around: tuple[Axis, ...]) -> Block:
+    users = [at for at, statement in enumerate(block) if buffer in statement.mentions]
+    first = block[users[0]]
+    if len(users) == 1 and not any(buffer in expr.free for expr in first.exprs):
+        inside = (*around, first.axis) if isinstance(first, Loop) else around
+        inner = first.map_blocks(lambda body: _allocated(body, buffer, inside))
+        return (*block[: users[0]], inner, *block[users[0] + 1 :])
+    # `compute_at` has marked the place of its buffers already.
+    rest = block[users[0] + isinstance(first, Allocate) :]
+    return block[: users[0]] + _contracted(rest, buffer, around)
+
+
+def _contracted(block: Block, buffer: Buffer, around: tuple[Axis, ...]) -> Block:
+    """Drops the axes that the loops `around` select, and lays out the rest as they are written."""
+    uses = [access for access in accesses(block) if access.buffer is buffer]
+    selected = {axis.var for axis in around}
+    depths = {loop.var: depth for depth, loop in enumerate(loops(block))}
+    kept = [
+        at
+        for at, subscript in enumerate(uses[0].subscripts)
+        if not (buffer.shape[at] is ONE and subscript is ZERO)
+        and not (subscript in selected and all(use.subscripts[at] is subscript for use in uses))
+    ]
+    kept.sort(
+        key=lambda at: max((depths.get(v, -1) for v in uses[0].subscripts[at].free), default=-1)
+    )
+    places = dict.fromkeys(tuple(use.subscripts[at] for at in kept) for use in uses)
+    stores = [use for use in uses if isinstance(use, Store)]
+    is_set_once = len(stores) == len(places) and all(store in block for store in stores)
+    if is_set_once and all(isinstance(x, Const) for place in places for x in place):
+        names = {p: "".join([buffer.name, *(f"[{constant(x)}]" for x in p)]) for p in places}
+        cells = {place: fresh(name, buffer.dtype, Kind.VALUE) for place, name in names.items()}
+        return _moved(block, buffer, kept, cells)
+    sizes = (buffer.shape[at] for at in kept)
+    small = replace(buffer, shape=tuple(bound(n, around, upper=True) or n for n in sizes))
+    return (Allocate(small, small.shape), *_moved(block, buffer, kept, small))
+
+
+def _moved(
+    block: Block, old: Buffer, kept: list[int], new: Buffer | dict[tuple[Expr, ...], Var]
+) -> Block:
+    def reads(node: Expr) -> Expr:
+        if not isinstance(node, Load) or node.buffer is not old:
+            return node
+        place = tuple(node.subscripts[at] for at in kept)
+        return new[place] if isinstance(new, dict) else replace(node, buffer=new, subscripts=place)
+
+    def writes(statement: Statement) -> Iterator[Statement]:
+        if isinstance(statement, Store) and statement.buffer is old:
+            place, value = tuple(statement.subscripts[at] for at in kept), statement.value
+            statement = (
+                Let(new[place], value) if isinstance(new, dict) else Store(new, place, value)
+            )
+        yield statement
+
+    return transform(map_exprs(block, rewriter(reads)), writes)

@@ -1,0 +1,36 @@
+"""The states of many folds, kept in buffers because their reduction's loop is further out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from npugen.ir.expr import Expr, Var
+from npugen.lower.integers.algebra import call
+from npugen.lower.loops.sums import settled
+from npugen.lower.nest import Block, Let, Monoid, Store, load, scratch, twin
+
+
+class StoredStates:
+    """The element `at` of buffers of `shape` holds `state` between updates."""
+
+    def __init__(
+        self, monoid: Monoid, state: tuple[Var, ...], shape: tuple[Expr, ...], at: tuple[Expr, ...]
+    ) -> None:
+        self.monoid, self.state, self.at = monoid, state, at
+        self.kept = (*state, twin(state[0], name="total")) if monoid.is_float_sum else state
+        self.buffers = [scratch(f"{var.name}_row", var.dtype, shape) for var in self.kept]
+        self._loads = tuple(load(buffer, *at) for buffer in self.buffers)
+
+    def _stores(self, values: Iterable[Expr]) -> Block:
+        return tuple(Store(b, self.at, v) for b, v in zip(self.buffers, values, strict=False))
+
+    def cleared(self) -> Block:
+        return self._stores(self.monoid.identity * 2)
+
+    def updated(self, update: Block) -> Block:
+        settle = (settled(*self.kept),) if self.monoid.is_float_sum else ()
+        return (*map(Let, self.kept, self._loads), *update, *settle, *self._stores(self.kept))
+
+    @property
+    def results(self) -> tuple[Expr, ...]:
+        return (call("add", *self._loads),) if self.monoid.is_float_sum else self._loads

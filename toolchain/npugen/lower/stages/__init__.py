@@ -1,0 +1,1 @@
+"""Passes over stages, before there are loops."""

@@ -1,0 +1,91 @@
+"""Making stages of the values that loops would otherwise compute again and again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from npugen.ir.expr import (
+    Axis,
+    Call,
+    Component,
+    Expr,
+    Read,
+    Reduction,
+    walk,
+)
+from npugen.ir.program import Result, Role, Stage, Tensor
+from npugen.lower.operations import cycles_of
+from npugen.lower.plan import (
+    Plan,
+    is_rectangular,
+    unused_name,
+)
+from npugen.lower.stages.inline import is_indexing
+from npugen.lower.stages.prepare import with_fresh_indices
+
+
+def lift_invariants(plan: Plan) -> Plan:
+    """A reduction or slow function that some loop around it would repeat becomes a stage."""
+    lifter = _Lifter(plan)
+    for stage in plan.program.stages:
+        lifter.add(stage)
+    return plan.with_stages(lifter.stages, lifter.tensors.values())
+
+
+class _Lifter:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.tensors = dict(plan.program.tensors)
+        self.stages: list[Stage] = []
+        self.lifted: dict[Expr | Reduction, list[Read]] = {}
+        self.done: dict[tuple[Expr, tuple[Axis, ...]], Expr] = {}
+
+    def add(self, stage: Stage) -> None:
+        if not self.plan.program.schedule:
+            results = (replace(r, value=self._visit(r.value, stage.axes)) for r in stage.results)
+            stage = replace(stage, results=tuple(results))
+        self.stages.append(stage)
+
+    def _visit(self, node: Expr, axes: tuple[Axis, ...]) -> Expr:
+        if (node, axes) not in self.done:
+            self.done[node, axes] = self._lift(node, axes) or self._descend(node, axes)
+        return self.done[node, axes]
+
+    def _descend(self, node: Expr, axes: tuple[Axis, ...]) -> Expr:
+        inner = axes + node.reduction.axes if isinstance(node, Component) else axes
+        return node.with_operands(tuple(self._visit(operand, inner) for operand in node.operands))
+
+    def _lift(self, node: Expr, axes: tuple[Axis, ...]) -> Expr | None:
+        used = tuple(axis for axis in axes if axis.var in node.free)
+        if len(used) == len(axes) or not all(map(is_rectangular, used)):
+            return None
+        if isinstance(node, Component):
+            states = enumerate(node.reduction.reducer.left)
+            values = [Component(var.dtype, node.reduction, at) for at, var in states]
+            return self._stage(node.reduction, node.reduction.reducer.name, values, used)[
+                node.position
+            ]
+        # What depends only on the outer loops is hoisted later, with no buffer.
+        if isinstance(node, Call) and used != axes[: len(used)] and _is_costly(node):
+            return self._stage(node, node.op, [node], used)[0]
+        return None
+
+    def _stage(
+        self, key: Expr | Reduction, name: str, values: Sequence[Expr], axes: tuple[Axis, ...]
+    ) -> list[Read]:
+        if key not in self.lifted:
+            place, results = tuple(axis.var for axis in axes), []
+            for value in values:
+                shape = tuple(axis.stop for axis in axes)
+                tensor = Tensor(unused_name(name, self.tensors), Role.LOCAL, value.dtype, shape)
+                self.tensors[tensor.name] = tensor
+                results.append(Result(tensor.name, place, value))
+            self.add(with_fresh_indices(Stage(axes, tuple(results))))
+            self.lifted[key] = [Read(r.value.dtype, r.tensor, place) for r in results]
+        return self.lifted[key]
+
+
+def _is_costly(value: Expr) -> bool:
+    work = (node for node in walk([value]) if not is_indexing(node))
+    return value.dtype.is_float and sum(map(cycles_of, work)) > 2

@@ -1,0 +1,162 @@
+"""Turning each reducer into a monoid, so that later passes may cut any range as its laws allow."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from npugen.ir.expr import (
+    FALSE,
+    TRUE,
+    Call,
+    Component,
+    Const,
+    Expr,
+    Kind,
+    Read,
+    Reduction,
+    Var,
+    rewriter,
+    substitute,
+    walk,
+)
+from npugen.lower.integers.algebra import ZERO, add, all_of, call, cast, mul, product, select, sub
+from npugen.lower.nest import Monoid
+from npugen.lower.plan import Plan, map_stage
+from npugen.runtime.dtypes import DType
+
+_OPERATIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
+
+
+def make_monoids(plan: Plan) -> Plan:
+    assumed: list[Expr] = []
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, Component):
+            return node
+        name = node.reduction.reducer.name
+        if name in ("argmax", "argmin"):
+            return _best(node.reduction, assumed if plan.tuned else None)[node.position]
+        build = _plain if name in _OPERATIONS else _written
+        return replace(node, reduction=build(node.reduction))
+
+    rewrite = rewriter(rule)
+    stages = [map_stage(stage, rewrite) for stage in plan.program.stages]
+    return plan.with_stages(stages).assuming(assumed)
+
+
+def _variables(side: str, **dtypes: DType) -> tuple[Var, ...]:
+    return tuple(Var(dtype, f"{side}.{name}") for name, dtype in dtypes.items())
+
+
+def _plain(reduction: Reduction) -> Reduction:
+    reducer, (value,) = reduction.reducer, reduction.values
+    (a,), (b,) = (_variables(side, **{reducer.name: value.dtype}) for side in "ab")
+    combine = (call(_OPERATIONS[reducer.name], a, b),)
+    monoid = Monoid(reducer.name, reducer.identity, (a,), (b,), combine, items=(b,), step=combine)
+    if monoid.is_float_sum and isinstance(value, Call) and value.op == "mul":
+        # The only fused multiply-add: stages are not inlined yet, so it crosses none of them.
+        x, y = _variables("item", x=value.dtype, y=value.dtype)
+        monoid = replace(monoid, items=(x, y), step=(call("fma", x, y, a),))
+        return replace(reduction, reducer=monoid, values=value.args)
+    return replace(reduction, reducer=monoid)
+
+
+def _written(reduction: Reduction) -> Reduction:
+    """A user's identity need not be neutral, so a flag keeps empty pieces out of merges."""
+    old = reduction.reducer
+    if not old.associative:
+        monoid = Monoid(
+            old.name, old.identity, old.left, (), (), False, False, old.right, old.combine
+        )
+        return replace(reduction, reducer=monoid)
+    a_seen, b_seen = (Var(DType.BOOL, f"{side}.seen", serial=-1) for side in "ab")
+    merged = (
+        select(a_seen, select(b_seen, both, a), b)
+        for a, b, both in zip(old.left, old.right, old.combine, strict=True)
+    )
+    monoid = Monoid(
+        old.name,
+        identity=(*old.identity, FALSE),
+        left=(*old.left, a_seen),
+        right=(*old.right, b_seen),
+        combine=(*merged, call("or", a_seen, b_seen)),
+        commutative=old.commutative,
+        items=old.right,
+        step=(*old.combine, TRUE),
+    )
+    return replace(reduction, reducer=monoid)
+
+
+def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]:
+    """argmax and argmin. The state also holds the position, so that ties survive any merge."""
+    label, value = reduction.values
+    extents = [call("max", sub(axis.stop, axis.start), 0) for axis in reduction.axes]
+    inner_limits = frozenset[Var]().union(*(extent.free for extent in extents[1:]))
+    numbered = inner_limits.isdisjoint(axis.var for axis in reduction.axes)
+    position: Expr = ZERO
+    for axis, extent in zip(reduction.axes, extents, strict=True) if numbered else ():
+        position = add(mul(position, extent), sub(axis.var, axis.start))
+    count = product(extents)
+    label_is_position = numbered and label is position
+    if assumed is not None and numbered and _is_known_at_call(count):
+        assumed.append(call("lt", count, int(DType.INT32.highest)))
+        position = cast(DType.INT32, position)
+    # Where nothing is skipped, a state that never moved means that all were equal to the identity.
+    mend_later = label_is_position and reduction.when is TRUE
+
+    dtypes = {"value": value.dtype, "position": position.dtype}
+    if not label_is_position:
+        dtypes["label"] = label.dtype
+    a, b = _variables("a", **dtypes), _variables("b", **dtypes)
+    nowhere = Const(position.dtype, -1)
+    unset = call("eq", a[1], nowhere)
+    beats = _beats(reduction.reducer.name, b[0], a[0])
+    take = beats if mend_later else call("or", beats, unset)
+    earlier = all_of(
+        [call("not", substitute(beats, {a[0]: b[0], b[0]: a[0]})), call("lt", b[1], a[1])]
+    )
+    wins = call("or", take, earlier)
+    if not mend_later:
+        wins = call("and", call("ne", b[1], nowhere), wins)
+    no_label, worst = reduction.reducer.identity
+    # The best value moves exactly when the new one beats it, and need not wait for a comparison.
+    best = call(reduction.reducer.name.removeprefix("arg"), a[0], b[0])
+    moved = Call(DType.BOOL, "differs", (best, a[0])) if value.dtype.is_float else beats
+    moved = moved if mend_later else call("or", moved, unset)
+    step = [best, *(select(moved, y, x) for x, y in zip(a[1:], b[1:], strict=True))]
+    monoid = Monoid(
+        reduction.reducer.name,
+        identity=(worst, nowhere, no_label)[: len(a)],
+        left=a,
+        right=b,
+        combine=tuple(select(wins, y, x) for x, y in zip(a, b, strict=True)),
+        commutative=numbered,
+        items=b,
+        step=tuple(step),
+        in_order=True,
+    )
+    folded = replace(reduction, reducer=monoid, values=(value, position, label)[: len(a)])
+    state = [Component(var.dtype, folded, at) for at, var in enumerate(a)]
+    if not label_is_position:
+        return state[2], state[0]
+    found: Expr = state[1]
+    if mend_later:
+        filled = all_of(call("gt", extent, 0) for extent in extents)
+        found = select(filled, call("max", found, Const(found.dtype, 0)), nowhere)
+    return cast(label.dtype, found), state[0]
+
+
+def _is_known_at_call(expr: Expr) -> bool:
+    varies = any(var.kind is Kind.INDEX for var in expr.free)
+    return not varies and not any(isinstance(node, Read | Component) for node in walk([expr]))
+
+
+def _beats(name: str, new: Expr, old: Expr) -> Expr:
+    if new.dtype is DType.BOOL:
+        winner, loser = (new, old) if name == "argmax" else (old, new)
+        return call("and", winner, call("not", loser))
+    if not new.dtype.is_float:
+        return call("gt" if name == "argmax" else "lt", new, old)
+    # The first NaN beats everything.
+    no_better = call("le" if name == "argmax" else "ge", new, old)
+    return call("and", call("not", no_better), call("eq", old, old))

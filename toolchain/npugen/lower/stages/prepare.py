@@ -1,0 +1,138 @@
+"""Giving every index its own variable, `...` its two axes, and tuned plans their first facts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from npugen.ir.bits import move_bits
+from npugen.ir.expr import (
+    BATCH_INDEX,
+    BATCH_SIZE,
+    Axis,
+    Component,
+    Const,
+    Expr,
+    Kind,
+    Read,
+    Reduction,
+    Var,
+    rewriter,
+    walk,
+)
+from npugen.ir.program import Program, Result, Role, Stage
+from npugen.lower.integers.algebra import SMALL, ZERO, call, simplify
+from npugen.lower.nest import twin
+from npugen.lower.plan import Plan, map_program, map_stage, stage_nodes
+from npugen.runtime.dtypes import DType
+
+# The last batch axis has a stride and can be vectorised. The others, however many, count as one.
+OUTER_INDEX = Var(DType.INT64, "...outer", Kind.INDEX)
+OUTER_SIZE = Var(DType.INT64, "...outer", Kind.SIZE)
+
+
+class AttrValue(Var):
+    """Item `position` of the attribute `attr`."""
+
+    attr: str = ""
+    position: int = 0
+
+
+def prepare(plan: Plan) -> Plan:
+    program = _with_attr_values(_with_two_batch_axes(move_bits(plan.program)), plan.tuned)
+    program = replace(program, stages=tuple(map(with_fresh_indices, program.stages)))
+    plan = replace(plan, program=map_program(program, simplify))
+    if not plan.tuned:
+        return plan
+    shapes = [size for tensor in program.tensors.values() for size in tensor.shape]
+    used = [*walk(shapes), *(node for stage in program.stages for node in stage_nodes(stage))]
+    variables = dict.fromkeys(node for node in used if isinstance(node, Var))
+    return plan.assuming(
+        [call("ge", var, 1) for var in variables if var.kind is Kind.SIZE]
+        + [call("le", -SMALL, var) for var in variables if var.kind is Kind.SMALL]
+        + [call("le", var, SMALL) for var in variables if var.kind is Kind.SMALL]
+    )
+
+
+def _with_two_batch_axes(program: Program) -> Program:
+    def subscripts(old: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return (OUTER_INDEX, *old) if old[:1] == (BATCH_INDEX,) else old
+
+    def rule(node: Expr) -> Expr:
+        return node.with_operands(subscripts(node.operands)) if isinstance(node, Read) else node
+
+    def split(stage: Stage) -> Stage:
+        stage = map_stage(stage, rewriter(rule))
+        if all(axis.var is not BATCH_INDEX for axis in stage.axes):
+            return stage
+        results = (replace(r, subscripts=subscripts(r.subscripts)) for r in stage.results)
+        axes = (Axis(OUTER_INDEX, ZERO, OUTER_SIZE), *stage.axes)
+        return replace(stage, axes=axes, results=tuple(results))
+
+    tensors = {
+        name: replace(t, shape=(OUTER_SIZE, *t.shape)) if t.shape[:1] == (BATCH_SIZE,) else t
+        for name, t in program.tensors.items()
+    }
+    return replace(program, tensors=tensors, stages=tuple(map(split, program.stages)))
+
+
+def _with_attr_values(program: Program, small: bool) -> Program:
+    def value(attr: str, position: int, name: str, dtype: DType) -> Expr:
+        kind = Kind.SMALL if small and dtype is DType.INT64 else Kind.ATTR
+        return AttrValue(dtype, name, kind, attr=attr, position=position)
+
+    def rule(node: Expr) -> Expr:
+        match node:
+            case Var(kind=Kind.ATTR, name=name):
+                return value(name, 0, name, node.dtype)
+            case Read(tensor=name, subscripts=(Const(value=at),)):
+                tensor = program.tensors[name]
+                length = tensor.shape[0]
+                known = isinstance(length, Const) and 0 <= at < length.value
+                if known and tensor.role is Role.LIST_ATTR:
+                    return value(name, int(at), f"{name}[{at}]", node.dtype)
+        return node
+
+    return map_program(program, rewriter(rule))
+
+
+def with_fresh_indices(stage: Stage) -> Stage:
+    axes, scope = _bind(stage.axes, Instantiation({}))
+    results = tuple(
+        Result(result.tensor, tuple(map(scope, result.subscripts)), scope(result.value))
+        for result in stage.results
+    )
+    return replace(stage, axes=axes, results=results)
+
+
+class Instantiation:
+    """Replaces free variables, and gives each reduction new indices, named after `prefix`."""
+
+    def __init__(self, values: Mapping[Var, Expr], prefix: str = "") -> None:
+        self.values, self.prefix = values, prefix
+        self._done: dict[Expr, Expr] = dict(values.items())
+        self._reductions: dict[Reduction, Reduction] = {}
+
+    def __call__(self, node: Expr) -> Expr:
+        if node not in self._done:
+            if isinstance(node, Component):
+                self._done[node] = replace(node, reduction=self._reduction(node.reduction))
+            else:
+                self._done[node] = node.with_operands(tuple(map(self, node.operands)))
+        return self._done[node]
+
+    def _reduction(self, old: Reduction) -> Reduction:
+        if old not in self._reductions:
+            axes, inner = _bind(old.axes, self)
+            values = tuple(map(inner, old.values))
+            self._reductions[old] = Reduction(old.reducer, axes, inner(old.when), values)
+        return self._reductions[old]
+
+
+def _bind(axes: tuple[Axis, ...], scope: Instantiation) -> tuple[tuple[Axis, ...], Instantiation]:
+    bound = []
+    for axis in axes:
+        var = twin(axis.var, name=scope.prefix + axis.var.name)
+        bound.append(Axis(var, scope(axis.start), scope(axis.stop)))
+        scope = Instantiation({**scope.values, axis.var: var}, scope.prefix)
+    return tuple(bound), scope

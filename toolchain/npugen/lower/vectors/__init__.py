@@ -1,0 +1,1 @@
+"""Passes that choose vector loops and threads, and write them out."""

@@ -1,0 +1,205 @@
+"""Choosing the loops to vectorise, and the register tile that goes with each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from npugen.ir.expr import TRUE, Call, Expr, Var
+from npugen.lower.integers.algebra import constant
+from npugen.lower.layout import stored_axes
+from npugen.lower.nest import (
+    Allocate,
+    Assign,
+    Block,
+    Check,
+    Fold,
+    Load,
+    Loop,
+    Mode,
+    Order,
+    Statement,
+    Store,
+    accesses,
+    loops,
+    nested,
+    nodes,
+    perfect_nest,
+    statements,
+    transform,
+)
+from npugen.lower.operations import cycles_of, is_slow
+from npugen.lower.plan import Plan
+from npugen.lower.stages.prepare import OUTER_INDEX
+from npugen.lower.vectors.cost import estimate, shares_states
+from npugen.lower.vectors.lanes import Lanes
+from npugen.runtime.targets import Target
+
+_MOST_ROWS = 6
+
+
+@dataclass(frozen=True)
+class _Aim:
+    """What a plan is for. Only the main variant spends code, and so compile time, freely."""
+
+    target: Target
+    tuned: bool
+    chunked: bool
+    short: frozenset[Expr]
+
+    @staticmethod
+    def of(plan: Plan) -> _Aim:
+        return _Aim(plan.target, plan.tuned, plan.chunked, plan.short)
+
+
+def choose_vector_axes(plan: Plan) -> Plan:
+    body = _chosen(plan.body, plan)
+    if plan.rows > 1:
+        body = transform(
+            body, lambda statement: [_side_by_side(statement, plan.rows, plan.target.registers)]
+        )
+    return replace(plan, body=body, cycles=estimate(body, plan.target.lanes).expr())
+
+
+def _side_by_side(loop: Statement, rows: int, registers: int) -> Statement:
+    """Short rows wait mostly for their lanes to be merged. Several at once overlap that wait."""
+    if not isinstance(loop, Loop) or loop.order is not Order.FREE or not _can_jam(loop):
+        return loop
+    if not any(isinstance(x, Fold) and shares_states(x) for x in loop.body):
+        return loop
+
+    def single(inner: Statement) -> list[Statement]:
+        return [replace(inner, copies=1) if isinstance(inner, Loop) else inner]
+
+    states = sum(len(x.targets) for x in loop.body if isinstance(x, Fold))
+    copies = rows if 2 * states * rows <= registers else rows // 2
+    return replace(loop, mode=Mode.JAM, copies=copies, body=transform(loop.body, single))
+
+
+def _chosen(block: Block, plan: Plan) -> Block:
+    return tuple(_best(statement, plan) for statement in block)
+
+
+def _best(statement: Statement, plan: Plan) -> Statement:
+    if not isinstance(statement, Loop):
+        return statement.map_blocks(lambda body: _chosen(body, plan))
+    if statement.mode is Mode.VECTOR:
+        return _vectorised(statement, _Aim.of(plan), jam=False)
+    serial = replace(statement, body=_chosen(statement.body, plan))
+    options = [serial, *_options(statement, _Aim.of(plan))]
+    if len(options) == 1:
+        return serial
+    return min(options, key=lambda loop: estimate((loop,), plan.target.lanes).guess(plan.short))
+
+
+@lru_cache(maxsize=1 << 8)
+def _options(loop: Loop, aim: _Aim) -> tuple[Statement, ...]:
+    """Ways to vectorise this loop, or to move it inside the last loop of its nest."""
+    if any(x.mode is Mode.VECTOR or x.parallel for x in loops(loop.body)):
+        return ()
+    found: Block = ()
+    *outer, last = nest = perfect_nest(loop)
+    is_free = all(not x.pinned and x.when is TRUE for x in nest)
+    is_dense = any(loop.var in _fastest_subscript(access).free for access in accesses(loop.body))
+    has_folds = any(loops(last.body))
+    if (
+        aim.tuned
+        and outer
+        and is_free
+        and (is_dense or has_folds)
+        and _can_vectorise(loop)
+        and _can_vectorise(last)
+    ):
+        moved = _vectorised(replace(last, body=nested([loop], last.body)), aim, jam=True)
+        # The cost leaves out the caches, so the order of memory is given up only for a tile.
+        if estimate((moved,), aim.target.lanes).has_tiles or _has_jam(moved):
+            found += nested(outer[1:], (moved,))
+    if _can_vectorise(loop) and (is_dense or len(nest) <= 2):
+        found += tuple(_vectorised(loop, aim, jam) for jam in (False, True))
+    return tuple(dict.fromkeys(found))
+
+
+def _fastest_subscript(access: Load | Store) -> Expr:
+    """The last subscript in memory that is not a literal."""
+    stored = (access.subscripts[axis.axis] for axis in reversed(stored_axes(access.buffer)))
+    return next((subscript for subscript in stored if subscript.free), TRUE)
+
+
+def _has_jam(loop: Loop) -> bool:
+    return any(inner.mode is Mode.JAM for inner in loops(loop.body))
+
+
+def _can_vectorise(loop: Loop) -> bool:
+    is_plain = loop.mode is Mode.SERIAL and loop.var.name != OUTER_INDEX.name
+    return is_plain and loop.order is not Order.KEPT
+
+
+def _vectorised(loop: Loop, aim: _Aim, jam: bool) -> Loop:
+    target, loop = aim.target, replace(loop, mode=Mode.VECTOR)
+    lanes = Lanes.of(loop, target.lanes)
+    ragged = any(not lanes.varying.isdisjoint(inner.control) for inner in loops(loop.body))
+    checks = any(isinstance(x, Check) for x in statements(loop.body))
+    if not aim.tuned or ragged or checks or loop.extent in aim.short:
+        return replace(loop, lean=True)
+    if jam:
+        loop = replace(loop, body=transform(loop.body, lambda x: _jammed(x, lanes)))
+    # Tiles serve any number of lanes alike, so a second body would gain little.
+    if aim.short and not _has_jam(loop) and estimate((loop,), target.lanes).has_tiles:
+        return replace(loop, lean=True)
+    copies = min(_copies(loop, lanes, target), 2 if aim.chunked else target.registers)
+    extent = constant(loop.extent)
+    return replace(loop, copies=min(copies, max(extent // target.lanes, 1)) if extent else copies)
+
+
+def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
+    """Enough independent vectors to hide latency, as far as registers and code size allow."""
+    values = [node for node in nodes(loop.body) if lanes.varies(node)]
+    halves = 2 if any(n.dtype.is_float and n.dtype.itemsize == 8 for n in values) else 1
+    if _has_jam(loop):
+        return target.registers // 8 // halves
+    cycles = halves * sum(cycles_of(node) for node in values if node.dtype.is_float)
+    repeated = [loop] if loop.order is Order.FOLDED else list(loops(loop.body))
+    updates = [x for x in statements(repeated) if isinstance(x, Assign)]
+    if not updates:
+        has_edges = any(isinstance(n, Load) and n.when is not TRUE for n in values)
+        is_small = cycles <= 3 and len(values) <= 24 and not any(loops(loop.body))
+        return 2 if is_small and not has_edges else 1
+    states = halves * len({var for update in updates for var in update.vars})
+    room = 1 << int(math.log2(max(target.registers // (2 * states), 1)))
+    return min(room, 4 if cycles <= 10 else 2 if cycles <= 24 else 1)
+
+
+def _jammed(loop: Statement, lanes: Lanes) -> Iterator[Statement]:
+    """Several iterations at once, if their reductions would load the same vectors."""
+    if isinstance(loop, Loop) and _can_jam(loop):
+        inner = [x for fold in loop.body if isinstance(fold, Fold) for x in loops(fold.body)]
+        hot = [node for x in inner for node in nodes(x.body) if x.var in node.free]
+        own = {var for var in loop.changes if var not in {x.var for x in inner}}
+        loaded = [node for node in hot if isinstance(node, Load) and lanes.varies(node)]
+        if loaded and all(own.isdisjoint(node.free) for node in loaded) and not _is_heavy(hot):
+            states = sum(len(fold.targets) for fold in loop.body if isinstance(fold, Fold))
+            rows = min(_MOST_ROWS // states, constant(loop.extent) or _MOST_ROWS)
+            loop = replace(loop, mode=Mode.JAM, copies=rows) if rows > 1 else loop
+    yield loop
+
+
+def _is_heavy(values: list[Expr]) -> bool:
+    return any(isinstance(node, Call) and is_slow(node) for node in values)
+
+
+def _can_jam(loop: Loop) -> bool:
+    if loop.mode is not Mode.SERIAL or loop.pinned or loop.when is not TRUE:
+        return False
+    if any(x.mode is Mode.JAM or x.pinned or loop.var in x.control for x in loops(loop.body)):
+        return False
+    declared: set[Var] = {
+        v for x in statements(loop.body) if isinstance(x, Fold) for v in x.targets
+    }
+    deeper = statements(child for x in loop.body for child in x.children)
+    # Updates of an outer state stay in sequence only if no loop inside interleaves them.
+    return not any(
+        isinstance(x, Allocate) or (isinstance(x, Assign) and not declared.issuperset(x.vars))
+        for x in deeper
+    )

@@ -1,0 +1,142 @@
+"""Running several iterations side by side, so that they share the loops inside them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from npugen.ir.expr import TRUE, Expr, Kind, Var
+from npugen.lower.integers.algebra import add, call, constant, sub
+from npugen.lower.nest import (
+    Assign,
+    Block,
+    Fold,
+    If,
+    Loop,
+    Mode,
+    Monoid,
+    Statement,
+    declared,
+    fresh,
+    loops,
+    rename,
+    statements,
+    transform,
+    twin,
+)
+from npugen.lower.plan import Plan
+from npugen.lower.vectors.lanes import dependents
+
+
+def side_by_side(
+    block: Block,
+    differing: frozenset[Var],
+    write: Callable[[Statement], Sequence[Statement]],
+    special: Callable[[Statement], Sequence[Statement] | None] = lambda statement: None,
+) -> Block:
+    """`write` gives all the copies of a statement that mentions something in `differing`."""
+
+    def visit(statement: Statement) -> Sequence[Statement]:
+        if (result := special(statement)) is not None:
+            return result
+        if statement.mentions.isdisjoint(differing):
+            return [statement]
+        if isinstance(statement, Loop | If) and all(
+            x.free.isdisjoint(differing) for x in statement.exprs
+        ):
+            return [
+                statement.map_blocks(lambda body: side_by_side(body, differing, write, special))
+            ]
+        return write(statement)
+
+    return tuple(result for statement in block for result in visit(statement))
+
+
+def jam_loops(plan: Plan) -> Plan:
+    def rule(statement: Statement) -> Iterator[Statement]:
+        is_jammed = isinstance(statement, Loop) and statement.mode is Mode.JAM
+        yield _jammed(statement) if isinstance(statement, Loop) and is_jammed else statement
+
+    return replace(plan, body=transform(plan.body, rule))
+
+
+def _jammed(loop: Loop) -> Loop:
+    """Past the end, a copy repeats the last iteration, and leaves the outer states alone."""
+    differing = dependents(loop.body, [loop.var], of_lanes=False)
+    differing -= _common_components(loop.body, differing)
+    own = [var for var in declared(loop.body) if var in differing]
+    # Every update of an outer state counts, even one that is the same for all iterations.
+    outer = {var for x in loop.body if isinstance(x, Assign) for var in x.vars}
+    fits = constant(loop.extent) == loop.copies
+    indices = [add(loop.var, at) for at in range(loop.copies)]
+    last = sub(loop.stop, 1)
+    twins = [{var: twin(var) for var in own} for _ in indices]
+    copies = [
+        {loop.var: index if fits or index is loop.var else call("min", index, last), **renamed}
+        for index, renamed in zip(indices, twins, strict=True)
+    ]
+
+    def write(statement: Statement) -> list[Statement]:
+        results = [rename((statement,), copy)[0] for copy in copies]
+        updates = [result for result in results if isinstance(result, Assign)]
+        if updates and outer.issuperset(statement.targets):
+            exists = (TRUE if fits or x is loop.var else call("lt", x, loop.stop) for x in indices)
+            pairs = zip(exists, updates, strict=True)
+            return [replace(update, when=call("and", test, update.when)) for test, update in pairs]
+        if updates and not differing.issuperset(statement.targets):
+            values = {var: x for u in updates for var, x in zip(u.vars, u.values, strict=True)}
+            return [Assign(tuple(values), tuple(values.values()), updates[0].when)]
+        return results
+
+    def fold(statement: Statement) -> list[Statement] | None:
+        if not isinstance(statement, Fold):
+            return None
+        parts = []
+        for monoid, state in zip(statement.monoids, statement.states, strict=True):
+            states = [tuple(renamed.get(var, var) for var in state) for renamed in twins]
+            if differing.issuperset(state):
+                parts += [(monoid, each) for each in states]
+            else:
+                parts.append(_joint(monoid, states))
+        monoids, joined = zip(*parts, strict=True)
+        return [Fold(monoids, joined, side_by_side(statement.body, differing, write, fold))]
+
+    body = side_by_side(loop.body, differing | outer, write, fold)
+    return replace(loop, body=body, mode=Mode.SERIAL, step=loop.copies, copies=1)
+
+
+def _common_components(block: Block, differing: frozenset[Var]) -> frozenset[Var]:
+    """Components that are the same in every copy though their siblings differ, like a count."""
+    common: set[Var] = set()
+    for fold in (statement for statement in block if isinstance(statement, Fold)):
+        if any(not differing.isdisjoint(loop.control) for loop in loops(fold.body)):
+            continue
+        for monoid, state in zip(fold.monoids, fold.states, strict=True):
+            updates = [
+                x for x in statements(fold.body) if isinstance(x, Assign) and x.vars == state
+            ]
+            if len(state) == 1 or any(not differing.isdisjoint(x.when.free) for x in updates):
+                continue
+            merges = monoid.merged(state, state) if monoid.combine else state
+            needs = {
+                var: merges[at].free.union(*(update.values[at].free for update in updates))
+                for at, var in enumerate(state)
+            }
+            kept = set(state)
+            while lost := {var for var in kept if (needs[var] - kept) & differing}:
+                kept -= lost
+            common |= kept
+    return frozenset(common)
+
+
+def _joint(monoid: Monoid, states: list[tuple[Var, ...]]) -> tuple[Monoid, tuple[Var, ...]]:
+    """One monoid over several states that have some components in common."""
+    joint = tuple(dict.fromkeys(var for state in states for var in state))
+    left, right = ({var: fresh(side, var.dtype, Kind.VALUE) for var in joint} for side in "ab")
+    identity = {var: x for state in states for var, x in zip(state, monoid.identity, strict=True)}
+    combine: dict[Expr, Expr] = {}
+    for state in states if monoid.combine else ():
+        merged = monoid.merged((left[var] for var in state), (right[var] for var in state))
+        combine |= zip(state, merged, strict=True)
+    a, b = tuple(left.values()), tuple(right.values())
+    return Monoid(monoid.name, tuple(identity.values()), a, b, tuple(combine.values())), joint

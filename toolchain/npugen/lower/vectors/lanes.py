@@ -1,0 +1,172 @@
+"""What differs from lane to lane in a vector loop, and by how much."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from npugen.ir.expr import Call, Const, Expr, Kind, Var, rewriter
+from npugen.lower.integers.algebra import ZERO, add, call, is_tame, replace_in, simplify, sub
+from npugen.lower.integers.polynomial import polynomial, slope
+from npugen.lower.nest import (
+    Allocate,
+    Assign,
+    Block,
+    Boundary,
+    Let,
+    Loop,
+    Mode,
+    Parallel,
+    Statement,
+    Store,
+    Transfer,
+    declared,
+    fresh,
+    loops,
+    rename,
+    statements,
+    transform,
+)
+from npugen.lower.plan import Plan
+from npugen.runtime.dtypes import DType
+
+LANE = Var(DType.INT64, "lane", Kind.INDEX, serial=1 << 62)
+
+
+def dependents(block: Block, seeds: Iterable[Var], *, of_lanes: bool = True) -> frozenset[Var]:
+    """`seeds`, with the variables and own buffers of `block` that depend on them."""
+    found = set(seeds := tuple(seeds))
+    inside = tuple(x for loop in loops(block) if loop.var in found for x in loop.body) or block
+    own = {x.buffer for x in statements(inside) if isinstance(x, Allocate)}
+
+    def visit(statement: Statement, controlled: bool) -> None:
+        uses = any(not found.isdisjoint(expr.free) for expr in statement.exprs)
+        match statement:
+            case Loop():
+                controlled |= not found.isdisjoint(statement.control)
+                if not found.isdisjoint(statement.start.free):
+                    found.add(statement.var)
+                if statement.var in seeds:
+                    # Each lane folds its own iterations, even if all have the same term.
+                    updated = (x.vars for x in statements(statement.body) if isinstance(x, Assign))
+                    found.update(set().union(*updated) - set(declared(statement.body)))
+            case Let(value=Call(op="widest")) if of_lanes:
+                pass
+            case Let() if uses:
+                found.add(statement.var)
+            case Assign() if uses or (controlled and statement.vars[0].kind is not Kind.INDEX):
+                found.update(statement.vars)
+            case Store(buffer=buffer) | Transfer(tile=buffer) if uses or controlled:
+                found.update(own & {buffer})
+        for child in statement.children:
+            visit(child, controlled)
+
+    size = 0
+    while size < (size := len(found)):
+        for statement in block:
+            visit(statement, False)
+    return frozenset(found)
+
+
+def is_multiple(expr: Expr, width: int, aligned: Iterable[Var] = ()) -> bool:
+    known = {(var,) for var in aligned}
+    return all(f % width == 0 or monomial in known for monomial, f in polynomial(expr).terms)
+
+
+def aligned_vars(block: Block, width: int) -> frozenset[Var]:
+    """The counters that are always a multiple of `width`, once vector loops step by vectors."""
+    aligned: set[Var] = set()
+    for statement in statements(block):
+        if isinstance(statement, Parallel):
+            pairs = zip(statement.begins, statement.grains, strict=True)
+            aligned.update(begin for begin, grain in pairs if grain % width == 0)
+        elif isinstance(statement, Loop):
+            steps_whole = statement.mode is Mode.VECTOR or statement.step % width == 0
+            if steps_whole and is_multiple(statement.start, width, aligned):
+                aligned.add(statement.var)
+    return frozenset(aligned)
+
+
+def within_blocks(expr: Expr, width: int, aligned: frozenset[Var]) -> Expr:
+    """An aligned vector never straddles a block, so `//` and `%` by its size act on lane 0."""
+
+    def rule(node: Expr) -> Expr:
+        match node:
+            case Call(op="floordiv" | "mod" as op, args=(a, Const(value=int(block)))):
+                first = sub(a, LANE) if LANE in a.free and is_tame(a) else LANE
+                whole = block > 0 and block % width == 0 and LANE not in first.free
+                if whole and is_multiple(first, width, aligned):
+                    return add(call(op, first, block), LANE if op == "mod" else 0)
+        return node
+
+    return simplify(rewriter(rule)(expr)) if LANE in expr.free else expr
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """A vector loop before it is widened."""
+
+    loop: Loop
+    width: int
+    varying: frozenset[Var]
+
+    @staticmethod
+    def of(loop: Loop, width: int) -> Lanes:
+        return Lanes(loop, width, dependents(loop.body, [loop.var]))
+
+    def varies(self, expr: Expr) -> bool:
+        return not self.varying.isdisjoint(expr.free)
+
+    def step(self, offset: Expr) -> Expr | None:
+        """The distance between neighbouring lanes, or None if it is not the same for all."""
+        var = self.loop.var
+        if not offset.free & self.varying <= {var}:
+            return None
+        start = self.loop.start
+        is_aligned = isinstance(start, Boundary) or is_multiple(start, self.width)
+        aligned = frozenset({var} if is_aligned else ())
+        return _step(offset, var, self.width, aligned)
+
+
+@lru_cache(maxsize=1 << 14)
+def _step(offset: Expr, var: Var, width: int, aligned: frozenset[Var]) -> Expr | None:
+    if (plain := slope(offset, var)) is not None:
+        return plain
+    return slope(within_blocks(replace_in(offset, {var: add(var, LANE)}), width, aligned), LANE)
+
+
+def rebase_ragged_loops(plan: Plan) -> Plan:
+    return replace(plan, body=rebased(plan.body, plan.target.lanes))
+
+
+def rebased(block: Block, width: int) -> Block:
+    """Where lanes disagree on a loop's range, it counts up to the longest and masks the others."""
+
+    def rule(statement: Statement) -> Iterator[Statement]:
+        if isinstance(statement, Loop) and statement.mode is Mode.VECTOR:
+            statement = replace(
+                statement, body=_rebased(statement.body, Lanes.of(statement, width))
+            )
+        yield statement
+
+    return transform(block, rule)
+
+
+def _rebased(block: Block, lanes: Lanes) -> Block:
+    done: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, Loop) and any(
+            map(lanes.varies, (statement.start, statement.stop))
+        ):
+            step, longest = fresh(statement.var.name), fresh("longest")
+            index = {statement.var: add(statement.start, step)}
+            count = statement.extent
+            if not is_tame(count):
+                count = call("select", call("lt", statement.start, statement.stop), count, 0)
+            when = call("and", call("lt", step, count), replace_in(statement.when, index))
+            done.append(Let(longest, Call(DType.INT64, "widest", (count,))))
+            body = rename(statement.body, index)
+            statement = replace(statement, var=step, start=ZERO, stop=longest, when=when, body=body)
+        done.append(statement.map_blocks(lambda body: _rebased(body, lanes)))
+    return tuple(done)

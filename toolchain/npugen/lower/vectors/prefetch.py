@@ -1,0 +1,164 @@
+"""Fetching inputs before they are needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from npugen.ir.expr import TRUE, Expr, Var, integer
+from npugen.ir.program import Role
+from npugen.lower.integers.algebra import (
+    ONE,
+    ZERO,
+    add,
+    call,
+    ceildiv,
+    constant,
+    replace_in,
+    select,
+    sub,
+)
+from npugen.lower.integers.polynomial import polynomial, slope
+from npugen.lower.nest import (
+    Block,
+    Buffer,
+    If,
+    Load,
+    Loop,
+    Mode,
+    Order,
+    Prefetch,
+    Statement,
+    Store,
+    accesses,
+    loops,
+    nodes,
+)
+from npugen.lower.plan import Plan
+from npugen.lower.stages.prepare import OUTER_INDEX
+from npugen.lower.vectors.lanes import Lanes
+
+_BYTES_AHEAD = 2048
+_BYTES_AHEAD_IN_COLUMNS = 512
+# The next row is fetched only if it can wait in the second cache.
+_LONGEST_ROW = 1 << 16
+
+
+@dataclass(frozen=True)
+class _Stream:
+    """A contiguous access, with the loops around it."""
+
+    access: Load | Store
+    around: tuple[Loop, ...]
+    vector: Loop
+
+    @property
+    def offset(self) -> Expr:
+        return self.access.subscripts[0]
+
+    @property
+    def outside(self) -> tuple[Loop, ...]:
+        return self.around[: [loop.var for loop in self.around].index(self.vector.var)]
+
+    def bytes_ahead(self, distance: int) -> Prefetch:
+        buffer = self.access.buffer
+        return Prefetch(buffer, add(self.offset, distance // buffer.dtype.itemsize))
+
+    def moved(self, values: dict[Var, Expr]) -> Prefetch:
+        return Prefetch(self.access.buffer, replace_in(self.offset, values))
+
+
+def add_prefetches(plan: Plan) -> Plan:
+    hints: dict[Statement, list[Statement]] = {}
+    for root in plan.body if plan.tuned else ():
+        seen: set[tuple[Buffer, Expr]] = set()
+        for stream in _streams((root,), (), None, plan.target.lanes):
+            # One hint serves a later pass over the same row, and a stencil's neighbours.
+            row = polynomial(
+                replace_in(
+                    stream.offset, {x.var: ZERO for x in stream.around[len(stream.outside) :]}
+                )
+            )
+            if (key := (stream.access.buffer, (row - row.constant).expr())) not in seen:
+                seen.add(key)
+                for loop, hint in _hints(stream, len(seen)):
+                    hints.setdefault(loop, []).append(hint)
+
+    def hinted(statement: Statement) -> Statement:
+        return statement.map_blocks(lambda body: (*hints.get(statement, ()), *map(hinted, body)))
+
+    return replace(plan, body=tuple(map(hinted, plan.body)))
+
+
+def _streams(
+    block: Block, around: tuple[Loop, ...], lanes: Lanes | None, width: int
+) -> Iterator[_Stream]:
+    for statement in block:
+        if isinstance(statement, Loop):
+            inside = Lanes.of(statement, width) if statement.mode is Mode.VECTOR else lanes
+            yield from _streams(statement.body, (*around, statement), inside, width)
+        elif statement.children:
+            yield from _streams(statement.children, around, lanes, width)
+        elif lanes is not None and not lanes.loop.lean:
+            for access in accesses((statement,)):
+                (offset,) = access.subscripts
+                role = Role.INPUT if isinstance(access, Load) else Role.OUTPUT
+                # What some loop visits again and again is in the cache already.
+                is_new = all(loop.var in offset.free for loop in around if _advances(loop, around))
+                is_early = around[-1].changes & offset.free <= {around[-1].var}
+                if access.buffer.role is role and is_new and is_early and lanes.step(offset) is ONE:
+                    yield _Stream(access, around, lanes.loop)
+
+
+def _advances(loop: Loop, around: tuple[Loop, ...]) -> bool:
+    """Whether it does more than deal out the range of a loop inside it."""
+    return loop.var.name != OUTER_INDEX.name and not any(loop.var in x.control for x in around)
+
+
+def _hints(stream: _Stream, number: int) -> Iterator[tuple[Loop, Statement]]:
+    """Each hint with the loop at whose start it goes."""
+    loop, access = stream.around[-1], stream.access
+    passes = _passes(stream)
+    if isinstance(access, Store):
+        if access.far is None:
+            return
+        # A stencil's rows often end inside a line, and are then too ragged to stream.
+        if any(isinstance(x, Load) and x.when is not TRUE for x in nodes(loop.body)):
+            yield loop, If(call("not", access.far), (stream.bytes_ahead(_BYTES_AHEAD),))
+    elif len(passes) > 1 and loop.var is passes[0].var:
+        # The first pass over a row waits for memory, so the later ones fetch the next row.
+        later, rows = passes[1 + number % (len(passes) - 1)], stream.outside[-1]
+        least = ceildiv(integer(2 * _BYTES_AHEAD // access.buffer.dtype.itemsize), loop.stop)
+        turn = select(call("le", loop.stop, _LONGEST_ROW), call("max", least, rows.copies), 0)
+        yield later, stream.moved({loop.var: later.var, rows.var: add(rows.var, turn)})
+    else:
+        yield from ((loop, hint) for hint in _ahead(stream))
+
+
+def _passes(stream: _Stream) -> list[Loop]:
+    """The vector loops that go over the stream's row one after another."""
+    if not stream.outside or stream.around[-1].var is not stream.vector.var:
+        return []
+    rows, own = stream.outside[-1], stream.vector
+    if slope(stream.offset, rows.var) in (None, ZERO):
+        return []
+    vectors = (x for x in loops(rows.body) if x.mode is Mode.VECTOR and not any(loops(x.body)))
+    return [x for x in vectors if (x.start, x.stop) == (own.start, own.stop) and x.start is ZERO]
+
+
+def _ahead(stream: _Stream) -> Iterator[Prefetch]:
+    loop, offset = stream.around[-1], stream.offset
+    groups = [(x.var, x.copies) for x in stream.outside if x.mode is Mode.JAM]
+    groups += [(x.var, x.step) for x in stream.outside if x.order is Order.KEPT and x.step > 1]
+    if groups and slope(offset, groups[0][0]) is not None:
+        # Rows are taken a few at a time, so fetch the next few.
+        yield stream.moved({groups[0][0]: add(*groups[0])})
+    elif (step := slope(offset, loop.var)) is not None:
+        # Down a column, each row is a stream of its own.
+        along = loop.var is stream.vector.var or constant(step)
+        yield stream.bytes_ahead(_BYTES_AHEAD if along else _BYTES_AHEAD_IN_COLUMNS)
+    elif outer := [x for x in stream.outside if x.var in offset.free]:
+        # Rows picked by data: fetch those of the next turn of the loop outside the vectors.
+        turn = call("min", add(outer[-1].var, 1), sub(outer[-1].stop, 1))
+        if not any(outer[-1].var in x.control for x in stream.around):
+            yield stream.moved({outer[-1].var: turn})

@@ -1,0 +1,176 @@
+"""Scalar statements in `LANE` as explicit vector statements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from npugen.ir.expr import TRUE, Call, Expr, Kind, Var, integer
+from npugen.lower.integers.algebra import (
+    ONE,
+    ZERO,
+    add,
+    all_of,
+    call,
+    conjuncts,
+    constant,
+    mul,
+    select,
+)
+from npugen.lower.nest import (
+    Allocate,
+    Assign,
+    Block,
+    Buffer,
+    Check,
+    Do,
+    If,
+    Let,
+    Loop,
+    Prefetch,
+    Statement,
+    Store,
+    Transfer,
+    load,
+    scratch,
+)
+from npugen.lower.vectors.lanes import LANE
+from npugen.lower.vectors.values import (
+    Int32Indices,
+    VectorValues,
+    address,
+    first_lane,
+    lane_step,
+    varies,
+    vector_call,
+)
+from npugen.runtime.dtypes import DType
+
+_MOST_SHUFFLED_FIELDS = 4
+
+
+@dataclass(frozen=True)
+class Context:
+    """`per_lane` buffers hold a vector for each element. `carried` states outlive the loop."""
+
+    width: int
+    indices: Int32Indices
+    per_lane: frozenset[Expr]
+    carried: frozenset[Expr]
+
+    def offset(self, buffer: Buffer, element: Expr) -> Expr:
+        return add(mul(element, self.width), LANE) if buffer in self.per_lane else element
+
+
+def _uniform(condition: Expr) -> Expr:
+    return all_of(part for part in conjuncts(condition) if not varies(part))
+
+
+def _varying(condition: Expr) -> Expr:
+    return all_of(filter(varies, conjuncts(condition)))
+
+
+class VectorStatements:
+    """With `live`, only that many lanes from the first take part."""
+
+    def __init__(self, context: Context, live: Expr | None) -> None:
+        self.context, self.live = context, live
+        self.tail = TRUE if live is None else call("lt", LANE, live)
+        self.masks: dict[Var, Expr] = {}
+        self.mask: Expr = TRUE
+        self.values = VectorValues(context.indices, self.masks, self._tail_of)
+
+    def _tail_of(self, buffer: Buffer, offset: Expr) -> Expr:
+        # A lane's own slot exists even where the lane is past the end.
+        is_own_slot = buffer in self.context.per_lane and lane_step(offset) is ONE
+        return TRUE if is_own_slot else self.tail
+
+    def _block(self, block: Block, condition: Expr) -> Block:
+        """`block`, where `condition` holds: in a branch as far as all lanes agree on that."""
+        outer, self.mask = self.mask, call("and", self.mask, _varying(condition))
+        body = tuple(result for statement in block for result in self(statement))
+        self.mask = outer
+        return body if _uniform(condition) is TRUE else (If(_uniform(condition), body),)
+
+    def __call__(self, statement: Statement) -> Sequence[Statement]:
+        active = call("and", self.tail, self.mask)
+        match statement:
+            case Loop(var=var, when=when):
+                self.masks[var] = call("and", self.mask, _varying(when))
+                return [replace(statement, when=TRUE, body=self._block(statement.body, when))]
+            case If(condition=condition, body=body):
+                self.masks[LANE] = call("and", self.masks.get(LANE, TRUE), _varying(condition))
+                return self._block(body, condition)
+            case Let(var=var, value=Call(op="widest", args=(count,))):
+                return list(self._widest(var, select(active, count, 0)))
+            case Let(var=var, value=value) if var.kind is Kind.VECTOR:
+                return [Let(var, self.values(value))]
+            case Assign(vars=(Var(kind=Kind.VECTOR) as first, *_)):
+                # A state that outlives the loop must not take in the lanes past its end.
+                return [
+                    self._assign(statement, active if first in self.context.carried else self.mask)
+                ]
+            case Store():
+                return [self._store(statement)]
+            case Check(condition=condition):
+                failed = self.values(call("and", active, call("not", condition)))
+                passed = call("not", vector_call("any", DType.BOOL, failed))
+                return [replace(statement, condition=passed)]
+            case Allocate(buffer=buffer, shape=shape) if buffer in self.context.per_lane:
+                return [Allocate(buffer, (*shape, integer(self.context.width)))]
+            case Transfer():
+                return self._transfer(statement)
+            case Prefetch(offset=offset):
+                wanted = lane_step(offset) is not None
+                return [replace(statement, offset=first_lane(offset))] if wanted else []
+        return [statement]
+
+    def _assign(self, update: Assign, mask: Expr) -> Assign:
+        mask = call("and", mask, _varying(update.when))
+        pairs = zip(update.values, update.vars, strict=True)
+        values = tuple(self.values(select(mask, new, old)) for new, old in pairs)
+        return Assign(update.vars, values, _uniform(update.when))
+
+    def _store(self, store: Store) -> Statement:
+        buffer, offset = store.buffer, self.context.offset(store.buffer, store.subscripts[0])
+        if not varies(offset):
+            return store
+        mask = call("and", self._tail_of(buffer, offset), self.mask)
+        effect = self.values.access("store", buffer, offset, mask, self.values(store.value))
+        if store.far is not None and effect.op == "store":
+            effect = vector_call("store_far", effect.dtype, *effect.args, store.far)
+        return Do(effect, buffer)
+
+    def _widest(self, var: Var, count: Expr) -> Iterator[Statement]:
+        most = self.values(count)
+        for halving in range(1, self.context.width.bit_length()):
+            upper = vector_call("down", most.dtype, most, integer(self.context.width >> halving))
+            most = vector_call("max", most.dtype, most, upper)
+        yield Let(var, vector_call("first", var.dtype, most))
+
+    def _transfer(self, transfer: Transfer) -> list[Statement]:
+        width, count = integer(self.context.width), transfer.count
+        lanes = width if self.live is None else call("min", self.live, width)
+        apart = lane_step(transfer.offset)
+        assert apart is not None
+        tile: tuple[Expr, ...] = address(transfer.tile, ZERO), width
+        memory: tuple[Expr, ...] = (address(transfer.buffer, first_lane(transfer.offset)),)
+        is_dense = transfer.step is ONE and apart is count
+        is_record = is_dense and 2 <= (constant(count) or 0) <= _MOST_SHUFFLED_FIELDS
+        memory += () if is_record else (apart, transfer.step)
+        name = f"{'store' if transfer.outward else 'load'}_{'records' if is_record else 'tile'}"
+        if is_record and transfer.far is not None and self.live is None:
+            return list(self._far_records(transfer, tile))
+        ends = memory + tile if transfer.outward else tile + memory
+        return [Do(Call(DType.INT64, name, (*ends, count, lanes)), transfer.targets[0])]
+
+    def _far_records(self, transfer: Transfer, tile: tuple[Expr, ...]) -> Iterator[Statement]:
+        """Interleaves the fields in registers, and stores them as whole vectors."""
+        width, buffer = self.context.width, transfer.buffer
+        packed = scratch(f"{buffer.name}_records", buffer.dtype, (mul(transfer.count, width),))
+        args = address(packed, ZERO), *tile, transfer.count, integer(width)
+        yield Allocate(packed, packed.shape)
+        yield Do(Call(DType.INT64, "store_records", args), packed)
+        for start in range(0, constant(packed.shape[0]) or 0, width):
+            place = add(add(first_lane(transfer.offset), start), LANE)
+            yield self._store(Store(buffer, (place,), load(packed, add(LANE, start)), transfer.far))

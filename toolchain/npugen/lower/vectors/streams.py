@@ -1,0 +1,87 @@
+"""Writing large outputs past the caches, which saves reading what they overwrite."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from npugen.ir.expr import Call, Const, Expr, integer
+from npugen.ir.program import Role
+from npugen.lower.integers.algebra import ONE, call, cast, mul, product
+from npugen.lower.layout import field_count, stored_axes
+from npugen.lower.nest import (
+    Block,
+    Buffer,
+    Do,
+    If,
+    Load,
+    Loop,
+    Mode,
+    Parallel,
+    Store,
+    Transfer,
+    nodes,
+    statements,
+)
+from npugen.lower.plan import Plan
+from npugen.lower.vectors.lanes import Lanes
+from npugen.runtime.dtypes import DType
+
+# An output this large would be gone from the last cache before anything read it.
+_FAR_BYTES = float(16 << 20)
+
+
+def stream_outputs(plan: Plan) -> Plan:
+    if not plan.tuned:
+        return plan
+    read = {node.buffer for node in nodes(plan.body) if isinstance(node, Load)}
+    read |= {x.buffer for x in statements(plan.body) if isinstance(x, Transfer) and not x.outward}
+
+    def marked(block: Block, lanes: Lanes | None, depth: int) -> Block:
+        done = []
+        for statement in block:
+            if isinstance(statement, Loop) and statement.mode is Mode.VECTOR and not statement.lean:
+                body = marked(statement.body, Lanes.of(statement, plan.target.lanes), 0)
+                statement = replace(statement, body=body)
+            elif isinstance(statement, Store | Transfer) and lanes and statement.buffer not in read:
+                if statement.buffer.role is Role.OUTPUT and _writes_lines(statement, lanes, depth):
+                    statement = replace(statement, far=_is_far(statement.buffer))
+            else:
+                deeper = depth + isinstance(statement, Loop)
+                statement = statement.map_blocks(partial(marked, lanes=lanes, depth=deeper))
+            done.append(statement)
+        return tuple(done)
+
+    def fenced(task: Parallel) -> Parallel:
+        body = marked(task.body, None, 0)
+        flags = (x.far for x in statements(body) if isinstance(x, Store | Transfer) and x.far)
+        fence = Do(Call(DType.INT64, "stream_fence", ()))
+        return replace(task, body=(*body, *(If(far, (fence,)) for far in dict.fromkeys(flags))))
+
+    return replace(plan, body=tuple(fenced(x) if isinstance(x, Parallel) else x for x in plan.body))
+
+
+def _writes_lines(write: Store | Transfer, lanes: Lanes, depth: int) -> bool:
+    """Whether each cache line is written whole and at once, `depth` loops inside the vectors."""
+    if isinstance(write, Transfer):
+        return depth == 0
+    span = lanes.loop.copies * lanes.width * write.buffer.dtype.itemsize
+    is_dense = lanes.step(write.subscripts[0]) is ONE and not field_count(write.buffer)
+    return is_dense and (depth == 0 or span % 64 == 0)
+
+
+def _is_far(buffer: Buffer) -> Expr | None:
+    if any(isinstance(var, Buffer) for size in buffer.shape for var in size.free):
+        return None
+    size: Expr = Const(DType.FLOAT64, float(buffer.dtype.itemsize))
+    for extent in buffer.shape:
+        size = call("mul", size, cast(DType.FLOAT64, extent))
+    is_large = call("ge", size, Const(DType.FLOAT64, _FAR_BYTES))
+    # Where rows end inside a cache line, plain and streaming stores would fight over that line.
+    *outer, last = stored_axes(buffer)
+    rows = product(buffer.shape[axis.axis] for axis in outer)
+    row = buffer.shape[last.axis] if last.part == "whole" else integer(last.block)
+    has_whole_lines = call("eq", call("mod", mul(row, buffer.dtype.itemsize), 64), 0)
+    if field_count(buffer):
+        return is_large
+    return call("and", is_large, call("or", call("eq", rows, 1), has_whole_lines))

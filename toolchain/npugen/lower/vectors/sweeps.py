@@ -1,0 +1,106 @@
+"""Reducing down the columns of a matrix a few whole rows at a time.
+
+Walking one vector's columns from top to bottom would touch a new page on every step. So the states
+of a strip of columns live in buffers, and each sweep across the strip folds a few rows into them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from npugen.ir.expr import Expr, Var, integer
+from npugen.ir.program import Role
+from npugen.lower.integers.algebra import ZERO, add, call, ceildiv, constant, mul, sub
+from npugen.lower.loops.stored_states import StoredStates
+from npugen.lower.nest import (
+    Allocate,
+    Block,
+    Fold,
+    Let,
+    Load,
+    Loop,
+    Mode,
+    Order,
+    Statement,
+    copy_of,
+    fresh,
+    loops,
+    nodes,
+    rename,
+    transform,
+)
+from npugen.lower.plan import Plan
+from npugen.lower.vectors.cost import estimate
+
+_COLUMNS = 1024
+_ROWS = 3
+
+
+def sweep_columns(plan: Plan) -> Plan:
+    def rule(loop: Statement) -> Iterator[Statement]:
+        yield _swept(loop) if isinstance(loop, Loop) and _walks_down(loop, plan) else loop
+
+    return replace(plan, body=transform(plan.body, rule))
+
+
+def _walks_down(loop: Loop, plan: Plan) -> bool:
+    if loop.mode is not Mode.VECTOR or loop.order is not Order.FREE or loop.lean or loop.pinned:
+        return False
+    fold, inner = loop.body[0], list(loops(loop.body))
+    if not isinstance(fold, Fold) or len(inner) != 1 or fold.body != (inner[0],):
+        return False
+    span = loop.copies * plan.target.lanes
+    rows = inner[0]
+    if (constant(loop.extent) or 2 * span) <= span or (constant(rows.extent) or _ROWS + 1) <= _ROWS:
+        return False
+    inputs = [
+        node
+        for node in nodes(rows.body)
+        if isinstance(node, Load) and node.buffer.role is Role.INPUT and loop.var in node.free
+    ]
+    # A window that slides along a row, or rows picked by data, gain nothing.
+    plain = (node for node in inputs if {loop.var, rows.var} <= set(node.subscripts))
+    return any(plain) and not estimate((loop,), plan.target.lanes).has_tiles
+
+
+def _swept(columns: Loop) -> Loop:
+    fold, *rest = columns.body
+    assert isinstance(fold, Fold)
+    (rows,) = loops(fold.body)
+    strip, sweep = fresh(f"{columns.var.name}_strip"), fresh(f"{rows.var.name}_sweep")
+    first = mul(strip, _COLUMNS)
+    width = call("min", sub(columns.stop, first), _COLUMNS)
+    states = [
+        StoredStates(monoid, state, (integer(_COLUMNS),), (columns.var,))
+        for monoid, state in zip(fold.monoids, fold.states, strict=True)
+    ]
+
+    def across(*body: Statement, lean: bool) -> Block:
+        return copy_of((replace(columns, stop=width, body=body, lean=lean, copies=1),), {})
+
+    def placed(block: Block) -> Block:
+        return rename(block, {columns.var: add(first, columns.var)})
+
+    def update(count: int) -> Block:
+        steps = (copy_of(rows.body, {rows.var: add(sweep, at)}) for at in range(count))
+        block = placed(tuple(statement for step in steps for statement in step))
+        for stored in states:
+            block = stored.updated(block)
+        return across(*block, lean=count == 1)
+
+    spare = sub(rows.stop, call("mod", call("max", rows.extent, 0), _ROWS))
+    sweeps = (
+        Loop(sweep, rows.start, spare, update(_ROWS), Order.KEPT, step=_ROWS),
+        *copy_of((Loop(sweep, spare, rows.stop, update(1), Order.KEPT),), {}),
+    )
+    results: dict[Var, Expr] = {
+        v: x for s in states for v, x in zip(s.state, s.results, strict=True)
+    }
+    body = (
+        *(Allocate(buffer, buffer.shape) for stored in states for buffer in stored.buffers),
+        *across(*(x for stored in states for x in stored.cleared()), lean=True),
+        *sweeps,
+        *across(*(Let(*pair) for pair in results.items()), *placed(tuple(rest)), lean=True),
+    )
+    return Loop(strip, ZERO, ceildiv(columns.stop, _COLUMNS), body)
