@@ -154,6 +154,14 @@ def test_builds_share_options_and_registering_twice_is_harmless(lib, other_build
     assert session.run(None, {"x": np.float32([1, 5, 2])}) == [1, 10]
 
 
+def test_the_options_that_a_session_gives_back_can_be_registered_again(lib):
+    session, feed = one_node(lib, RIGHT["rank 0"])
+    options = lib.register_onnxruntime(session.get_session_options())
+    model = onnx_model("g (float[n] in0) => (i, v) { i, v = npugen.RowPeak(in0) }")
+    model.opset_import.add(domain="npugen", version=1)
+    assert ort.InferenceSession(model.SerializeToString(), options).run(None, feed) == [4, 4]
+
+
 def test_a_clash_is_refused_but_other_options_are_free(other_build):
     first, second = other_build(*TWICE), other_build("twice", "x[...] * 3")
     options = first.register_onnxruntime(ort.SessionOptions())

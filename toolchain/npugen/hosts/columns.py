@@ -78,7 +78,9 @@ def tensorflow_ports(entry: Json) -> list[TensorFlowPort]:
     return ports
 
 
-def tensorflow_type_attrs(entry: Json, inputs: Sequence[DType | None]) -> dict[str, DType | int]:
+def tensorflow_type_attrs(
+    entry: Json, inputs: Sequence[DType | type | None]
+) -> dict[str, DType | int]:
     """The attributes that a node has beside the operator's own. None is an input left out."""
     entry = hosted(entry)
     ports = tensorflow_ports(entry)

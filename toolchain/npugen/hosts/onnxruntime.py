@@ -14,17 +14,16 @@ _KEY = "npugen.op."
 def register(folder: BuildFolder, options: Any) -> None:
     if not hasattr(options, "register_custom_ops_library"):
         raise TypeError(f"expected onnxruntime.SessionOptions, not {type(options).__name__}")
-    missing = False
-    for entry in hosted_entries(folder.manifest["operators"]):
+    entries = hosted_entries(folder.manifest["operators"])
+    for entry in entries:
         node_type = entry["origin"]["onnx"]
         known = _setting(options, _KEY + node_type)
-        if known not in (None, entry["digest"]):
+        if known and not known.startswith(entry["digest"]):
             raise NameClashError(
                 f"these session options already have another {node_type}; give `{entry['name']}`"
                 " its own `origin: {onnx: ...}`, or use other options"
             )
-        missing |= known is None
-    if missing:
+    if entries:
         folder.load(host_library(folder, "onnxruntime"), options.register_custom_ops_library)
 
 

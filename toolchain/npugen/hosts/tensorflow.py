@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
-import itertools
 import operator
 import threading
 from collections.abc import Callable
@@ -21,7 +20,7 @@ from npugen.hosts.columns import (
     column_dtypes,
     host_library,
     hosted_entries,
-    tensorflow_ports,
+    tensorflow_type_attrs,
 )
 from npugen.runtime import _native
 from npugen.runtime.dtypes import DType
@@ -80,27 +79,27 @@ def _function(entry: Json) -> Callable[..., Any]:
 
     The wrappers that TensorFlow generates would break on an argument called `len` or `print`.
     """
-    ports = tensorflow_ports(entry)
     *parameters, out = python_signature(entry).parameters.values()
     takes_name = all(parameter.name != "name" for parameter in parameters)
     signature = inspect.Signature([*parameters, *[out.replace(name="name")] * takes_name])
-    dtypes_for = functools.cache(functools.partial(column_dtypes, entry))
+
+    @functools.cache
+    def column_for(*kinds: DType | type | None) -> tuple[list[DType], dict[str, _Attr]]:
+        return column_dtypes(entry, kinds), {
+            key: ("i", v) if isinstance(v, int) else ("type", tf.as_dtype(str(v)).as_datatype_enum)
+            for key, v in tensorflow_type_attrs(entry, kinds).items()
+        }
 
     def call(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         given = bound.arguments
         values = [_as_argument(entry, spec, given[spec["name"]]) for spec in entry["inputs"]]
-        dtypes = dtypes_for(tuple(_dtype_of(entry, value) for value in values))
+        dtypes, type_attrs = column_for(*(_dtype_of(entry, value) for value in values))
         pairs = zip(values, dtypes, strict=False)
         inputs = [tf.convert_to_tensor(v, str(dtype)) for v, dtype in pairs if v is not None]
-
         attrs = {attr["name"]: _attr_value(attr, given[attr["name"]]) for attr in entry["attrs"]}
-        for port, dtype, value in itertools.zip_longest(ports, dtypes, values):
-            attrs[port.type_attr] = "type", tf.as_dtype(str(dtype)).as_datatype_enum
-            attrs[port.count_attr] = "i", int(value is not None)
-        del attrs[""]
-        results = _apply(entry, inputs, attrs, given["name"] if takes_name else None)
+        results = _apply(entry, inputs, attrs | type_attrs, given["name"] if takes_name else None)
         return tuple(results) if len(results) > 1 else results[0]
 
     call = tf.autograph.experimental.do_not_convert(call)

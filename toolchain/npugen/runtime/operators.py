@@ -112,7 +112,7 @@ class Operator(Dispatcher):
         """The one logical shape of blocked tensors that a kernel sees only as stored."""
         blocked = [
             (spec["name"], value.shape)
-            for spec, value in zip(self._tensors, values, strict=True)
+            for spec, value in zip(self._tensors, values, strict=False)
             if isinstance(value, Tensor) and value.format.is_blocked
         ]
         for (first, shape), (second, other) in itertools.pairwise(blocked):

@@ -129,7 +129,8 @@ static inline void npg_core_sizes(const npg_call *call, int64_t position, int64_
     for (int64_t k = 0; k < parameter->stored_rank; k++) {
         const npg_stored_axis *stored = &parameter->stored_axes[k];
         int64_t size = shape[stored->axis];
-        if (stored->part == NPG_PART_OUTER) size = size / stored->block + (size % stored->block > 0);
+        if (stored->part == NPG_PART_OUTER)
+            size = size / stored->block + (size % stored->block > 0);
         sizes[k] = stored->part == NPG_PART_INNER ? stored->block : size;
     }
 }

@@ -179,9 +179,11 @@ static inline npg_value npg_fold(npg_scope *scope, const npg_node *node) {
     int64_t start = npg_evaluate(scope, &parts[1]).integer;
     int64_t stop = npg_evaluate(scope, &parts[2]).integer;
     int64_t *index = &scope->indices[scope->depth++];
-    for (*index = start; *index < stop && !scope->fault; ++*index)
-        if (npg_evaluate(scope, &parts[3]).integer)
-            state = npg_apply(scope, node->value, node->dtype, state, npg_evaluate(scope, &parts[4]));
+    for (*index = start; *index < stop && !scope->fault; ++*index) {
+        if (!npg_evaluate(scope, &parts[3]).integer) continue;
+        npg_value term = npg_evaluate(scope, &parts[4]);
+        state = npg_apply(scope, node->value, node->dtype, state, term);
+    }
     scope->depth--;
     return state;
 }

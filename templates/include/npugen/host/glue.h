@@ -91,7 +91,8 @@ static inline npg_kernel npg_load_kernel(const npg_column *column, char *message
 static inline npg_graph_node *npg_new_node(const npg_column *column, char *message) {
     npg_kernel kernel = npg_load_kernel(column, message);
     if (!kernel) return NULL;
-    npg_graph_node *node = calloc(1, sizeof *node + column->signature.attr_count * sizeof(npg_attr));
+    size_t attrs = column->signature.attr_count * sizeof(npg_attr);
+    npg_graph_node *node = calloc(1, sizeof *node + attrs);
     if (node) *node = (npg_graph_node){column, kernel};
     else snprintf(message, NPG_MESSAGE_BYTES, "out of memory");
     return node;

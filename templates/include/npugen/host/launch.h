@@ -32,7 +32,8 @@ static inline int npg_is_misplaced(const npg_call *call, int64_t outer, int64_t 
 /* Orders an elementwise operator's axes as its given tensors lie in memory, like NumPy's ufuncs. */
 static inline void npg_order_batch(npg_call *call) {
     int64_t *order = call->batch_order;
-    for (int64_t next = call->batch_rank - 2; call->signature->is_elementwise && next >= 0; next--) {
+    if (!call->signature->is_elementwise) return;
+    for (int64_t next = call->batch_rank - 2; next >= 0; next--) {
         int64_t axis = order[next], place = next;
         for (int64_t later = next + 1; later < call->batch_rank; later++) {
             int verdict = npg_is_misplaced(call, axis, order[later]);

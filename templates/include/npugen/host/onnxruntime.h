@@ -4,7 +4,8 @@
 
 #include "npugen/host/onnxruntime_node.h"
 
-/* Session options remember which operators they have, and the one domain that holds them. */
+/* Session options remember which operators they have, and the one domain that holds them. Each
+   setting names the options too, since a copy of them may have the settings but not the domain. */
 #define NPG_OPERATOR_KEY "npugen.op.%s"
 #define NPG_DOMAIN_KEY "npugen.domain"
 #define NPG_SETTING_BYTES 256
@@ -66,11 +67,11 @@ static void npg_set_output_shape(npg_call *call, OrtShapeInferContext *context, 
     }
     OrtShape *shape;
     if (!npg_ok(ort->CreateTensorTypeAndShapeInfo(&shape))) return;
+    size_t output = position - call->signature->input_count;
     if (npg_ok(ort->SetTensorElementType(shape, type)) &&
         npg_ok(ort->SetDimensions(shape, sizes, rank)) &&
         npg_ok(ort->SetSymbolicDimensions(shape, names, rank)))
-        npg_ok(ort->ShapeInferContext_SetOutputTypeShape(context,
-                                                         position - call->signature->input_count, shape));
+        npg_ok(ort->ShapeInferContext_SetOutputTypeShape(context, output, shape));
     ort->ReleaseTensorTypeAndShapeInfo(shape);
 }
 
@@ -145,8 +146,7 @@ static bool npg_get_setting(const OrtSessionOptions *options, const char *key, c
     return npg_ok(ort->GetSessionConfigEntry(options, key, value, &size));
 }
 
-/* Options take a domain only once, so all builds add to the first one's. Its address is trusted
-   only from the very options that it was made for. It lives as long as the process. */
+/* Options take a domain only once, so all builds add to the first one's, which is never freed. */
 static OrtStatus *npg_find_domain(OrtSessionOptions *options, OrtCustomOpDomain **domain) {
     char owner[64], setting[NPG_SETTING_BYTES];
     int length = snprintf(owner, sizeof owner, "%p %p ", (void *)ort, (void *)options);
@@ -161,20 +161,22 @@ static OrtStatus *npg_find_domain(OrtSessionOptions *options, OrtCustomOpDomain 
 
 static OrtStatus *npg_register(OrtSessionOptions *options, const OrtApiBase *base,
                                const npg_custom_op *ops, size_t count) {
-    char key[NPG_SETTING_BYTES], known[NPG_SETTING_BYTES];
+    char key[NPG_SETTING_BYTES], known[NPG_SETTING_BYTES], own[NPG_SETTING_BYTES];
     if (!(ort = base->GetApi(NPG_ORT_VERSION)))
         return base->GetApi(1)->CreateStatus(ORT_FAIL, "npugen needs ONNX Runtime 1.17 or later");
     for (const npg_custom_op *op = ops; op < ops + count; op++) {
         snprintf(key, sizeof key, NPG_OPERATOR_KEY, op->column->type);
-        if (npg_get_setting(options, key, known) && strcmp(known, op->column->digest) != 0)
+        const char *digest = op->column->digest;
+        if (npg_get_setting(options, key, known) && strncmp(known, digest, strlen(digest)) != 0)
             return npg_status("these session options already have another %s", op->column->type);
     }
     for (const npg_custom_op *first = ops; first < ops + count; first++) {
         snprintf(key, sizeof key, NPG_OPERATOR_KEY, first->column->type);
-        if (npg_get_setting(options, key, known)) continue;
+        snprintf(own, sizeof own, "%s %p", first->column->digest, (void *)options);
+        if (npg_get_setting(options, key, known) && strcmp(known, own) == 0) continue;
         OrtCustomOpDomain *domain;
         NPG_TRY(npg_find_domain(options, &domain));
-        NPG_TRY(ort->AddSessionConfigEntry(options, key, first->column->digest));
+        NPG_TRY(ort->AddSessionConfigEntry(options, key, own));
         for (const npg_custom_op *op = first; op; op = op->next_of_type)
             NPG_TRY(ort->CustomOpDomain_Add(domain, &op->base));
     }

@@ -134,7 +134,8 @@ static OrtStatus *npg_read_attrs(npg_graph_node *node, const OrtKernelInfo *info
     for (int64_t k = 0; k < signature->attr_count; k++) {
         const npg_attribute *attribute = &signature->attrs[k];
         bool is_real = npg_is_real(attribute->dtype);
-        if (is_real && (npg_read_floats(node, k, info) || npg_read_doubles(node, k, info))) continue;
+        if (is_real && (npg_read_floats(node, k, info) || npg_read_doubles(node, k, info)))
+            continue;
         if (npg_read_ints(node, k, info)) continue;
         if (npg_has_values(info, attribute->name))
             return npg_status("%s: the attribute '%s' must be of type %s%s", signature->name,
@@ -142,7 +143,8 @@ static OrtStatus *npg_read_attrs(npg_graph_node *node, const OrtKernelInfo *info
                               attribute->is_list ? "S" : "");
         if (npg_has_list(info, attribute->name)) npg_reserve_attr(node, k, 0);
         if (!node->attrs[k].values && attribute->default_length < 0)
-            return npg_status("%s: the attribute '%s' is missing", signature->name, attribute->name);
+            return npg_status("%s: the attribute '%s' is missing", signature->name,
+                              attribute->name);
     }
     return NULL;
 }

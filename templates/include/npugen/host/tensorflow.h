@@ -47,7 +47,8 @@ static void npg_read_attr_values(npg_graph_node *node, int64_t k, TF_OpKernelCon
     const npg_attribute *attribute = &node->column->signature.attrs[k];
     const char *name = attribute->name;
     int32_t count = 1, unused;
-    if (attribute->is_list) TF_OpKernelConstruction_GetAttrSize(context, name, &count, &unused, status);
+    if (attribute->is_list)
+        TF_OpKernelConstruction_GetAttrSize(context, name, &count, &unused, status);
     if (!npg_ok(status)) return;
     void *values = npg_reserve_attr(node, k, count < 0 ? 0 : count);
     if (!values) TF_SetStatus(status, TF_RESOURCE_EXHAUSTED, "out of memory");
@@ -175,7 +176,8 @@ static void npg_set_static_shape(const npg_call *call, int64_t position,
         TF_ShapeInferenceContextConcatenateShapes(context, shape, next, shape, status);
         TF_DeleteShapeHandle(next);
     }
-    TF_ShapeInferenceContextSetOutput(context, position - call->signature->input_count, shape, status);
+    int output = position - call->signature->input_count;
+    TF_ShapeInferenceContextSetOutput(context, output, shape, status);
     TF_DeleteShapeHandle(shape);
 }
 

@@ -1,13 +1,15 @@
 # The steps that every call takes. `Operator` adds the rare ones, in Python.
 
 cdef enum:
-    # An argument's code has its format in the high four bits, and its dtype in the low four.
-    FORMAT_SHIFT = 4
+    # An argument's code is one byte: its format, and below that its element type.
+    FORMAT_SHIFT = 5
+    TYPE_MASK = (1 << FORMAT_SHIFT) - 1
     NOT_GIVEN = 255
 
 cdef bytes AS_LISTED = bytes([k for k, format in enumerate(FORMATS) if format.as_listed])
 cdef tuple NUMBER_TYPES = (bool, int, float)
 cdef tuple ELEMENT_TYPES = DTYPES + NUMBER_TYPES
+assert len(ELEMENT_TYPES) <= TYPE_MASK and len(FORMATS) <= 256 >> FORMAT_SHIFT
 
 
 cdef class Literal:
@@ -80,13 +82,15 @@ cdef tuple as_tuple(const int64_t *sizes, int64_t rank):
 
 cdef list decode(bytes key):
     return [
-        None if code == NOT_GIVEN else (ELEMENT_TYPES[code & 15], FORMATS[code >> FORMAT_SHIFT])
+        None
+        if code == NOT_GIVEN
+        else (ELEMENT_TYPES[code & TYPE_MASK], FORMATS[code >> FORMAT_SHIFT])
         for code in key
     ]
 
 
 cdef class Dispatcher:
-    """A call's `values` are its inputs, outputs and attributes, in this order; None is not given."""
+    """A call's `values` are its inputs, then outputs, then attributes. None is not given."""
 
     cdef str name
     cdef tuple names
@@ -162,7 +166,7 @@ cdef class Dispatcher:
             values[self.inputs] = out
         elif out is not None:
             names = ", ".join(self.names[self.inputs : self.tensors])
-            raise TypeError(f"{self.name}: `out` must be a tuple with one array for each of {names}")
+            raise TypeError(f"{self.name}: `out` needs a tuple of one array for each of {names}")
         return 0
 
     cdef bytes encode(self, list values):
@@ -187,7 +191,7 @@ cdef class Dispatcher:
     cdef object run(self, npg_call *call, Plan plan, list values, list outs):
         cdef list arrays = [None] * self.tensors
         cdef int32_t status
-        shared_shape = self._shared_shape(values[: self.tensors]) if plan.has_blocked_labels else None
+        shared_shape = self._shared_shape(values) if plan.has_blocked_labels else None
         for k in range(self.inputs):
             if values[k] is not None:
                 arrays[k] = self.give_input(call, plan, k, values[k])
@@ -200,14 +204,18 @@ cdef class Dispatcher:
         self.give_outputs(call, plan, values, arrays)
         for k in range(self.tensors if plan.has_layouts else 0):
             if isinstance(values[k], Labelled) and not is_as_bound(call, k, array_of(values[k])):
-                raise ValueError(f"{self.name}: the data of '{self.names[k]}' was reshaped in place")
+                raise ValueError(f"{self.name}: '{self.names[k]}' had its data reshaped in place")
         if npg_is_brief(call):
             status = npg_launch(call, plan.kernel)
         else:
             with nogil:
                 status = npg_launch(call, plan.kernel)
         check(call, status)
+        return self.results(call, plan, values, outs, arrays, shared_shape)
 
+    cdef inline object results(
+        self, npg_call *call, Plan plan, list values, list outs, list arrays, shared_shape
+    ):
         for k in range(self.inputs, self.tensors):
             if values[k] is not None:
                 if arrays[k] is not array_of(values[k]):
