@@ -36,11 +36,11 @@ def snakes():
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    from npugen.workflows.optimize import pipeline, trials
+    from npugen.workflows.optimize import trials, whole
 
-    def run(line, regions=2.0, whole=2.0):
+    def run(line, regions=2.0, model=lambda: 2.0):
         monkeypatch.setattr(trials, "race", lambda *_: [regions * 1e-12, 1e-12])
-        monkeypatch.setattr(pipeline, "race", lambda *_: [whole, 1.0])
+        monkeypatch.setattr(whole, "race", lambda *_: [model(), 1.0])
         return CliRunner().invoke(app, line.split(), catch_exceptions=False)
 
     monkeypatch.chdir(tmp_path)
@@ -100,7 +100,7 @@ def test_repeats_fold_into_one_spec_that_the_user_may_edit(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("clock", "verdict"),
-    [({"regions": 1.0}, "not faster"), ({"whole": 0.9}, "no gain in the whole")],
+    [({"regions": 1.0}, "not faster"), ({"model": lambda: 0.9}, "it was 0.90x as fast")],
 )
 def test_model_is_left_as_it_was_where_nothing_wins(run, tmp_path, clock, verdict):
     printed = run("optimize model.onnx -o out --shape B=2 --shape T=3000", **clock).stdout
@@ -109,6 +109,21 @@ def test_model_is_left_as_it_was_where_nothing_wins(run, tmp_path, clock, verdic
     assert (tmp_path / "out/model.onnx").read_bytes() == (tmp_path / "model.onnx").read_bytes()
     assert not list((tmp_path / "out/ops").iterdir())
     assert_computes_the_same("out/model.onnx", "out/generated")
+
+
+def test_model_that_loses_is_tried_with_fewer_regions(run, tmp_path):
+    text = """g (float[N] x, float[N] w) => (float[N] y, float[N] z) {
+      a = Sin(x)  y = Mul(a, x)  b = Cos(w)  z = Add(b, w) }"""
+    onnx.save(onnx_model(text), "model.onnx")
+    assert run("extract model.onnx --scope / --part 1 -o out/ops").exit_code == 0
+    extracted = sorted((tmp_path / "out/ops").iterdir())
+    speedups = [1.5, 0.9]
+    printed = run("optimize model.onnx -o out --shape N=200000 --json", model=speedups.pop).stdout
+    kept = [row["name"] for row in json.loads(printed)["regions"] if row["kept"]]
+    assert (
+        len(kept) == sum(bool(node.domain) for node in onnx.load("out/model.onnx").graph.node) == 1
+    )
+    assert all(path.exists() for path in extracted)
 
 
 def test_region_that_is_wrong_on_real_tensors_is_not_kept(run, tmp_path):

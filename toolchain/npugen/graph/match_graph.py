@@ -55,12 +55,9 @@ class GraphMatcher:
         if explain:
             misses = (self._near_miss(tensor) for node in ends for tensor in node.outputs if tensor)
             findings.near_misses += filter(None, misses)
-        for tensor in filter(None, places):
+        for tensor in sorted(filter(None, places), key=lambda t: (self._producers[t].position, t)):
             follow, end = partial(self._candidate, tensor), self._producers[tensor]
             findings.candidates.append(Lead(tensor, end, places[tensor], unseen, follow))
-        findings.candidates.sort(
-            key=lambda lead: (self._producers[lead.place].position, lead.place)
-        )
         return findings
 
     def _states(self, tensor: str) -> Iterator[_State]:

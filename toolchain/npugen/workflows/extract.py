@@ -25,6 +25,7 @@ from npugen.workflows.written import is_users, spec_paths, write_spec
 # For tensors of unknown rank, the most general reading first.
 _GUESSES = [Guess(rank, True) for rank in range(4)] + [Guess(rank, False) for rank in range(1, 6)]
 _MOST_LISTED = 12
+_COMMAND = "extract"
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,12 @@ def extract(
             f"cannot write specs for '{name}': {first.message}; {first.help}"
         ) from None
     paths = spec_paths(folder, name)
-    for path in filter(is_users, paths):
-        raise ModelError(f"{path} has been changed, so it stays; choose another --name or folder")
+    for path in (path for path in paths if is_users(path, _COMMAND)):
+        raise ModelError(
+            f"{path} has been changed, or is not from extract; choose another --name or folder"
+        )
     for path, text in zip(paths, texts, strict=True):
-        write_spec(path, text)
+        write_spec(path, _COMMAND, text)
     return Extracted(name, *paths, len(lifted.nodes), [repeats[m].path for m in family.members])
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from npugen.graph.files.atomic import replacing
 
-_HEADER = "# Written by npugen, which will not overwrite it once you change it. Checksum: {}\n"
+_HEADER = "# Written by npugen {}, and never overwritten once you change it. Checksum: {}\n"
 
 
-def _header(body: str) -> str:
-    return _HEADER.format(hashlib.sha256(body.encode()).hexdigest()[:12])
+def _header(command: str, body: str) -> str:
+    return _HEADER.format(command, hashlib.sha256(body.encode()).hexdigest()[:12])
 
 
 def spec_paths(folder: Path, name: str) -> tuple[Path, Path]:
@@ -19,14 +19,14 @@ def spec_paths(folder: Path, name: str) -> tuple[Path, Path]:
     return folder / f"{name}.yaml", folder / f"{name}.fusion.yaml"
 
 
-def is_users(path: Path) -> bool:
-    """Whether the file exists, and is not as npugen wrote it."""
+def is_users(path: Path, command: str) -> bool:
+    """Whether the file exists, and is not as this command wrote it."""
     if not path.exists():
         return False
     first, newline, body = path.read_text("utf-8", "replace").partition("\n")
-    return first + newline != _header(body)
+    return first + newline != _header(command, body)
 
 
-def write_spec(path: Path, body: str) -> None:
+def write_spec(path: Path, command: str, body: str) -> None:
     with replacing(path) as stream:
-        stream.write((_header(body) + body).encode())
+        stream.write((_header(command, body) + body).encode())

@@ -12,6 +12,8 @@ from npugen.spec import Specs, load_specs
 from npugen.spec.load import SUFFIXES
 from npugen.workflows.written import is_users, spec_paths, write_spec
 
+_COMMAND = "optimize"
+
 
 def place_of(lifted: Lifted) -> str:
     """The tensor by which a fusion's `only` names the region."""
@@ -29,8 +31,8 @@ class Draft:
 
     def write(self, folder: Path) -> tuple[Path, Path]:
         operator, fusion = paths = spec_paths(folder, self.name)
-        write_spec(operator, self.family.operator_spec(self.name, self.doc))
-        write_spec(fusion, self.family.fusion_spec(self.name, only=self.places))
+        write_spec(operator, _COMMAND, self.family.operator_spec(self.name, self.doc))
+        write_spec(fusion, _COMMAND, self.family.fusion_spec(self.name, only=self.places))
         return paths
 
 
@@ -40,7 +42,7 @@ class SpecFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         files = [file for file in sorted(path.rglob("*")) if _is_spec(file)]
-        changed = {_stem(file) for file in files if is_users(file)}
+        changed = {_stem(file) for file in files if _is_users(file)}
         self.users = [file for file in files if _stem(file) in changed]
         self._ours = [file for file in files if _stem(file) not in changed]
         self.specs = load_specs(self.users)
@@ -66,12 +68,16 @@ class SpecFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         paths = [path for draft in drafts for path in spec_paths(self.path, draft.name)]
         for draft in drafts:
-            if not any(map(is_users, spec_paths(self.path, draft.name))):
+            if not any(map(_is_users, spec_paths(self.path, draft.name))):
                 draft.write(self.path)
         for stale in self._ours:
-            if stale not in paths and not is_users(stale):
+            if stale not in paths and not _is_users(stale):
                 stale.unlink(missing_ok=True)
         return load_specs([*self.users, *paths])
+
+
+def _is_users(path: Path) -> bool:
+    return is_users(path, _COMMAND)
 
 
 def _is_spec(path: Path) -> bool:

@@ -29,7 +29,7 @@ def read_feed(graph: OnnxGraph, path: Path) -> Feed:
     try:
         with path.open("rb") as stream:
             archive = np.load(stream, allow_pickle=False)
-            feed = dict(archive.items())
+            feed = {name: array.copy("C") for name, array in archive.items()}
     except (ValueError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error):
         help = "write it with numpy.savez(FILE, NAME=array, ...)"
         raise ModelError(f"{path} is not an .npz file of plain arrays; {help}") from None

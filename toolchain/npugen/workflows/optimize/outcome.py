@@ -25,6 +25,10 @@ class Row:
     verdict: str = ""
 
     @property
+    def gain(self) -> float:
+        return (self.before or 0) - (self.after or 0)
+
+    @property
     def cells(self) -> list[str]:
         error = "" if self.error is None else f"{self.error:.1e}" if self.error else "0"
         counts = [str(len(self.node_types)), str(len(self.places)), f"{self.share:.1%}"]
@@ -54,7 +58,6 @@ class Outcome:
     after: float | None = None
     error: float | None = None
     own_error: float | None = None
-    refusal: str = ""
 
     @property
     def fused(self) -> int:
@@ -65,8 +68,7 @@ class Outcome:
         rest = [f"Regions that take too little of the time to try: {self.untried}."]
         rest *= self.untried > 0
         if not self.fused or not self.before or not self.after:
-            why = f": {self.refusal}" if self.refusal else ""
-            return [f"Nothing wins, so the model is left as it was{why}.", *rest]
+            return ["Nothing wins, so the model is left as it was.", *rest]
         return [
             f"The whole model takes {duration(self.after)} in place of {duration(self.before)}: "
             f"{self.before / self.after:.2f}x as fast, with {self.fused} fused.",

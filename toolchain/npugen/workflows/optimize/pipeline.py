@@ -23,13 +23,13 @@ from npugen.graph.model import Node
 from npugen.graph.passes import load_passes
 from npugen.spec import SpecError, Specs
 from npugen.spec.fusion_check import fused_operator
-from npugen.workflows.optimize import agreement
 from npugen.workflows.optimize.drafts import Draft, SpecFolder, place_of
 from npugen.workflows.optimize.feeds import Feed, read_feed, seeded_feed
 from npugen.workflows.optimize.outcome import Outcome, Row
-from npugen.workflows.optimize.runner import HostError, Probe, Session, profile, race
+from npugen.workflows.optimize.runner import Probe, profile
 from npugen.workflows.optimize.survey import Survey
 from npugen.workflows.optimize.trials import Trial, Trials
+from npugen.workflows.optimize.whole import WholeModel
 
 Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
@@ -37,12 +37,9 @@ _HOST = "onnxruntime"
 # Shares of the model's time below which a kernel is not worth compiling. A lone node rarely wins.
 _LEAST_SHARE, _LEAST_LONE_SHARE = 0.003, 0.02
 _MOST_OPERATORS = 24
-# The speed-ups that count as more than noise.
-_REGION_WIN, _MODEL_WIN = 1.1, 1.02
-# The whole model is timed for about this many seconds, in blocks, and for at least a few rounds.
-_MODEL_SECONDS, _MODEL_BLOCK, _LEAST_ROUNDS = 5, 0.1, 5
-# The whole output may be off by this many roundings, or this many times the host's own error.
-_MODEL_ROUNDINGS, _MODEL_MOST_ERROR, _OWN_ERRORS = 1000, 0.01, 4
+# The least speed-up of a region that counts as more than noise.
+_REGION_WIN = 1.1
+_MOST_ATTEMPTS = 3
 
 
 def optimize(
@@ -88,21 +85,14 @@ class _Run:
             drafts = ops.drafts(self._families(ops.specs), self._graph.path.name)
         if drafts or ops.specs.fusions:
             self._try_regions(self._build_what_builds(ops, drafts, generated), drafts, generated)
-        kept = [draft for draft in drafts if draft.places]
-        lost = [
-            row.name for row in outcome.regions if not row.kept and row.name in ops.specs.fusions
-        ]
         if outcome.fused:
-            self._build(ops.with_drafts(kept, self._scratch / "ops"), generated)
-            with self._progress("Running the whole model"):
-                outcome.refusal = self._try_model(generated, lost)
-        if outcome.refusal:
-            kept, lost = [], list(ops.specs.fusions)
-            for row in outcome.regions:
-                row.kept, row.verdict = 0, "no gain in the whole model" if row.kept else row.verdict
+            self._try_model(ops, drafts, generated)
+        for row in outcome.regions:
+            if row.name in ops.specs.fusions:
+                row.verdict += " (your spec)" if row.kept else f" (your spec: --disable {row.name})"
         _share_binaries(generated, folder / "generated")
-        self._build(ops.publish(kept), folder / "generated")
-        self._fuse(folder / "generated", lost)[0].save(folder / "model.onnx")
+        self._build(ops.publish(self._kept(drafts)), folder / "generated")
+        self._fuse(folder / "generated", self._lost(ops))[0].save(folder / "model.onnx")
         outcome.write_page(folder / "report.html")
         return outcome
 
@@ -144,7 +134,7 @@ class _Run:
                 )
             except (SpecError, BuildError) as fault:
                 row = self._draft_row(draft)
-                row.verdict, draft.places = f"it does not build: {str(fault).splitlines()[0]}", []
+                row.verdict = f"it does not build: {str(fault).splitlines()[0]}"
                 self._outcome.regions.append(row)
             else:
                 specs = more
@@ -183,7 +173,6 @@ class _Run:
             elif fusion.framework == graph.framework:
                 row = self._users_row(name, specs, places)
                 _judge(row, tried, reasons, is_divisible=False)
-                row.verdict += " (your spec)" if row.kept else f" (your spec: --disable {name})"
             else:
                 continue
             self._outcome.regions.append(row)
@@ -197,37 +186,26 @@ class _Run:
         share = self._survey.share(node for region in regions for node in region.nodes)
         return Row(name, types, list(places), operator.compute.value if operator else "", share)
 
-    def _try_model(self, generated: Path, disable: Collection[str]) -> str:
-        """Says why the fused model may not be used, if it may not."""
-        outcome, model, folder = self._outcome, self._graph.model, self._graph.path.parent
-        feeds = [self._feed, *filter(None, [self._survey.other_feed])]
-        plain = Session(model, self._threads, folder=folder, is_optimized=False)
-        unoptimized = [plain.run(feed) for feed in feeds]
-        theirs = Session(model, self._threads, folder=folder)
-        try:
-            fused = self._fuse(generated, disable)[0].to_proto()
-            ours = Session(fused, self._threads, folder=folder, library=npugen.load(generated))
-            found = [ours.run(feed) for feed in feeds]
-        except HostError as fault:
-            return str(fault)
-        for feed, ours_gave, plain_gave in zip(feeds, found, unoptimized, strict=True):
-            expected = theirs.run(feed)
-            error = agreement.error(ours_gave, expected, on_average=True)
-            own_error = agreement.error(plain_gave, expected, on_average=True)
-            if feed is self._feed:
-                outcome.error, outcome.own_error = error, own_error
-            step = agreement.rounding([each for each in expected if hasattr(each, "dtype")])
-            if error > max(
-                min(_MODEL_ROUNDINGS * step, _MODEL_MOST_ERROR), _OWN_ERRORS * own_error
-            ):
-                return f"fused, its outputs are off by {error:.1e} of their size"
-        calls = [lambda: theirs.run(self._feed), lambda: ours.run(self._feed)]
-        turn = 2 * max(_MODEL_BLOCK, self._survey.profile.total)
-        rounds = max(_LEAST_ROUNDS, round(_MODEL_SECONDS / turn))
-        outcome.before, outcome.after = race(calls, rounds, _MODEL_BLOCK)
-        if (speedup := outcome.before / outcome.after) < _MODEL_WIN:
-            return f"fused, it is {speedup:.2f}x as fast"
-        return ""
+    def _try_model(self, ops: SpecFolder, drafts: Sequence[Draft], generated: Path) -> None:
+        """If it fails with all the winners, it is tried with the better half of them, and so on."""
+        outcome, whole = self._outcome, WholeModel(self._survey, self._feed, self._threads)
+        for attempt in reversed(range(_MOST_ATTEMPTS)):
+            self._build(ops.with_drafts(self._kept(drafts), self._scratch / "ops"), generated)
+            fused = self._fuse(generated, self._lost(ops))[0].to_proto()
+            with self._progress("Running the whole model"):
+                refusal = whole.refusal(fused, npugen.load(generated), outcome)
+            winners = sorted((row for row in outcome.regions if row.kept), key=lambda r: -r.gain)
+            for row in winners[len(winners) // 2 if attempt else 0 :] if refusal else ():
+                row.kept, row.verdict = 0, f"with it in the whole model, {refusal}"
+            if not refusal or not outcome.fused:
+                return
+
+    def _kept(self, drafts: Sequence[Draft]) -> list[Draft]:
+        names = {row.name for row in self._outcome.regions if row.kept}
+        return [draft for draft in drafts if draft.name in names]
+
+    def _lost(self, ops: SpecFolder) -> set[str]:
+        return ops.specs.fusions.keys() - {row.name for row in self._outcome.regions if row.kept}
 
 
 def _judge(row: Row, trials: dict[str, Trial], reasons: list[str], is_divisible: bool) -> list[str]:

@@ -70,9 +70,13 @@ class Session:
             return list(self.host.run(names, feed))
 
     def timed_call(self, feed: Feed) -> Callable[[], object]:
-        """A call that converts no arrays."""
-        values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(a) for name, a in feed.items()}
-        return lambda: self.host.run_with_ort_values(None, values)
+        """A call with its tensors bound beforehand, so that Python adds next to nothing."""
+        binding = self.host.io_binding()
+        for name, array in feed.items():
+            binding.bind_cpu_input(name, array)
+        for output in self.host.get_outputs():
+            binding.bind_output(output.name)
+        return lambda: self.host.run_with_iobinding(binding)
 
 
 def race(calls: Sequence[Callable[[], object]], rounds: int, block: float) -> list[float]:

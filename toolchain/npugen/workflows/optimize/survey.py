@@ -18,6 +18,8 @@ from npugen.workflows.optimize.runner import HostError, Probe, Profile
 _FREE = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 # Nodes this many times smaller than a region's largest prepare its parameters, and stay outside.
 _SMALLER = 8
+# Tensors up to this size mostly hold shapes, which the host must be able to reason about.
+_TINY = 64
 
 
 class Survey:
@@ -128,7 +130,7 @@ class Survey:
     def _trimmed(self, piece: Piece) -> Piece:
         largest = max(map(self._size, piece.nodes))
         kept: dict[Node, None] = {}
-        for node in piece.nodes:
+        for node in piece.nodes if largest > _TINY else ():
             is_large = self._size(node) * _SMALLER > largest and node.type not in _FREE
             if is_large or any(self.graph.producers.get(t) in kept for t in node.inputs):
                 kept[node] = None
