@@ -29,7 +29,7 @@ _MOST_BY_SIZE = 3
 _ROWS = 4
 _FIELDS = (2, 3, 4)
 # A variant costs compile time, so it must be this much faster on the sizes that it is for.
-_WORTHWHILE, _WORTH_THREE = 0.6, 0.4
+_WORTHWHILE = 0.6
 _SLOW = 3.5  # more cycles than a division
 _MOST_NODES = 150
 _FEW_TASKS = 4
@@ -129,7 +129,7 @@ def _for_records(start: Plan, others: list[Plan]) -> list[Variant]:
         cycles = min(estimate(plan.body, width).guess(short) for plan in others)
         trial = _scheduled(start, fixed=((size, SHORT),))
         cost = estimate(trial.body, width)
-        if cost.guess(short) < _WORTH_THREE * cycles:
+        if cost.guess(short) < _WORTHWHILE * cycles and not cost.has_tiles:
             plans = {
                 n: trial if n == SHORT else _scheduled(start, fixed=((size, n),)) for n in _FIELDS
             }

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
+from functools import cache
 
 from npugen.ir.expr import (
     FALSE,
@@ -54,7 +56,7 @@ def _plain(reduction: Reduction) -> Reduction:
     combine = (call(_OPERATIONS[reducer.name], a, b),)
     monoid = Monoid(reducer.name, reducer.identity, (a,), (b,), combine, items=(b,), step=combine)
     if monoid.is_float_sum and isinstance(value, Call) and value.op == "mul":
-        # The only fused multiply-add: stages are not inlined yet, so it crosses none of them.
+        # Stages are not inlined yet, so this fused multiply-add crosses none of them.
         x, y = _variables("item", x=value.dtype, y=value.dtype)
         monoid = replace(monoid, items=(x, y), step=(call("fma", x, y, a),))
         return replace(reduction, reducer=monoid, values=value.args)
@@ -69,6 +71,11 @@ def _written(reduction: Reduction) -> Reduction:
             old.name, old.identity, old.left, (), (), False, False, old.right, old.combine
         )
         return replace(reduction, reducer=monoid)
+    # The laws allow any grouping, and so any rounding: literal items fold away, products fuse.
+    literals = {
+        b: x for b, x in zip(old.right, reduction.values, strict=True) if isinstance(x, Const)
+    }
+    step = _contracted(tuple(substitute(value, literals) for value in old.combine))
     a_seen, b_seen = (Var(DType.BOOL, f"{side}.seen", serial=-1) for side in "ab")
     merged = (
         select(a_seen, select(b_seen, both, a), b)
@@ -82,9 +89,25 @@ def _written(reduction: Reduction) -> Reduction:
         combine=(*merged, call("or", a_seen, b_seen)),
         commutative=old.commutative,
         items=old.right,
-        step=(*old.combine, TRUE),
+        step=(*step, TRUE),
     )
     return replace(reduction, reducer=monoid)
+
+
+def _contracted(values: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    uses = Counter(operand for node in walk(values) for operand in node.operands) + Counter(values)
+
+    @cache
+    def contract(node: Expr) -> Expr:
+        if isinstance(node, Call) and node.op == "add" and node.dtype.is_float:
+            for a, b in (node.args, node.args[::-1]):
+                if isinstance(b, Const) and b.value == 0:
+                    return contract(a)
+                if isinstance(b, Call) and b.op == "mul" and uses[b] == 1:
+                    return call("fma", *map(contract, (*b.args, a)))
+        return node.with_operands(tuple(map(contract, node.operands)))
+
+    return tuple(map(contract, values))
 
 
 def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]:

@@ -27,6 +27,7 @@ from npugen.lower.nest import (
     Statement,
     Store,
     Transfer,
+    loops,
     statements,
 )
 from npugen.lower.operations import cycles_of
@@ -42,7 +43,9 @@ LARGE, SHORT, UNKNOWN = 3840, 3, 32
 _LOOP_ENTRY = 3.0
 _CARRIED = 3.0  # the latency of one update of a state
 _TILE_CALL, _TILE_ROW, _FIELD = 10.0, 6.0, 1.5
-_ROWS_IN_CACHE = 1.08  # rows side by side need more of it
+# Rows side by side need more of the cache, the more so if they are passed over again.
+_ROWS_ONCE, _ROWS_AGAIN = 1.08, 1.4
+_FOLD_ENDS = 10.0  # to start and to finish a vector of states
 
 # Each factor is an extent and the step by which a loop goes through it.
 _Trips = tuple[tuple[Expr, int], ...]
@@ -154,7 +157,8 @@ class _Counter:
                 step = loop.copies
                 own = {v for v in loop.changes if v.kind is not Kind.INDEX} | {loop.var}
                 cycles *= 1 if own.isdisjoint(uses) else loop.copies
-                cycles *= _ROWS_IN_CACHE if lanes and lanes.loop.var in loop.changes else 1
+                if lanes and lanes.loop.var in loop.changes:
+                    cycles *= _ROWS_AGAIN if sum(1 for _ in loops(loop.body)) > 1 else _ROWS_ONCE
             trips.append((extent, step))
         self.terms[(*trips, *extra)] += cycles
 
@@ -191,6 +195,8 @@ class _Counter:
                     (_FIELD if isinstance(count, Const) else _TILE_ROW),
                     ((_longest(count, stack), 1),),
                 )
+            case Fold() if lanes and any(loops(statement.body)):
+                yield _FOLD_ENDS, ()
             case Fold() if lanes is None and shares_states(statement):
                 merges = sum(1 for monoid in statement.monoids for _ in walk(monoid.combine))
                 steps = math.log2(self.width)
