@@ -20,7 +20,9 @@ static void in_turn(void *context, npg_task task, void *argument, int64_t count)
     for (int64_t index = 0; index < count; index++) task(argument, index);
 }
 
-static void *allocate(void *context, int64_t size) { return aligned_alloc(64, (size + 63) / 64 * 64); }
+static void *allocate(void *context, int64_t size) {
+    return aligned_alloc(64, (size + 63) / 64 * 64);
+}
 
 static void release(void *context, void *memory, int64_t size) { free(memory); }
 

@@ -2,20 +2,20 @@
 
 /* Scalars get the primitives that the instruction set's header gives to vectors. */
 
-#define NPG_SCALAR(T)                                                                \
-    NPG_COMPARE_BY_OPERATOR(T, int)                                                  \
-    NPG_INLINE T select_##T(int condition, T a, T b) { return condition ? a : b; }   \
+#define NPG_SCALAR(T)                                                              \
+    NPG_COMPARE_BY_OPERATOR(T, int)                                                \
+    NPG_INLINE T select_##T(int condition, T a, T b) { return condition ? a : b; } \
     NPG_ORDER_BY_SELECT(T)
-#define NPG_SCALAR_FLOAT(T, suffix)                                                  \
-    NPG_SCALAR(T)                                                                    \
-    NPG_UNARY(sqrt, T, __builtin_sqrt##suffix(a))                                    \
-    NPG_UNARY(floor, T, __builtin_floor##suffix(a))                                  \
-    NPG_UNARY(ceil, T, __builtin_ceil##suffix(a))                                    \
-    NPG_UNARY(round, T, __builtin_rint##suffix(a))                                   \
-    NPG_UNARY(abs, T, __builtin_fabs##suffix(a))                                     \
-    NPG_BINARY(npg_copysign, T, __builtin_copysign##suffix(a, b))                    \
-    NPG_INLINE T fma_##T(T a, T b, T c) {                                            \
-        return NPG_HAS_FMA ? __builtin_fma##suffix(a, b, c) : a * b + c;             \
+#define NPG_SCALAR_FLOAT(T, suffix)                                      \
+    NPG_SCALAR(T)                                                        \
+    NPG_UNARY(sqrt, T, __builtin_sqrt##suffix(a))                        \
+    NPG_UNARY(floor, T, __builtin_floor##suffix(a))                      \
+    NPG_UNARY(ceil, T, __builtin_ceil##suffix(a))                        \
+    NPG_UNARY(round, T, __builtin_rint##suffix(a))                       \
+    NPG_UNARY(abs, T, __builtin_fabs##suffix(a))                         \
+    NPG_BINARY(npg_copysign, T, __builtin_copysign##suffix(a, b))        \
+    NPG_INLINE T fma_##T(T a, T b, T c) {                                \
+        return NPG_HAS_FMA ? __builtin_fma##suffix(a, b, c) : a * b + c; \
     }
 NPG_SCALAR_FLOAT(f32, f)
 NPG_SCALAR_FLOAT(f64, )
@@ -34,11 +34,11 @@ NPG_SCALAR(u64)
 
 /* min and max suit an accumulator `a`: their latency from it is short, and they change its bits
    only where `b` is a new extreme. To that end every NaN in `b` gives one and the same NaN. */
-#define NPG_FLOAT_NUMBER(T, Mask)                                                      \
-    NPG_NUMBER(T)                                                                      \
-    NPG_BINARY(div, T, a / b)                                                          \
-    NPG_UNARY(rsqrt, T, 1 / sqrt_##T(a))                                               \
-    NPG_BINARY(min, T, select_##T(eq_##T(b, b), npg_lesser_##T(b, a), splat_##T(NAN))) \
+#define NPG_FLOAT_NUMBER(T, Mask)                                                       \
+    NPG_NUMBER(T)                                                                       \
+    NPG_BINARY(div, T, a / b)                                                           \
+    NPG_UNARY(rsqrt, T, 1 / sqrt_##T(a))                                                \
+    NPG_BINARY(min, T, select_##T(eq_##T(b, b), npg_lesser_##T(b, a), splat_##T(NAN)))  \
     NPG_BINARY(max, T, select_##T(eq_##T(b, b), npg_greater_##T(b, a), splat_##T(NAN))) \
     NPG_INLINE Mask isnan_##T(T a) { return ne_##T(a, a); }
 NPG_FLOAT_NUMBER(f32, int)
@@ -52,11 +52,11 @@ NPG_INLINE int differs_f64(f64 a, f64 b) { return __builtin_memcmp(&a, &b, sizeo
 NPG_INLINE vbool differs_vf32(vf32 a, vf32 b) { return ne_vu32((vu32)a, (vu32)b); }
 NPG_INLINE hbool differs_hf64(hf64 a, hf64 b) { return ne_hu64((hu64)a, (hu64)b); }
 
-#define NPG_FLOAT_VECTOR(T, Element, Bits, sign)                           \
-    NPG_UNARY(abs, T, (Bits)a & ~sign)                                     \
-    NPG_BINARY(npg_copysign, T, ((Bits)a & ~sign) | ((Bits)b & sign))      \
-    /* A NaN stays. */                                                     \
-    NPG_INLINE T npg_clamp_##T(T a, Element low, Element high) {           \
+#define NPG_FLOAT_VECTOR(T, Element, Bits, sign)                                    \
+    NPG_UNARY(abs, T, (Bits)a & ~sign)                                              \
+    NPG_BINARY(npg_copysign, T, ((Bits)a & ~sign) | ((Bits)b & sign))               \
+    /* A NaN stays. */                                                              \
+    NPG_INLINE T npg_clamp_##T(T a, Element low, Element high) {                    \
         return npg_lesser_##T(splat_##T(high), npg_greater_##T(splat_##T(low), a)); \
     }
 NPG_FLOAT_VECTOR(vf32, f32, vu32, 0x80000000u)
@@ -67,19 +67,21 @@ NPG_FLOAT_VECTOR(hf64, f64, hu64, UINT64_C(0x8000000000000000))
     NPG_NUMBER(T)                                                          \
     NPG_BINARY(min, T, npg_lesser_##T(b, a))                               \
     NPG_BINARY(max, T, npg_greater_##T(b, a))                              \
-    NPG_BINARY(bitand, T, a & b)                                           \
+    NPG_BINARY(bitand, T, a &b)                                            \
     NPG_BINARY(bitor, T, a | b)                                            \
     NPG_BINARY(bitxor, T, a ^ b)                                           \
     NPG_UNARY(invert, T, ~a)                                               \
     NPG_INLINE T shl_by_##T(T a, int count) { return (T)((U)a << count); } \
     NPG_INLINE T shr_by_##T(T a, int count) { return a >> count; }         \
-    NPG_BINARY(shl, T, select_##U(lt_##U((U)b, splat_##U(bits)), (U)a << ((U)b & (bits - 1)), splat_##U(0)))
-#define NPG_INTEGERS(I, U, bits)                                           \
-    NPG_WHOLE_NUMBER(I, U, bits)                                           \
-    NPG_WHOLE_NUMBER(U, U, bits)                                           \
-    NPG_UNARY(abs, I, max_##I(a, -a))                                      \
-    NPG_UNARY(abs, U, a)                                                   \
-    NPG_BINARY(shr, I, a >> (I)min_##U((U)b, splat_##U(bits - 1)))         \
+    NPG_BINARY(                                                            \
+        shl, T,                                                            \
+        select_##U(lt_##U((U)b, splat_##U(bits)), (U)a << ((U)b & (bits - 1)), splat_##U(0)))
+#define NPG_INTEGERS(I, U, bits)                                   \
+    NPG_WHOLE_NUMBER(I, U, bits)                                   \
+    NPG_WHOLE_NUMBER(U, U, bits)                                   \
+    NPG_UNARY(abs, I, max_##I(a, -a))                              \
+    NPG_UNARY(abs, U, a)                                           \
+    NPG_BINARY(shr, I, a >> (I)min_##U((U)b, splat_##U(bits - 1))) \
     NPG_BINARY(shr, U, select_##U(lt_##U(b, splat_##U(bits)), a >> (b & (bits - 1)), splat_##U(0)))
 NPG_INTEGERS(i32, u32, 32)
 NPG_INTEGERS(i64, u64, 64)
@@ -88,34 +90,34 @@ NPG_INTEGERS(hi64, hu64, 64)
 
 /* A 64-bit vector does to each half what the half does. */
 
-#define NPG_HALVES_1(name, T)                                              \
+#define NPG_HALVES_1(name, T) \
     NPG_INLINE v##T name##_v##T(v##T a) { return (v##T){name##_h##T(a.low), name##_h##T(a.high)}; }
-#define NPG_HALVES_2(name, T)                                              \
-    NPG_INLINE v##T name##_v##T(v##T a, v##T b) {                          \
+#define NPG_HALVES_2(name, T)                                                  \
+    NPG_INLINE v##T name##_v##T(v##T a, v##T b) {                              \
         return (v##T){name##_h##T(a.low, b.low), name##_h##T(a.high, b.high)}; \
     }
-#define NPG_HALVES_COMPARE(name, T)                                        \
-    NPG_INLINE vbool name##_v##T(v##T a, v##T b) {                         \
+#define NPG_HALVES_COMPARE(name, T)                                                    \
+    NPG_INLINE vbool name##_v##T(v##T a, v##T b) {                                     \
         return npg_join_masks(name##_h##T(a.low, b.low), name##_h##T(a.high, b.high)); \
     }
-#define NPG_HALVES_SHIFT(name, T)                                          \
-    NPG_INLINE v##T name##_v##T(v##T a, int count) {                       \
+#define NPG_HALVES_SHIFT(name, T)                                             \
+    NPG_INLINE v##T name##_v##T(v##T a, int count) {                          \
         return (v##T){name##_h##T(a.low, count), name##_h##T(a.high, count)}; \
     }
 
-#define NPG_HALVES_NUMBER(T)                                                                \
-    NPG_HALVES_2(add, T) NPG_HALVES_2(sub, T) NPG_HALVES_2(mul, T) NPG_HALVES_1(neg, T)     \
-    NPG_HALVES_2(min, T) NPG_HALVES_2(max, T) NPG_HALVES_1(abs, T)                          \
-    NPG_HALVES_COMPARE(eq, T) NPG_HALVES_COMPARE(lt, T) NPG_HALVES_COMPARE(gt, T)           \
-    NPG_HALVES_COMPARE(ne, T) NPG_HALVES_COMPARE(le, T) NPG_HALVES_COMPARE(ge, T)           \
-    NPG_INLINE v##T select_v##T(vbool mask, v##T a, v##T b) {                               \
-        return (v##T){select_h##T(npg_low_mask(mask), a.low, b.low),                        \
-                      select_h##T(npg_high_mask(mask), a.high, b.high)};                    \
+#define NPG_HALVES_NUMBER(T)                                                            \
+    NPG_HALVES_2(add, T) NPG_HALVES_2(sub, T) NPG_HALVES_2(mul, T) NPG_HALVES_1(neg, T) \
+    NPG_HALVES_2(min, T) NPG_HALVES_2(max, T) NPG_HALVES_1(abs, T)                      \
+    NPG_HALVES_COMPARE(eq, T) NPG_HALVES_COMPARE(lt, T) NPG_HALVES_COMPARE(gt, T)       \
+    NPG_HALVES_COMPARE(ne, T) NPG_HALVES_COMPARE(le, T) NPG_HALVES_COMPARE(ge, T)       \
+    NPG_INLINE v##T select_v##T(vbool mask, v##T a, v##T b) {                           \
+        return (v##T){select_h##T(npg_low_mask(mask), a.low, b.low),                    \
+                      select_h##T(npg_high_mask(mask), a.high, b.high)};                \
     }
-#define NPG_HALVES_INTEGER(T)                                                               \
-    NPG_HALVES_NUMBER(T)                                                                    \
-    NPG_HALVES_2(bitand, T) NPG_HALVES_2(bitor, T) NPG_HALVES_2(bitxor, T)                  \
-    NPG_HALVES_1(invert, T) NPG_HALVES_2(shl, T) NPG_HALVES_2(shr, T)                       \
+#define NPG_HALVES_INTEGER(T)                                              \
+    NPG_HALVES_NUMBER(T)                                                   \
+    NPG_HALVES_2(bitand, T) NPG_HALVES_2(bitor, T) NPG_HALVES_2(bitxor, T) \
+    NPG_HALVES_1(invert, T) NPG_HALVES_2(shl, T) NPG_HALVES_2(shr, T)      \
     NPG_HALVES_SHIFT(shl_by, T) NPG_HALVES_SHIFT(shr_by, T)
 NPG_HALVES_INTEGER(i64)
 NPG_HALVES_INTEGER(u64)
@@ -135,18 +137,19 @@ NPG_INLINE vf64 fma_vf64(vf64 a, vf64 b, vf64 c) {
 }
 
 /* Integer powers, by squaring. A negative exponent leaves 0 of all bases but 1 and -1. */
-#define NPG_POWER(T, M)                                                                     \
-    static inline __attribute__((unused)) T pow_##T(T base, T exponent) {                   \
-        T zero = splat_##T(0), one = splat_##T(1);                                          \
-        __auto_type negative = lt_##T(exponent, zero);                                      \
-        T result = select_##T(and_##M(negative, ne_##T(abs_##T(base), one)), zero, one);    \
-        exponent = select_##T(negative, bitand_##T(exponent, one), exponent);               \
-        while (any_##M(ne_##T(exponent, zero))) {                                           \
-            result = select_##T(ne_##T(bitand_##T(exponent, one), zero), mul_##T(result, base), result); \
-            base = mul_##T(base, base);                                                     \
-            exponent = shr_by_##T(exponent, 1);                                             \
-        }                                                                                   \
-        return result;                                                                      \
+#define NPG_POWER(T, M)                                                                         \
+    static inline __attribute__((unused)) T pow_##T(T base, T exponent) {                       \
+        T zero = splat_##T(0), one = splat_##T(1);                                              \
+        __auto_type negative = lt_##T(exponent, zero);                                          \
+        T result = select_##T(and_##M(negative, ne_##T(abs_##T(base), one)), zero, one);        \
+        exponent = select_##T(negative, bitand_##T(exponent, one), exponent);                   \
+        while (any_##M(ne_##T(exponent, zero))) {                                               \
+            result = select_##T(ne_##T(bitand_##T(exponent, one), zero), mul_##T(result, base), \
+                                result);                                                        \
+            base = mul_##T(base, base);                                                         \
+            exponent = shr_by_##T(exponent, 1);                                                 \
+        }                                                                                       \
+        return result;                                                                          \
     }
 NPG_POWER(i32, bool) NPG_POWER(vi32, vbool)
 NPG_POWER(u32, bool) NPG_POWER(vu32, vbool)

@@ -17,8 +17,8 @@ NPG_INLINE unsigned npg_mask_bits(vbool mask) { return (unsigned)_mm256_movemask
     NPG_INLINE T select_##T(Mask mask, T a, T b) {                                \
         return (T)_mm256_blendv_##kind((Register)b, (Register)a, (Register)mask); \
     }
-#define NPG_ORDER(T, Register, kind)                                              \
-    NPG_BINARY(npg_lesser, T, _mm256_min_##kind((Register)a, (Register)b))        \
+#define NPG_ORDER(T, Register, kind)                                       \
+    NPG_BINARY(npg_lesser, T, _mm256_min_##kind((Register)a, (Register)b)) \
     NPG_BINARY(npg_greater, T, _mm256_max_##kind((Register)a, (Register)b))
 NPG_SELECT(vi32, vbool, __m256, ps)
 NPG_SELECT(vu32, vbool, __m256, ps)
@@ -31,13 +31,13 @@ NPG_ORDER_BY_SELECT(hu64)
 
 /* Floats */
 
-#define NPG_FLOAT(T, Mask, Register, kind)                                        \
-    NPG_SELECT(T, Mask, Register, kind)                                           \
-    NPG_ORDER(T, Register, kind)                                                  \
-    NPG_UNARY(sqrt, T, _mm256_sqrt_##kind(a))                                     \
-    NPG_UNARY(floor, T, _mm256_round_##kind(a, _MM_FROUND_TO_NEG_INF))            \
-    NPG_UNARY(ceil, T, _mm256_round_##kind(a, _MM_FROUND_TO_POS_INF))             \
-    NPG_UNARY(round, T, _mm256_round_##kind(a, _MM_FROUND_TO_NEAREST_INT))        \
+#define NPG_FLOAT(T, Mask, Register, kind)                                 \
+    NPG_SELECT(T, Mask, Register, kind)                                    \
+    NPG_ORDER(T, Register, kind)                                           \
+    NPG_UNARY(sqrt, T, _mm256_sqrt_##kind(a))                              \
+    NPG_UNARY(floor, T, _mm256_round_##kind(a, _MM_FROUND_TO_NEG_INF))     \
+    NPG_UNARY(ceil, T, _mm256_round_##kind(a, _MM_FROUND_TO_POS_INF))      \
+    NPG_UNARY(round, T, _mm256_round_##kind(a, _MM_FROUND_TO_NEAREST_INT)) \
     NPG_INLINE T fma_##T(T a, T b, T c) { return _mm256_fmadd_##kind(a, b, c); }
 NPG_FLOAT(vf32, vbool, __m256, ps)
 NPG_FLOAT(hf64, hbool, __m256d, pd)
@@ -59,8 +59,12 @@ NPG_WIDEN(vi64, hi64, vi32, __m128i, _mm256_cvtepi32_epi64)
 NPG_WIDEN(vi64, hi64, vu32, __m128i, _mm256_cvtepu32_epi64)
 
 NPG_INLINE __m128i npg_in_register(npg_packed8 v) { return _mm_cvtsi64_si128((long long)v); }
-NPG_INLINE vi32 npg_widen_i8(npg_packed8 v) { return (vi32)_mm256_cvtepi8_epi32(npg_in_register(v)); }
-NPG_INLINE vi32 npg_widen_u8(npg_packed8 v) { return (vi32)_mm256_cvtepu8_epi32(npg_in_register(v)); }
+NPG_INLINE vi32 npg_widen_i8(npg_packed8 v) {
+    return (vi32)_mm256_cvtepi8_epi32(npg_in_register(v));
+}
+NPG_INLINE vi32 npg_widen_u8(npg_packed8 v) {
+    return (vi32)_mm256_cvtepu8_epi32(npg_in_register(v));
+}
 NPG_INLINE vi32 npg_widen_i16(npg_packed16 v) { return (vi32)_mm256_cvtepi16_epi32((__m128i)v); }
 NPG_INLINE vi32 npg_widen_u16(npg_packed16 v) { return (vi32)_mm256_cvtepu16_epi32((__m128i)v); }
 NPG_INLINE vf32 npg_widen_f16(npg_packed16 v) { return _mm256_cvtph_ps((__m128i)v); }
@@ -79,13 +83,13 @@ NPG_INLINE npg_packed16 npg_narrow_f16(vf32 v) {
 
 /* Memory */
 
-#define NPG_MOVES(bits, T, Mask)                                                 \
-    NPG_INLINE T npg_load_where##bits(const void *p, Mask mask) {                \
-        return (T)_mm256_maskload_epi##bits(p, (__m256i)mask);                   \
-    }                                                                            \
-    NPG_INLINE void npg_store_where##bits(void *p, T v, Mask mask) {             \
-        _mm256_maskstore_epi##bits(p, (__m256i)mask, (__m256i)v);                \
-    }                                                                            \
+#define NPG_MOVES(bits, T, Mask)                                     \
+    NPG_INLINE T npg_load_where##bits(const void *p, Mask mask) {    \
+        return (T)_mm256_maskload_epi##bits(p, (__m256i)mask);       \
+    }                                                                \
+    NPG_INLINE void npg_store_where##bits(void *p, T v, Mask mask) { \
+        _mm256_maskstore_epi##bits(p, (__m256i)mask, (__m256i)v);    \
+    }                                                                \
     NPG_INLINE void npg_stream_aligned##bits(void *p, T v) { _mm256_stream_si256(p, (__m256i)v); }
 NPG_MOVES(32, vu32, vbool)
 NPG_MOVES(64, hu64, hbool)
@@ -95,12 +99,14 @@ NPG_INLINE void npg_stream_aligned16(void *p, npg_packed16 v) { _mm_stream_si128
 NPG_INLINE void stream_fence(void) { _mm_sfence(); }
 
 NPG_INLINE vu32 npg_gather_near32(const void *p, vi32 offsets, vbool mask) {
-    return (vu32)_mm256_mask_i32gather_ps(_mm256_setzero_ps(), p, (__m256i)offsets, (__m256)mask, 4);
+    return (vu32)_mm256_mask_i32gather_ps(_mm256_setzero_ps(), p, (__m256i)offsets, (__m256)mask,
+                                          4);
 }
 NPG_INLINE hf32 npg_gather_half32(const void *p, hi64 offsets, hbool mask) {
     __m128 narrow = (__m128)npg_low_words(npg_join_masks(mask, mask));
     return _mm256_mask_i64gather_ps(_mm_setzero_ps(), p, (__m256i)offsets, narrow, 4);
 }
 NPG_INLINE hu64 npg_gather_half64(const void *p, hi64 offsets, hbool mask) {
-    return (hu64)_mm256_mask_i64gather_pd(_mm256_setzero_pd(), p, (__m256i)offsets, (__m256d)mask, 8);
+    return (hu64)_mm256_mask_i64gather_pd(_mm256_setzero_pd(), p, (__m256i)offsets, (__m256d)mask,
+                                          8);
 }

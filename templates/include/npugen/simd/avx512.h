@@ -21,24 +21,24 @@ NPG_INLINE hbool npg_low_mask(vbool mask) { return (hbool)mask; }
 NPG_INLINE hbool npg_high_mask(vbool mask) { return (hbool)(mask >> 8); }
 NPG_INLINE vbool npg_join_masks(hbool low, hbool high) { return _mm512_kunpackb(high, low); }
 
-#define NPG_COMPARE(name, T, Mask, Register, kind, predicate)                  \
-    NPG_INLINE Mask name##_##T(T a, T b) {                                     \
-        return _mm512_cmp_##kind##_mask((Register)a, (Register)b, predicate);  \
+#define NPG_COMPARE(name, T, Mask, Register, kind, predicate)                 \
+    NPG_INLINE Mask name##_##T(T a, T b) {                                    \
+        return _mm512_cmp_##kind##_mask((Register)a, (Register)b, predicate); \
     }
-#define NPG_ORDER(T, Mask, Register, kind, blend, EQ, NE, LT, LE, GT, GE)      \
-    NPG_COMPARE(eq, T, Mask, Register, kind, EQ)                               \
-    NPG_COMPARE(ne, T, Mask, Register, kind, NE)                               \
-    NPG_COMPARE(lt, T, Mask, Register, kind, LT)                               \
-    NPG_COMPARE(le, T, Mask, Register, kind, LE)                               \
-    NPG_COMPARE(gt, T, Mask, Register, kind, GT)                               \
-    NPG_COMPARE(ge, T, Mask, Register, kind, GE)                               \
-    NPG_BINARY(npg_lesser, T, _mm512_min_##kind((Register)a, (Register)b))     \
-    NPG_BINARY(npg_greater, T, _mm512_max_##kind((Register)a, (Register)b))    \
-    NPG_INLINE T select_##T(Mask mask, T a, T b) {                             \
-        return (T)_mm512_mask_blend_##blend(mask, (Register)b, (Register)a);   \
+#define NPG_ORDER(T, Mask, Register, kind, blend, EQ, NE, LT, LE, GT, GE)    \
+    NPG_COMPARE(eq, T, Mask, Register, kind, EQ)                             \
+    NPG_COMPARE(ne, T, Mask, Register, kind, NE)                             \
+    NPG_COMPARE(lt, T, Mask, Register, kind, LT)                             \
+    NPG_COMPARE(le, T, Mask, Register, kind, LE)                             \
+    NPG_COMPARE(gt, T, Mask, Register, kind, GT)                             \
+    NPG_COMPARE(ge, T, Mask, Register, kind, GE)                             \
+    NPG_BINARY(npg_lesser, T, _mm512_min_##kind((Register)a, (Register)b))   \
+    NPG_BINARY(npg_greater, T, _mm512_max_##kind((Register)a, (Register)b))  \
+    NPG_INLINE T select_##T(Mask mask, T a, T b) {                           \
+        return (T)_mm512_mask_blend_##blend(mask, (Register)b, (Register)a); \
     }
-#define NPG_INTEGER(T, Mask, kind, blend)                                      \
-    NPG_ORDER(T, Mask, __m512i, kind, blend, _MM_CMPINT_EQ, _MM_CMPINT_NE,     \
+#define NPG_INTEGER(T, Mask, kind, blend)                                  \
+    NPG_ORDER(T, Mask, __m512i, kind, blend, _MM_CMPINT_EQ, _MM_CMPINT_NE, \
               _MM_CMPINT_LT, _MM_CMPINT_LE, _MM_CMPINT_NLE, _MM_CMPINT_NLT)
 NPG_INTEGER(vi32, vbool, epi32, epi32)
 NPG_INTEGER(vu32, vbool, epu32, epi32)
@@ -47,14 +47,14 @@ NPG_INTEGER(hu64, hbool, epu64, epi64)
 
 /* Floats. npg_scale(a, b) is a * 2**b, for a whole b. */
 
-#define NPG_FLOAT(T, Mask, Register, kind)                                             \
-    NPG_ORDER(T, Mask, Register, kind, kind, _CMP_EQ_OQ, _CMP_NEQ_UQ,                  \
-              _CMP_LT_OQ, _CMP_LE_OQ, _CMP_GT_OQ, _CMP_GE_OQ)                          \
-    NPG_UNARY(sqrt, T, _mm512_sqrt_##kind(a))                                          \
-    NPG_UNARY(floor, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_NEG_INF))            \
-    NPG_UNARY(ceil, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_POS_INF))             \
-    NPG_UNARY(round, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_NEAREST_INT))        \
-    NPG_BINARY(npg_scale, T, _mm512_scalef_##kind(a, b))                               \
+#define NPG_FLOAT(T, Mask, Register, kind)                                      \
+    NPG_ORDER(T, Mask, Register, kind, kind, _CMP_EQ_OQ, _CMP_NEQ_UQ,           \
+              _CMP_LT_OQ, _CMP_LE_OQ, _CMP_GT_OQ, _CMP_GE_OQ)                   \
+    NPG_UNARY(sqrt, T, _mm512_sqrt_##kind(a))                                   \
+    NPG_UNARY(floor, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_NEG_INF))     \
+    NPG_UNARY(ceil, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_POS_INF))      \
+    NPG_UNARY(round, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_NEAREST_INT)) \
+    NPG_BINARY(npg_scale, T, _mm512_scalef_##kind(a, b))                        \
     NPG_INLINE T fma_##T(T a, T b, T c) { return _mm512_fmadd_##kind(a, b, c); }
 NPG_FLOAT(vf32, vbool, __m512, ps)
 NPG_FLOAT(hf64, hbool, __m512d, pd)
@@ -92,15 +92,15 @@ NPG_INLINE npg_packed16 npg_narrow_f16(vf32 v) {
 
 /* Memory */
 
-#define NPG_MOVES(bits, T, Mask, Register, prefix, whole)                      \
-    NPG_INLINE T npg_load_where##bits(const void *p, Mask mask) {              \
-        return (T)prefix##_maskz_loadu_epi##bits(mask, p);                     \
-    }                                                                          \
-    NPG_INLINE void npg_store_where##bits(void *p, T v, Mask mask) {           \
-        prefix##_mask_storeu_epi##bits(p, mask, (Register)v);                  \
-    }                                                                          \
-    NPG_INLINE void npg_stream_aligned##bits(void *p, T v) {                   \
-        prefix##_stream_##whole((Register *)p, (Register)v);                   \
+#define NPG_MOVES(bits, T, Mask, Register, prefix, whole)            \
+    NPG_INLINE T npg_load_where##bits(const void *p, Mask mask) {    \
+        return (T)prefix##_maskz_loadu_epi##bits(mask, p);           \
+    }                                                                \
+    NPG_INLINE void npg_store_where##bits(void *p, T v, Mask mask) { \
+        prefix##_mask_storeu_epi##bits(p, mask, (Register)v);        \
+    }                                                                \
+    NPG_INLINE void npg_stream_aligned##bits(void *p, T v) {         \
+        prefix##_stream_##whole((Register *)p, (Register)v);         \
     }
 NPG_MOVES(8, npg_packed8, vbool, __m128i, _mm, si128)
 NPG_MOVES(16, npg_packed16, vbool, __m256i, _mm256, si256)

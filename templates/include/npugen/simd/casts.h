@@ -4,21 +4,21 @@
 
 /* Scalars */
 
-#define NPG_SCALAR_CASTS(To)       \
-    NPG_CAST(To, i32, (To)v)       \
-    NPG_CAST(To, u32, (To)v)       \
-    NPG_CAST(To, i64, (To)v)       \
+#define NPG_SCALAR_CASTS(To) \
+    NPG_CAST(To, i32, (To)v) \
+    NPG_CAST(To, u32, (To)v) \
+    NPG_CAST(To, i64, (To)v) \
     NPG_CAST(To, u64, (To)v)
-#define NPG_SCALAR_TO_FLOAT(To)    \
-    NPG_SCALAR_CASTS(To)           \
-    NPG_CAST(To, f32, (To)v)       \
+#define NPG_SCALAR_TO_FLOAT(To) \
+    NPG_SCALAR_CASTS(To)        \
+    NPG_CAST(To, f32, (To)v)    \
     NPG_CAST(To, f64, (To)v)
 /* `end` is the float just past `highest`. */
 #define NPG_SATURATED(To, lowest, highest, end) \
     (v >= end ? highest : v > lowest ? (To)v : v == v ? lowest : 0)
-#define NPG_SCALAR_TO_INTEGER(To, lowest, highest, end)           \
-    NPG_SCALAR_CASTS(To)                                          \
-    NPG_CAST(To, f32, NPG_SATURATED(To, lowest, highest, end))    \
+#define NPG_SCALAR_TO_INTEGER(To, lowest, highest, end)        \
+    NPG_SCALAR_CASTS(To)                                       \
+    NPG_CAST(To, f32, NPG_SATURATED(To, lowest, highest, end)) \
     NPG_CAST(To, f64, NPG_SATURATED(To, lowest, highest, end))
 NPG_SCALAR_TO_FLOAT(f32)
 NPG_SCALAR_TO_FLOAT(f64)
@@ -74,12 +74,12 @@ NPG_INLINE vi64 npg_wholes_to_integers(vf64 v) {
     return (vi64){npg_whole_to_integer(v.low), npg_whole_to_integer(v.high)};
 }
 
-#define NPG_SATURATE(To, From, lowest, highest, end)                                        \
-    NPG_INLINE To To##_from_##From(From v) {                                                \
-        From raised = npg_greater_##From(v, splat_##From(lowest));                          \
+#define NPG_SATURATE(To, From, lowest, highest, end)                                           \
+    NPG_INLINE To To##_from_##From(From v) {                                                   \
+        From raised = npg_greater_##From(v, splat_##From(lowest));                             \
         From inside = select_##From(lt_##From(v, splat_##From(end)), raised, splat_##From(0)); \
-        To truncated = __builtin_convertvector(inside, To);                                 \
-        return select_##To(ge_##From(v, splat_##From(end)), splat_##To(highest), truncated); \
+        To truncated = __builtin_convertvector(inside, To);                                    \
+        return select_##To(ge_##From(v, splat_##From(end)), splat_##To(highest), truncated);   \
     }
 NPG_SATURATE(vi32, vf32, -0x1p31f, INT32_MAX, 0x1p31f)
 NPG_SATURATE(vu32, vf32, 0, UINT32_MAX, 0x1p32f)
@@ -94,8 +94,9 @@ NPG_INLINE hi64 npg_truncate_within(hf64 v, f64 lowest, f64 highest) {
     hf64 inside = select_hf64(isnan_hf64(v), splat_hf64(0), npg_clamp_hf64(v, lowest, highest));
     return npg_whole_to_integer(npg_copysign_hf64(floor_hf64(abs_hf64(inside)), inside));
 }
-#define NPG_TRUNCATED(lowest, highest) \
-    ((vi64){npg_truncate_within(v.low, lowest, highest), npg_truncate_within(v.high, lowest, highest)})
+#define NPG_TRUNCATED(lowest, highest)                   \
+    ((vi64){npg_truncate_within(v.low, lowest, highest), \
+            npg_truncate_within(v.high, lowest, highest)})
 NPG_CAST(vi32, vf64, vi32_from_vi64(NPG_TRUNCATED(INT32_MIN, INT32_MAX)))
 NPG_CAST(vu32, vf64, vu32_from_vi64(NPG_TRUNCATED(0, UINT32_MAX)))
 
@@ -107,7 +108,9 @@ NPG_INLINE vu32 npg_bf16_on_top(vf32 v) {
     return select_vu32(isnan_vf32(v), bits | 0x400000, bits + 0x7fff + (bits >> 16 & 1));
 }
 NPG_INLINE vf32 npg_widen_bf16(npg_packed16 v) { return (vf32)((vu32)npg_widen_u16(v) << 16); }
-NPG_INLINE npg_packed16 npg_narrow_bf16(vf32 v) { return npg_narrow16((vi32)(npg_bf16_on_top(v) >> 16)); }
+NPG_INLINE npg_packed16 npg_narrow_bf16(vf32 v) {
+    return npg_narrow16((vi32)(npg_bf16_on_top(v) >> 16));
+}
 
 NPG_UNARY(round_f16, vf32, npg_widen_f16(npg_narrow_f16(a)))
 NPG_UNARY(round_bf16, vf32, npg_bf16_on_top(a) & 0xffff0000u)

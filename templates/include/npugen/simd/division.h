@@ -21,22 +21,22 @@ NPG_INLINE vi64 npg_floor_of_ratio(vf64 a, vf64 b) {
 NPG_FLOORDIV_32(vi32)
 NPG_FLOORDIV_32(vu32)
 
-#define NPG_FLOORDIV_64(T)                                                                  \
-    NPG_BY_LANE(npg_floordiv_large_v##T, T, floordiv_##T)                                   \
-    NPG_INLINE v##T floordiv_v##T(v##T a, v##T b) {                                         \
-        vu64 size = vu64_from_v##T(bitor_v##T(abs_v##T(a), abs_v##T(b)));                   \
-        if (!NPG_LIKELY(all_vbool(lt_vu64(size, splat_vu64(UINT64_C(1) << 50)))))           \
-            return npg_floordiv_large_v##T(a, b);                                           \
+#define NPG_FLOORDIV_64(T)                                                                         \
+    NPG_BY_LANE(npg_floordiv_large_v##T, T, floordiv_##T)                                          \
+    NPG_INLINE v##T floordiv_v##T(v##T a, v##T b) {                                                \
+        vu64 size = vu64_from_v##T(bitor_v##T(abs_v##T(a), abs_v##T(b)));                          \
+        if (!NPG_LIKELY(all_vbool(lt_vu64(size, splat_vu64(UINT64_C(1) << 50)))))                  \
+            return npg_floordiv_large_v##T(a, b);                                                  \
         vf64 top = {npg_whole_from_integer((hi64)a.low), npg_whole_from_integer((hi64)a.high)};    \
         vf64 bottom = {npg_whole_from_integer((hi64)b.low), npg_whole_from_integer((hi64)b.high)}; \
-        v##T quotient = v##T##_from_vi64(npg_floor_of_ratio(top, bottom));                  \
-        return select_v##T(eq_v##T(b, splat_v##T(0)), b, quotient);                         \
+        v##T quotient = v##T##_from_vi64(npg_floor_of_ratio(top, bottom));                         \
+        return select_v##T(eq_v##T(b, splat_v##T(0)), b, quotient);                                \
     }
 NPG_FLOORDIV_64(i64)
 NPG_FLOORDIV_64(u64)
 
-#define NPG_INTEGER_MOD(T)                                                                  \
-    NPG_INLINE T mod_##T(T a, T b) {                                                        \
+#define NPG_INTEGER_MOD(T)                                                                         \
+    NPG_INLINE T mod_##T(T a, T b) {                                                               \
         return select_##T(eq_##T(b, splat_##T(0)), b, sub_##T(a, mul_##T(floordiv_##T(a, b), b))); \
     }
 NPG_INTEGER_MOD(i32) NPG_INTEGER_MOD(vi32)
@@ -61,23 +61,25 @@ NPG_INLINE vf32 npg_fmod_vf32(vf32 a, vf32 b) {
     return npg_copysign_vf32(vf32_from_vf64(rest), a);
 }
 
-#define NPG_FLOAT_DIVISION(T, M, Mask)                                                      \
-    NPG_INLINE Mask npg_wrong_side_##T(T rest, T b) {                                       \
-        T zero = splat_##T(0);                                                              \
-        return and_##M(ne_##T(rest, zero), xor_##M(lt_##T(rest, zero), lt_##T(b, zero)));   \
-    }                                                                                       \
-    NPG_OUTLINE T mod_##T(T a, T b) {                                                       \
-        T rest = npg_fmod_##T(a, b);                                                        \
-        return select_##T(npg_wrong_side_##T(rest, b), add_##T(rest, b), npg_copysign_##T(rest, b)); \
-    }                                                                                       \
-    NPG_OUTLINE T floordiv_##T(T a, T b) {                                                  \
-        T zero = splat_##T(0), one = splat_##T(1), ratio = div_##T(a, b);                   \
-        T rest = npg_fmod_##T(a, b), near = div_##T(sub_##T(a, rest), b);                   \
-        near = select_##T(npg_wrong_side_##T(rest, b), sub_##T(near, one), near);           \
-        T whole = floor_##T(near);                                                          \
-        whole = select_##T(gt_##T(sub_##T(near, whole), splat_##T(0.5)), add_##T(whole, one), whole); \
-        whole = select_##T(eq_##T(near, zero), npg_copysign_##T(zero, ratio), whole);       \
-        return select_##T(eq_##T(b, zero), ratio, whole);                                   \
+#define NPG_FLOAT_DIVISION(T, M, Mask)                                                            \
+    NPG_INLINE Mask npg_wrong_side_##T(T rest, T b) {                                             \
+        T zero = splat_##T(0);                                                                    \
+        return and_##M(ne_##T(rest, zero), xor_##M(lt_##T(rest, zero), lt_##T(b, zero)));         \
+    }                                                                                             \
+    NPG_OUTLINE T mod_##T(T a, T b) {                                                             \
+        T rest = npg_fmod_##T(a, b);                                                              \
+        return select_##T(npg_wrong_side_##T(rest, b), add_##T(rest, b),                          \
+                          npg_copysign_##T(rest, b));                                             \
+    }                                                                                             \
+    NPG_OUTLINE T floordiv_##T(T a, T b) {                                                        \
+        T zero = splat_##T(0), one = splat_##T(1), ratio = div_##T(a, b);                         \
+        T rest = npg_fmod_##T(a, b), near = div_##T(sub_##T(a, rest), b);                         \
+        near = select_##T(npg_wrong_side_##T(rest, b), sub_##T(near, one), near);                 \
+        T whole = floor_##T(near);                                                                \
+        whole =                                                                                   \
+            select_##T(gt_##T(sub_##T(near, whole), splat_##T(0.5)), add_##T(whole, one), whole); \
+        whole = select_##T(eq_##T(near, zero), npg_copysign_##T(zero, ratio), whole);             \
+        return select_##T(eq_##T(b, zero), ratio, whole);                                         \
     }
 NPG_FLOAT_DIVISION(f32, bool, int)
 NPG_FLOAT_DIVISION(f64, bool, int)

@@ -42,16 +42,16 @@ NPG_INLINE hf64 npg_scale_hf64(hf64 a, hf64 b) {
 }
 
 /* Masked moves, a lane at a time. */
-#define NPG_MOVES_BY_LANE(bits, T, Mask, lanes)                                  \
-    NPG_INLINE T npg_load_where##bits(const void *p, Mask mask) {                \
-        T v = {0};                                                               \
-        NPG_UNROLL for (int lane = 0; lane < (lanes); lane++)                    \
-            if (mask[lane]) v[lane] = ((const uint##bits##_t *)p)[lane];         \
-        return v;                                                                \
-    }                                                                            \
-    NPG_INLINE void npg_store_where##bits(void *p, T v, Mask mask) {             \
-        NPG_UNROLL for (int lane = 0; lane < (lanes); lane++)                    \
-            if (mask[lane]) ((uint##bits##_t *)p)[lane] = v[lane];               \
+#define NPG_MOVES_BY_LANE(bits, T, Mask, lanes)                          \
+    NPG_INLINE T npg_load_where##bits(const void *p, Mask mask) {        \
+        T v = {0};                                                       \
+        NPG_UNROLL for (int lane = 0; lane < (lanes); lane++)            \
+            if (mask[lane]) v[lane] = ((const uint##bits##_t *)p)[lane]; \
+        return v;                                                        \
+    }                                                                    \
+    NPG_INLINE void npg_store_where##bits(void *p, T v, Mask mask) {     \
+        NPG_UNROLL for (int lane = 0; lane < (lanes); lane++)            \
+            if (mask[lane]) ((uint##bits##_t *)p)[lane] = v[lane];       \
     }
 NPG_MOVES_BY_LANE(8, npg_packed8, vbool, NPG_LANES)
 NPG_MOVES_BY_LANE(16, npg_packed16, vbool, NPG_LANES)

@@ -26,28 +26,30 @@ NPG_INLINE vi32 npg_down_words(vi32 v, int n) {
          : n == 4 ? NPG_SWAPPED(v, 4) : NPG_SWAPPED(v, 8);
 }
 
-#define NPG_LANES_32(T)                                                          \
-    NPG_INLINE T splat_##T(T x) { return x; }                                    \
+#define NPG_LANES_32(T)                                                            \
+    NPG_INLINE T splat_##T(T x) { return x; }                                      \
     NPG_INLINE v##T splat_v##T(T x) { return (v##T){NPG_EACH_LANE(NPG_SAME, x)}; } \
-    NPG_INLINE T first_v##T(v##T v) { return v[0]; }                             \
+    NPG_INLINE T first_v##T(v##T v) { return v[0]; }                               \
     NPG_INLINE v##T down_v##T(v##T v, int n) { return (v##T)npg_down_words((vi32)v, n); }
 NPG_LANES_32(f32)
 NPG_LANES_32(i32)
 NPG_LANES_32(u32)
 
-#define NPG_LANES_64(T)                                                                    \
-    NPG_INLINE T splat_##T(T x) { return x; }                                              \
-    NPG_INLINE h##T splat_h##T(T x) { return (h##T){NPG_EACH_OF_HALF(NPG_SAME, x)}; }      \
-    NPG_INLINE v##T splat_v##T(T x) { return (v##T){splat_h##T(x), splat_h##T(x)}; }       \
-    NPG_INLINE T first_v##T(v##T v) { return v.low[0]; }                                   \
-    NPG_INLINE v##T down_v##T(v##T v, int n) {                                             \
+#define NPG_LANES_64(T)                                                                           \
+    NPG_INLINE T splat_##T(T x) { return x; }                                                     \
+    NPG_INLINE h##T splat_h##T(T x) { return (h##T){NPG_EACH_OF_HALF(NPG_SAME, x)}; }             \
+    NPG_INLINE v##T splat_v##T(T x) { return (v##T){splat_h##T(x), splat_h##T(x)}; }              \
+    NPG_INLINE T first_v##T(v##T v) { return v.low[0]; }                                          \
+    NPG_INLINE v##T down_v##T(v##T v, int n) {                                                    \
         return (v##T){n == NPG_HALF ? v.high : (h##T)npg_down_words((vi32)v.low, 2 * n), v.high}; \
     }
 NPG_LANES_64(f64)
 NPG_LANES_64(i64)
 NPG_LANES_64(u64)
 
-NPG_INLINE vi32 npg_mask_to_words(vbool mask) { return select_vi32(mask, splat_vi32(-1), splat_vi32(0)); }
+NPG_INLINE vi32 npg_mask_to_words(vbool mask) {
+    return select_vi32(mask, splat_vi32(-1), splat_vi32(0));
+}
 NPG_INLINE vbool npg_words_to_mask(vi32 words) { return ne_vi32(words, splat_vi32(0)); }
 NPG_INLINE vbool down_vbool(vbool mask, int n) {
     return npg_words_to_mask(npg_down_words(npg_mask_to_words(mask), n));
@@ -59,10 +61,10 @@ NPG_INLINE vi64 iota_vi64(void) {
 }
 
 /* The vector form of a scalar function of two arguments, for what is too rare to vectorise. */
-#define NPG_BY_LANE(name, T, function)                                           \
-    NPG_OUTLINE v##T name(v##T a, v##T b) {                                      \
-        union { v##T vector; T lanes[NPG_LANES]; } left = {a}, right = {b};      \
-        for (int lane = 0; lane < NPG_LANES; lane++)                             \
-            left.lanes[lane] = function(left.lanes[lane], right.lanes[lane]);    \
-        return left.vector;                                                      \
+#define NPG_BY_LANE(name, T, function)                                        \
+    NPG_OUTLINE v##T name(v##T a, v##T b) {                                   \
+        union { v##T vector; T lanes[NPG_LANES]; } left = {a}, right = {b};   \
+        for (int lane = 0; lane < NPG_LANES; lane++)                          \
+            left.lanes[lane] = function(left.lanes[lane], right.lanes[lane]); \
+        return left.vector;                                                   \
     }

@@ -8,7 +8,8 @@
 #define NPG_POLYNOMIAL(x, coefficients) npg_polynomial(x, coefficients, NPG_COUNT(coefficients))
 NPG_INLINE vf32 npg_polynomial(vf32 x, const f32 *coefficients, int count) {
     vf32 sum = splat_vf32(coefficients[count - 1]);
-    NPG_UNROLL for (int k = count - 2; k >= 0; k--) sum = fma_vf32(sum, x, splat_vf32(coefficients[k]));
+    NPG_UNROLL for (int k = count - 2; k >= 0; k--)
+        sum = fma_vf32(sum, x, splat_vf32(coefficients[k]));
     return sum;
 }
 
@@ -16,7 +17,9 @@ NPG_INLINE vf32 npg_polynomial(vf32 x, const f32 *coefficients, int count) {
 NPG_INLINE vf32 npg_add_times(vf32 a, f32 b, vf32 c) { return fma_vf32(a, splat_vf32(b), c); }
 
 /* `size`, which is not negative, with the sign of x */
-NPG_INLINE vf32 npg_signed_as(vf32 size, vf32 x) { return (vf32)((vu32)size | ((vu32)x & 0x80000000u)); }
+NPG_INLINE vf32 npg_signed_as(vf32 size, vf32 x) {
+    return (vf32)((vu32)size | ((vu32)x & 0x80000000u));
+}
 
 /* x - n ln 2, for the n nearest to x / ln 2 among the multiples of the last place of `magic`.
    The first part of ln 2 has so few bits that its product with n is exact. */
@@ -27,7 +30,9 @@ NPG_INLINE vf32 npg_less_octaves(vf32 x, f32 magic, vf32 *n, vf32 *n_in_low_bits
 }
 
 /* exp(r) - 1, for |r| up to ln(2) / 2 */
-NPG_INLINE vf32 npg_expm1_small(vf32 r) { return fma_vf32(r * r, NPG_POLYNOMIAL(r, npg_expm1_terms), r); }
+NPG_INLINE vf32 npg_expm1_small(vf32 r) {
+    return fma_vf32(r * r, NPG_POLYNOMIAL(r, npg_expm1_terms), r);
+}
 
 NPG_INLINE vf32 expm1_vf32(vf32 x) {
     vf32 n, bits, r = npg_less_octaves(npg_clamp_vf32(x, -18, 89), NPG_WHOLE_F32, &n, &bits);
@@ -91,13 +96,15 @@ NPG_INLINE vf32 npg_wave(vf32 x, vf32 n, vf32 parity, f64 (*function)(f64)) {
     vf32 r = npg_less_half_turns(x, n), square = r * r;
     vf32 sine = fma_vf32(r * square, NPG_POLYNOMIAL(square, npg_sin_terms), r);
     vf32 result = (vf32)((vu32)sine ^ (vu32)parity << 31);
-    if (NPG_LIKELY(!any_vbool(gt_vf32(abs_vf32(x), splat_vf32(NPG_LARGEST_REDUCED))))) return result;
+    if (NPG_LIKELY(!any_vbool(gt_vf32(abs_vf32(x), splat_vf32(NPG_LARGEST_REDUCED)))))
+        return result;
     return npg_mend_large_angles(result, x, function);
 }
 
 NPG_INLINE vf32 sin_vf32(vf32 x) {
     vf32 size = abs_vf32(x), parity = npg_add_times(size, 1 / NPG_PI, splat_vf32(NPG_WHOLE_F32));
-    return (vf32)((vu32)npg_wave(size, parity - NPG_WHOLE_F32, parity, sin) ^ ((vu32)x & 0x80000000u));
+    return (vf32)((vu32)npg_wave(size, parity - NPG_WHOLE_F32, parity, sin) ^
+                  ((vu32)x & 0x80000000u));
 }
 
 NPG_INLINE vf32 cos_vf32(vf32 x) {
@@ -108,9 +115,12 @@ NPG_INLINE vf32 cos_vf32(vf32 x) {
 
 /* Through f64, which leaves whole results exact. The special cases are C's. */
 NPG_OUTLINE vf32 pow_vf32(vf32 x, vf32 y) {
-    vf32 size = abs_vf32(x), zero = splat_vf32(0), one = splat_vf32(1), infinity = splat_vf32(INFINITY);
-    vf32 power = vf32_from_vf64(exp2_vf64(mul_vf64(vf64_from_vf32(y), log2_vf64(vf64_from_vf32(size)))));
-    vbool whole = eq_vf32(floor_vf32(y), y), odd = and_vbool(whole, ne_vf32(floor_vf32(y * 0.5f) * 2, y));
+    vf32 size = abs_vf32(x), zero = splat_vf32(0), one = splat_vf32(1),
+         infinity = splat_vf32(INFINITY);
+    vf32 power =
+        vf32_from_vf64(exp2_vf64(mul_vf64(vf64_from_vf32(y), log2_vf64(vf64_from_vf32(size)))));
+    vbool whole = eq_vf32(floor_vf32(y), y),
+          odd = and_vbool(whole, ne_vf32(floor_vf32(y * 0.5f) * 2, y));
     vbool negative = and_vbool(lt_vf32(x, zero), lt_vf32(size, infinity));
     vbool unit = or_vbool(eq_vf32(y, zero), eq_vf32(select_vf32(whole, size, x), one));
     power = select_vf32(and_vbool(negative, not_vbool(whole)), splat_vf32(NAN), power);

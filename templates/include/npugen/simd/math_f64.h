@@ -9,14 +9,16 @@
 /* Coefficients run from the constant term up. */
 NPG_INLINE hf64 npg_series(hf64 x, const f64 *coefficients, int count) {
     hf64 sum = splat_hf64(coefficients[count - 1]);
-    NPG_UNROLL for (int k = count - 2; k >= 0; k--) sum = fma_hf64(sum, x, splat_hf64(coefficients[k]));
+    NPG_UNROLL for (int k = count - 2; k >= 0; k--)
+        sum = fma_hf64(sum, x, splat_hf64(coefficients[k]));
     return sum;
 }
 
 /* exp(r) - 1, for |r| up to ln(2) / 2 */
 NPG_INLINE hf64 npg_expm1_small_hf64(hf64 r) {
-    static const f64 terms[] = {1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
-                                1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
+    static const f64 terms[] = {1. / 2,       1. / 6,        1. / 24,        1. / 120,
+                                1. / 720,     1. / 5040,     1. / 40320,     1. / 362880,
+                                1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
     return fma_hf64(r * r, npg_series(r, terms, NPG_COUNT(terms)), r);
 }
 
@@ -56,14 +58,17 @@ NPG_INLINE hf64 tanh_hf64(hf64 x) {
 /* log(m), where x = m * 2**n and m is within a factor of sqrt(2) of 1. Where the logarithm of x
    is not finite, n is that logarithm. */
 NPG_INLINE hf64 npg_log_parts_hf64(hf64 x, hf64 *n) {
-    static const f64 terms[] = {2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13, 2. / 15, 2. / 17, 2. / 19};
+    static const f64 terms[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9, 2. / 11,
+                                2. / 13, 2. / 15, 2. / 17, 2. / 19};
     hf64 zero = splat_hf64(0);
     hbool subnormal = lt_hf64(x, splat_hf64(0x1p-1022));
     hu64 bits = (hu64)select_hf64(subnormal, x * 0x1p52, x);
     hu64 biased = (bits + ((hu64)splat_hf64(1) - (hu64)splat_hf64(0x1.6a09e667f3bcdp-1))) >> 52;
-    hf64 finite = npg_whole_from_integer((hi64)biased) - select_hf64(subnormal, zero + 1075, zero + 1023);
+    hf64 finite =
+        npg_whole_from_integer((hi64)biased) - select_hf64(subnormal, zero + 1075, zero + 1023);
     hf64 limit = select_hf64(eq_hf64(x, zero), splat_hf64(-INFINITY), splat_hf64(NAN));
-    *n = select_hf64(gt_hf64(x, zero), select_hf64(eq_hf64(x, splat_hf64(INFINITY)), x, finite), limit);
+    *n = select_hf64(gt_hf64(x, zero), select_hf64(eq_hf64(x, splat_hf64(INFINITY)), x, finite),
+                     limit);
 
     /* log(1 + f) = 2 atanh(s), and 2 s = f - s f. */
     hf64 f = (hf64)(bits - ((biased - 1023) << 52)) - 1, s = f / (f + 2), square = s * s;
@@ -91,7 +96,8 @@ NPG_INLINE hf64 log1p_hf64(hf64 x) {
 #define NPG_PI 0x1.921fb54442d18p1
 
 /* pi in parts, of which the first three have exact products with a count of quarter turns */
-static const f64 npg_pi_parts[] = {0x1.921fb544p1, 0x1.0b4611a6p-33, 0x1.3198a2ep-68, 0x1.b839a252049c1p-103};
+static const f64 npg_pi_parts[] = {0x1.921fb544p1, 0x1.0b4611a6p-33, 0x1.3198a2ep-68,
+                                   0x1.b839a252049c1p-103};
 
 NPG_RARE hf64 npg_mend_large_hf64(hf64 result, hf64 x, f64 (*function)(f64)) {
     for (int lane = 0; lane < NPG_HALF; lane++)

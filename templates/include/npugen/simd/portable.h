@@ -22,8 +22,10 @@ NPG_INLINE unsigned npg_mask_bits(vbool mask) {
 #endif
 }
 
-#define NPG_SELECT(T, Mask)                                                                        \
-    NPG_INLINE T select_##T(Mask mask, T a, T b) { return (T)((mask & (Mask)a) | (~mask & (Mask)b)); } \
+#define NPG_SELECT(T, Mask)                               \
+    NPG_INLINE T select_##T(Mask mask, T a, T b) {        \
+        return (T)((mask & (Mask)a) | (~mask & (Mask)b)); \
+    }                                                     \
     NPG_ORDER_BY_SELECT(T)
 NPG_SELECT(vf32, vbool)
 NPG_SELECT(vi32, vbool)
@@ -52,7 +54,9 @@ NPG_FLOAT(hf64, NPG_EACH_OF_HALF, )
 
 /* Changes of width */
 
-NPG_INLINE vf32 npg_join_floats(hf32 low, hf32 high) { return (vf32){low[0], low[1], high[0], high[1]}; }
+NPG_INLINE vf32 npg_join_floats(hf32 low, hf32 high) {
+    return (vf32){low[0], low[1], high[0], high[1]};
+}
 NPG_INLINE vf64 vf64_from_vf32(vf32 v) { return (vf64){{v[0], v[1]}, {v[2], v[3]}}; }
 NPG_INLINE vf64 vf64_from_vi32(vi32 v) { return (vf64){{v[0], v[1]}, {v[2], v[3]}}; }
 NPG_INLINE vi64 vi64_from_vi32(vi32 v) { return (vi64){{v[0], v[1]}, {v[2], v[3]}}; }
@@ -67,7 +71,9 @@ NPG_INLINE npg_packed16 npg_narrow16(vi32 v) { return __builtin_convertvector(v,
 
 #ifdef __aarch64__
 typedef NPG_VECTOR(__fp16, NPG_LANES) npg_halves;
-NPG_INLINE vf32 npg_widen_f16(npg_packed16 v) { return __builtin_convertvector((npg_halves)v, vf32); }
+NPG_INLINE vf32 npg_widen_f16(npg_packed16 v) {
+    return __builtin_convertvector((npg_halves)v, vf32);
+}
 NPG_INLINE npg_packed16 npg_narrow_f16(vf32 v) {
     return (npg_packed16)__builtin_convertvector(v, npg_halves);
 }

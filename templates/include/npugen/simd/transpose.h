@@ -21,7 +21,8 @@ enum { NPG_AHEAD_ALONE = 2048, NPG_AHEAD_EACH = 256, NPG_AHEAD_ROWS = 8 };
 /* Shuffles of two rows, each of NPG_N lanes */
 #define NPG_INTERLEAVED(lane, first) ((first) + (lane) / 2 + (lane) % 2 * NPG_N)
 #define NPG_LOW_BLOCKS(lane, size) ((lane) & (size) ? NPG_N + (lane) - (size) : (lane))
-#define NPG_HIGH_BLOCKS(lane, size) (((lane) & (size) ? NPG_N + (lane) : (lane) + (size)) % (2 * NPG_N))
+#define NPG_HIGH_BLOCKS(lane, size) \
+    (((lane) & (size) ? NPG_N + (lane) : (lane) + (size)) % (2 * NPG_N))
 
 /* A row of N lanes, seen as a matrix with `width` columns, and transposed */
 #define NPG_TRANSPOSED(lane, width) ((lane) * (width) % NPG_N + (lane) * (width) / NPG_N % NPG_N)
@@ -34,7 +35,8 @@ enum { NPG_AHEAD_ALONE = 2048, NPG_AHEAD_EACH = 256, NPG_AHEAD_ROWS = 8 };
 #define NPG_TAKE_FIELD_1(lane, row) ((lane) + NPG_N * (NPG_FIELD_AT(row, lane) == 1))
 #define NPG_TAKE_FIELD_2(lane, row) ((lane) + NPG_N * (NPG_FIELD_AT(row, lane) == 2))
 #define NPG_LANE_OF_RECORD(record, field) ((3 * (record) + (field)) % NPG_N)
-#define NPG_RECORD_OF_LANE(lane, field) (11 * ((lane) + 16 - (field)) % NPG_N) /* 3 * 11 = 1, mod 32 */
+#define NPG_RECORD_OF_LANE(lane, field) \
+    (11 * ((lane) + 16 - (field)) % NPG_N) /* 3 * 11 = 1, mod 32 */
 
 #define NPG_N NPG_LANES
 #define NPG_EACH NPG_EACH_LANE

@@ -24,14 +24,14 @@ NPG_OUTLINE void W(npg_store_any)(Element *target, i64 lane_stride, i64 step, co
 
 /* Transposes each square of `size` rows by `size` lanes. */
 NPG_INLINE void W(npg_transpose_squares)(Row *rows, int size) {
-#define EXCHANGE(block)                                                        \
-    if (block < size) {                                                        \
-        NPG_UNROLL for (int r = 0; r < size; r++) {                            \
-            if (r & block) continue;                                           \
-            Row a = rows[r], b = rows[(r + block) % NPG_N];                    \
-            rows[r] = PICK(a, b, NPG_LOW_BLOCKS, block);                       \
-            rows[(r + block) % NPG_N] = PICK(a, b, NPG_HIGH_BLOCKS, block);    \
-        }                                                                      \
+#define EXCHANGE(block)                                                     \
+    if (block < size) {                                                     \
+        NPG_UNROLL for (int r = 0; r < size; r++) {                         \
+            if (r & block) continue;                                        \
+            Row a = rows[r], b = rows[(r + block) % NPG_N];                 \
+            rows[r] = PICK(a, b, NPG_LOW_BLOCKS, block);                    \
+            rows[(r + block) % NPG_N] = PICK(a, b, NPG_HIGH_BLOCKS, block); \
+        }                                                                   \
     }
     EXCHANGE(8) EXCHANGE(4) EXCHANGE(2) EXCHANGE(1)
 #undef EXCHANGE
@@ -119,7 +119,8 @@ NPG_INLINE void W(load_records_)(void *tile, i64 pitch, const void *source, i64 
             i64 at = first * fields + k * NPG_N;
             const Element *p = (const Element *)source + at;
             if (k * sizeof(Row) % 64 == 0) npg_fetch_ahead(p, NPG_AHEAD_ALONE);
-            rows[k] = lanes == NPG_LANES ? NPG_LOAD_ROW(p) : W(npg_load_start)(p, lanes * fields - at);
+            rows[k] =
+                lanes == NPG_LANES ? NPG_LOAD_ROW(p) : W(npg_load_start)(p, lanes * fields - at);
         }
         W(npg_records_to_fields)(rows, fields);
         NPG_UNROLL for (int k = 0; k < 4; k++)
@@ -127,7 +128,8 @@ NPG_INLINE void W(load_records_)(void *tile, i64 pitch, const void *source, i64 
     }
 }
 
-NPG_INLINE void W(store_records_)(void *target, const void *tile, i64 pitch, i64 fields, i64 lanes) {
+NPG_INLINE void W(store_records_)(void *target, const void *tile, i64 pitch, i64 fields,
+                                  i64 lanes) {
     NPG_UNROLL for (int first = 0; first < NPG_LANES; first += NPG_N) {
         Row rows[4] = {{0}};
         NPG_UNROLL for (int k = 0; k < 4; k++)
@@ -153,7 +155,8 @@ NPG_INLINE void W(npg_load_block)(Element *tile, i64 pitch, const Element *sourc
                                   i64 count, i64 lanes, int size) {
     /* Short runs that follow each other are one stream. */
     i64 span = lane_stride * (i64)sizeof(Element);
-    i64 ahead = span <= NPG_AHEAD_EACH && span >= -NPG_AHEAD_EACH ? 2 * NPG_LANES * span : NPG_AHEAD_EACH;
+    i64 ahead =
+        span <= NPG_AHEAD_EACH && span >= -NPG_AHEAD_EACH ? 2 * NPG_LANES * span : NPG_AHEAD_EACH;
     Row rows[NPG_N];
     NPG_UNROLL for (int l = 0; l < NPG_N; l++) {
         int first = l / size * size;
@@ -171,7 +174,8 @@ NPG_INLINE void W(npg_load_block)(Element *tile, i64 pitch, const Element *sourc
 NPG_INLINE void W(npg_store_block)(Element *target, i64 lane_stride, const Element *tile, i64 pitch,
                                    i64 count, i64 lanes, int size) {
     Row rows[NPG_N];
-    NPG_UNROLL for (int t = 0; t < size; t++) rows[t] = NPG_LOAD_ROW(tile + (t < count ? t * pitch : 0));
+    NPG_UNROLL for (int t = 0; t < size; t++)
+        rows[t] = NPG_LOAD_ROW(tile + (t < count ? t * pitch : 0));
     W(npg_transpose_squares)(rows, size);
     NPG_UNROLL for (int l = 0; l < NPG_N; l++) {
         int first = l / size * size;
@@ -243,8 +247,8 @@ NPG_OUTLINE void W(load_tile_)(void *tile, i64 pitch, const void *source, i64 la
     }
 }
 
-NPG_OUTLINE void W(store_tile_)(void *target, i64 lane_stride, i64 step, const void *tile, i64 pitch,
-                                i64 count, i64 lanes) {
+NPG_OUTLINE void W(store_tile_)(void *target, i64 lane_stride, i64 step, const void *tile,
+                                i64 pitch, i64 count, i64 lanes) {
     if (step == 1 && lane_stride == count && lanes == NPG_LANES) {
         if (count == 2) return W(store_records_)(target, tile, pitch, 2, NPG_LANES);
         if (count == 3) return W(store_records_)(target, tile, pitch, 3, NPG_LANES);

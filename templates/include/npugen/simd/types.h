@@ -68,7 +68,7 @@ typedef vu64 npg_packed64;
 #define NPG_BINARY(name, T, result) NPG_INLINE T name##_##T(T a, T b) { return (T)(result); }
 
 /* Comparisons by C's operators, which give an int for scalars and a mask for vectors. */
-#define NPG_COMPARE_BY_OPERATOR(T, Mask)                      \
+#define NPG_COMPARE_BY_OPERATOR(T, Mask)                        \
     NPG_INLINE Mask eq_##T(T a, T b) { return (Mask)(a == b); } \
     NPG_INLINE Mask ne_##T(T a, T b) { return (Mask)(a != b); } \
     NPG_INLINE Mask lt_##T(T a, T b) { return (Mask)(a < b); }  \
