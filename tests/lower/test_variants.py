@@ -110,6 +110,17 @@ def test_folds_that_share_an_outer_loop_keep_their_own_lanes(kernel):
     assert tuple(f(x)) == (x[:, 0].sum(), x[:, 1:].sum())
 
 
+def test_lanes_that_share_an_outer_axis_of_a_sum_count_its_terms_together(kernel):
+    f = kernel(
+        "y = sum(x[i, j] for i in M for j in N)",
+        ROWS,
+        {"y": "float32"},
+        schedule="y.vectorize(i)",
+    )
+    x = np.round(normal(150, 77) * 4)
+    assert f(x) == x.sum()
+
+
 def test_a_term_that_ignores_its_index_is_counted_for_each(kernel):
     f = kernel("y[i] = sum(x[i, 0] for k in N)", ROWS, {"y": "float32 M"})
     assert_array_equal(f(np.ones((2, 131), np.float32)), [131, 131])

@@ -49,13 +49,14 @@ def dependents(block: Block, seeds: Iterable[Var], *, of_lanes: bool = True) -> 
                     found.add(statement.var)
                 if statement.var in seeds:
                     # Each lane folds its own iterations, even if all have the same term.
-                    updated = (x.vars for x in statements(statement.body) if isinstance(x, Assign))
-                    found.update(set().union(*updated) - set(declared(statement.body)))
+                    updates = (x for x in statements(statement.body) if _is_update(x))
+                    updated = {var for update in updates for var in update.targets}
+                    found.update(updated.difference(declared(statement.body)))
             case Let(value=Call(op="widest")) if of_lanes:
                 pass
             case Let() if uses:
                 found.add(statement.var)
-            case Assign() if uses or (controlled and statement.vars[0].kind is not Kind.INDEX):
+            case Assign() if uses or (controlled and _is_update(statement)):
                 found.update(statement.vars)
             case Store(buffer=buffer) | Transfer(tile=buffer) if uses or controlled:
                 found.update(own & {buffer})
@@ -67,6 +68,11 @@ def dependents(block: Block, seeds: Iterable[Var], *, of_lanes: bool = True) -> 
         for statement in block:
             visit(statement, False)
     return frozenset(found)
+
+
+def _is_update(statement: Statement) -> bool:
+    """Whether it updates a state, and not a counter, which all lanes have in common."""
+    return isinstance(statement, Assign) and statement.vars[0].kind is not Kind.INDEX
 
 
 def is_multiple(expr: Expr, width: int, aligned: Iterable[Var] = ()) -> bool:

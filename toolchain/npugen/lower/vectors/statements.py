@@ -99,7 +99,8 @@ class VectorStatements:
                 self.masks[var] = call("and", self.mask, _varying(when))
                 return [replace(statement, when=TRUE, body=self._block(statement.body, when))]
             case If(condition=condition, body=body):
-                self.masks[LANE] = call("and", self.masks.get(LANE, TRUE), _varying(condition))
+                # Only the vector loop's own condition varies, and it spans the whole body.
+                self.masks.setdefault(LANE, _varying(condition))
                 return self._block(body, condition)
             case Let(var=var, value=Call(op="widest", args=(count,))):
                 return list(self._widest(var, select(active, count, 0)))
