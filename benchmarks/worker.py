@@ -79,6 +79,8 @@ class Worker:
 
     def __init__(self, peer: str, threads: int) -> None:
         os.environ.update({f"{name}_NUM_THREADS": str(threads) for name in _THREAD_SETTINGS})
+        # Unbound, two OpenMP threads may wake on one core, and spin away each other's time slices.
+        os.environ["OMP_PROC_BIND"] = "true"
         context, cores = multiprocessing.get_context("spawn"), os.sched_getaffinity(0)
         self.peer = peer
         self._connection, theirs = context.Pipe()

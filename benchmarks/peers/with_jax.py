@@ -104,3 +104,17 @@ def nearest_centroid(points: jax.Array, centroids: jax.Array) -> Pair:
 
 def matmul_gelu(x: jax.Array, weight: jax.Array, bias: jax.Array) -> jax.Array:
     return jax.nn.gelu(x @ weight + bias, approximate=False)
+
+
+def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    return jax.nn.logsumexp(logits, 1) - logits[jnp.arange(len(labels)), labels]
+
+
+def max_pool(x: jax.Array) -> jax.Array:
+    window = (1, 1, 2, 2)
+    return jnp.asarray(jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, window, "VALID"))
+
+
+def instance_norm(x: jax.Array, gamma: jax.Array, beta: jax.Array) -> jax.Array:
+    planes = jax.nn.standardize(x.reshape(*x.shape[:2], -1), epsilon=1e-5)
+    return jnp.maximum(planes * gamma[:, None] + beta[:, None], 0).reshape(x.shape)

@@ -272,3 +272,41 @@ def matmul_gelu(x: Array, weight: Array, bias: Array) -> Array:
                 z = rows[i, j] + bias[j]
                 rows[i, j] = f32(0.5) * z * (f32(1) + math.erf(z * f32(math.sqrt(0.5))))
     return y
+
+
+def cross_entropy(logits: Array, labels: Array) -> Array:
+    loss = np.empty(len(labels), f32)
+    for i in prange(len(labels)):
+        peak, total = _first_peak(logits[i])[1], f32(0)
+        for k in range(logits.shape[1]):
+            total += math.exp(logits[i, k] - peak)
+        loss[i] = math.log(total) + peak - logits[i, labels[i]]
+    return loss
+
+
+def max_pool(x: Array) -> Array:
+    n, c, h, w = x.shape
+    y, pairs = np.empty((n * c * h // 2, w // 2), f32), x.reshape(n * c * h // 2, 2, w)
+    for i in prange(len(y)):
+        top, bottom = pairs[i, 0], pairs[i, 1]
+        for q in range(w // 2):
+            left, right = np.uint64(2 * q), np.uint64(2 * q + 1)
+            y[i, q] = max(max(top[left], top[right]), max(bottom[left], bottom[right]))
+    return y.reshape(n, c, h // 2, w // 2)
+
+
+def instance_norm(x: Array, gamma: Array, beta: Array) -> Array:
+    planes = x.reshape(x.shape[0] * x.shape[1], -1)
+    y, n = np.empty_like(planes), planes.shape[1]
+    for i in prange(len(planes)):
+        total, squares = f32(0), f32(0)
+        for k in range(n):
+            total += planes[i, k]
+        mean = total / f32(n)
+        for k in range(n):
+            squares += (planes[i, k] - mean) * (planes[i, k] - mean)
+        c = np.int64(i) % len(gamma)
+        scale, shift = f32(gamma[c] / math.sqrt(squares / n + 1e-5)), beta[c]
+        for k in range(n):
+            y[i, k] = max((planes[i, k] - mean) * scale + shift, f32(0))
+    return y.reshape(x.shape)

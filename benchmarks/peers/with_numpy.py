@@ -132,3 +132,21 @@ def matmul_gelu(x: Array, weight: Array, bias: Array) -> Array:
     z += bias
     z *= ndtr(z)
     return z
+
+
+def cross_entropy(logits: Array, labels: Array) -> Array:
+    z = logits - logits.max(1, keepdims=True)
+    picked = z[np.arange(len(z)), labels]
+    return np.asarray(np.log(np.exp(z, out=z).sum(1)) - picked)
+
+
+def max_pool(x: Array) -> Array:
+    rows = np.maximum(x[:, :, ::2], x[:, :, 1::2])
+    return np.asarray(np.maximum(rows[..., ::2], rows[..., 1::2]))
+
+
+def instance_norm(x: Array, gamma: Array, beta: Array) -> Array:
+    y = (x - x.mean((2, 3), keepdims=True)).reshape(*x.shape[:2], -1)
+    y *= (gamma / np.sqrt(np.vecdot(y, y) / y.shape[2] + 1e-5))[..., None]
+    y += beta[:, None]
+    return np.asarray(np.maximum(y, 0, out=y).reshape(x.shape))

@@ -160,3 +160,16 @@ def nearest_centroid(g: Graph, points: Array, centroids: Array) -> Any:
 
 def matmul_gelu(g: Graph, x: Array, weight: Array, bias: Array) -> Any:
     return g.BiasGelu(g.MatMul(g.feed(x), weight), bias, domain="com.microsoft")
+
+
+def cross_entropy(g: Graph, logits: Array, labels: Array) -> Any:
+    picked = g.GatherElements(g.LogSoftmax(g.feed(logits)), g.feed(labels[:, None]), axis=1)
+    return g.Neg(g.Squeeze(picked, [1]))
+
+
+def max_pool(g: Graph, x: Array) -> Any:
+    return g.MaxPool(g.feed(x), kernel_shape=[2, 2], strides=[2, 2])
+
+
+def instance_norm(g: Graph, x: Array, gamma: Array, beta: Array) -> Any:
+    return g.Relu(g.InstanceNormalization(g.feed(x), gamma, beta))

@@ -118,3 +118,17 @@ def nearest_centroid(points: Tensor, centroids: Tensor) -> Pair:
 
 def matmul_gelu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return functional.gelu(torch.addmm(bias, x, weight))
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return functional.cross_entropy(logits, labels, reduction="none")
+
+
+def max_pool(x: Tensor) -> Tensor:
+    # `max_pool2d` also finds the positions, and is several times slower.
+    rows = torch.maximum(x[:, :, ::2], x[:, :, 1::2])
+    return torch.maximum(rows[..., ::2], rows[..., 1::2])
+
+
+def instance_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    return functional.group_norm(x, len(gamma), gamma, beta).relu_()
