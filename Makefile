@@ -39,6 +39,7 @@ bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks --json build/timings.json $(ARGS)
 	$(BIN)/python -m benchmarks.dispatch
 	$(BIN)/python -m benchmarks.hosts
+	$(BIN)/python -m benchmarks.fuse
 
 clean:
 	rm -rf $(VENV) build dist benchmarks/generated .pytest_cache toolchain/*.egg-info toolchain/npugen/runtime/*.so

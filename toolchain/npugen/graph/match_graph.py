@@ -13,6 +13,7 @@ from npugen.graph.errors import Unsupported
 from npugen.graph.facts import Facts
 from npugen.graph.match import Candidate, Findings, Lead, Match, NearMiss, is_equal, plain, shown
 from npugen.graph.model import Node
+from npugen.graph.nodes.table import NodeType
 from npugen.graph.outline import Outline, Sieve
 from npugen.runtime.dtypes import DType
 from npugen.spec.fusion import ANY, Call, Either, Fusion, Literal, Ref, Term, result_names, walk
@@ -135,6 +136,8 @@ class GraphMatcher:
             return iter(())
         if isinstance(term, Either):
             options = [option for option in term.options if self._admits(option, tensor)]
+            if len(options) == 1:
+                return self._match(options[0], tensor, state, port)
             return chain.from_iterable(self._match(t, tensor, state, port) for t in options)
         if isinstance(term, Literal) or term.name in self._operator.attrs:
             return self._match_value(term, self._value_of(tensor), state, lambda: f"'{tensor}'")
@@ -165,7 +168,7 @@ class GraphMatcher:
         if entry and len(inputs) > len(call.operands) and entry.inputs[-1][0] == "*":
             self._fail(state, lambda: f"{node} has {len(inputs)} inputs, not {len(operands)}")
             return
-        keywords = list(call.keywords.items())
+        keywords = list(_unsettled(call, node, entry)) if call.keywords else []
         if entry and entry.static and len(operands) > 1:
             # An input that gives axes or bounds compares as its keyword does.
             ports = _port_names(self._facts, node)
@@ -177,7 +180,7 @@ class GraphMatcher:
             orders.append(list(zip(call.operands, reversed(inputs), strict=False)))
         for checked in self._match_keywords(keywords, node, state) if keywords else [state]:
             for order in orders:
-                if all(starmap(self._admits, order)):
+                if len(orders) == 1 or all(starmap(self._admits, order)):
                     yield from self._match_all(order, checked)
 
     def _admits(self, term: Term, tensor: str) -> bool:
@@ -267,6 +270,16 @@ class GraphMatcher:
             yield state
         else:
             self._fail(state, lambda: f"{subject()} is {shown(actual)}, not {shown(wanted)}", 2)
+
+
+def _unsettled(call: Call, node: Node, entry: NodeType | None) -> Iterator[tuple[str, Term]]:
+    """The keywords, less those that plainly hold, as most do."""
+    attrs = (entry.attrs if entry else {}) | dict(node.attrs.items())
+    for name, term in call.keywords.items():
+        actual = attrs.get(name)
+        is_plain = isinstance(actual, int | tuple)
+        if not (is_plain and isinstance(term, Literal) and actual == term.value):
+            yield name, term
 
 
 def _equals(actual: Any, wanted: Any) -> bool:

@@ -54,27 +54,37 @@ class Scope:
         return f"{node.scope}/{node.last_name}"[len(self.path) :].removeprefix("/")
 
 
+def _grow(scopes: dict[str, Scope], path: str) -> Scope:
+    missing = []
+    while path not in scopes:
+        missing.append(path)
+        path = path.rpartition("/")[0]
+    scope = scopes[path]
+    for path in reversed(missing):
+        child = scopes[path] = Scope(path, scope)
+        scope.children.append(child)
+        scope = child
+    return scope
+
+
 class ScopeTree:
     def __init__(self, graph: Graph) -> None:
-        self.root = Scope("", None)
-        self.by_path = {"": self.root}
-        self.by_type: defaultdict[str, list[Node]] = defaultdict(list)
+        self._nodes = list(graph.nodes)
         self._counts: dict[tuple[str, ...], Counter[Scope]] = {}
-        for node in graph.nodes:
-            (self.by_path.get(node.scope) or self._grow(node.scope)).nodes.append(node)
+        self.by_type: defaultdict[str, list[Node]] = defaultdict(list)
+        for node in self._nodes:
             self.by_type[node.type].append(node)
 
-    def _grow(self, path: str) -> Scope:
-        missing = []
-        while path not in self.by_path:
-            missing.append(path)
-            path = path.rpartition("/")[0]
-        scope = self.by_path[path]
-        for path in reversed(missing):
-            child = self.by_path[path] = Scope(path, scope)
-            scope.children.append(child)
-            scope = child
-        return scope
+    @cached_property
+    def by_path(self) -> dict[str, Scope]:
+        scopes = {"": Scope("", None)}
+        for node in self._nodes:
+            (scopes.get(node.scope) or _grow(scopes, node.scope)).nodes.append(node)
+        return scopes
+
+    @property
+    def root(self) -> Scope:
+        return self.by_path[""]
 
     def counts(self, types: tuple[str, ...]) -> Counter[Scope]:
         """How many nodes of these types each scope holds, descendants included."""

@@ -71,8 +71,9 @@ class Verifier:
             numbers[tensor] = len(numbers)
             parts.append(_hashable(value))
         for node in region.nodes:
-            attrs = [(name, _hashable(value)) for name, value in node.attrs.items()]
-            parts += [node.type, *attrs, *map(numbers.get, node.inputs), len(node.outputs)]
+            parts += (node.type, *map(numbers.get, node.inputs), len(node.outputs))
+            for name, attr in node.attrs.items():
+                parts += (name, _hashable(attr))
             for tensor in node.outputs:
                 numbers.setdefault(tensor, len(numbers))
         return (*parts, *((numbers[tensor], self._type(tensor)) for tensor in region.outputs))
