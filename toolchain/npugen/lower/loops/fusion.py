@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from npugen.ir.expr import TRUE, Var
@@ -16,7 +16,6 @@ from npugen.lower.nest import (
     Mode,
     Order,
     Statement,
-    accesses,
     nested,
     perfect_nest,
     rename,
@@ -85,7 +84,7 @@ class _Fuser:
         for side, nest in enumerate((a, b)):
             while fixed[side] and [pair[side] for pair in pairs] != nest[: len(pairs)]:
                 pairs.pop()
-        if not pairs or (self.whole_only and not len(pairs) == len(a) == len(b) > 0):
+        if not pairs or (self.whole_only and not len(pairs) == len(a) == len(b)):
             return None
 
         rest = [
@@ -136,25 +135,22 @@ def _aligned(mine: Loop, its: Loop, first: Statement, second: Statement) -> bool
         return False
     if any(loop.when is not TRUE or loop.mode is not Mode.SERIAL for loop in (mine, its)):
         return False
-    shared = first.changes & second.mentions
-    if shared:
-        return all(
-            _places(first, b, mine.var, all) & _places(second, b, its.var, all) for b in shared
-        )
+
+    def places(buffer: Var, combine: Callable[..., set[int]]) -> set[int]:
+        """The axes of `buffer` that the two counters address plainly, combined over accesses."""
+        sides = (_places(first, buffer, mine.var), _places(second, buffer, its.var))
+        return set.intersection(*(combine(*side) if side else set() for side in sides))
+
+    if shared := first.changes & second.mentions:
+        return all(places(buffer, set.intersection) for buffer in shared)
     # Unrelated loops gain only if they walk through an argument together.
     common = (x for x in first.mentions & second.mentions if isinstance(x, Buffer))
-    return any(
-        _places(first, buffer, mine.var, any) & _places(second, buffer, its.var, any)
-        for buffer in common
-        if buffer.role is not Role.LIST_ATTR
-    )
+    return any(places(x, set.union) for x in common if x.role is not Role.LIST_ATTR)
 
 
-def _places(statement: Statement, buffer: Var, var: Var, rule: object) -> set[int]:
-    """The axes of `buffer` that `var` addresses plainly in `all` of its accesses, or in `any`."""
-    found: Sequence[set[int]] = [
+def _places(statement: Statement, buffer: Var, var: Var) -> list[set[int]]:
+    return [
         {at for at, subscript in enumerate(access.subscripts) if subscript is var}
-        for access in accesses((statement,))
+        for access in statement.accesses
         if access.buffer is buffer
     ]
-    return (set.intersection if rule is all else set.union)(*found) if found else set()

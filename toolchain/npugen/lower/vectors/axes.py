@@ -103,15 +103,8 @@ def _options(loop: Loop, aim: _Aim) -> tuple[Statement, ...]:
     *outer, last = nest = perfect_nest(loop)
     is_free = all(not x.pinned and x.when is TRUE for x in nest)
     is_dense = any(loop.var in _fastest_subscript(access).free for access in accesses(loop.body))
-    has_folds = any(loops(last.body))
-    if (
-        aim.tuned
-        and outer
-        and is_free
-        and (is_dense or has_folds)
-        and _can_vectorise(loop)
-        and _can_vectorise(last)
-    ):
+    may_move = aim.tuned and is_free and _can_vectorise(loop) and _can_vectorise(last)
+    if outer and may_move and (is_dense or any(loops(last.body))):
         moved = _vectorised(replace(last, body=nested([loop], last.body)), aim, jam=True)
         # The cost leaves out the caches, so the order of memory is given up only for a tile.
         if estimate((moved,), aim.target.lanes).has_tiles or _has_jam(moved):
