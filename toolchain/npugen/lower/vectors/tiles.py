@@ -100,6 +100,9 @@ class _Stager:
         """Whether each lane has its own run of elements, all of which exist."""
         if isinstance(access, Load) and access.when is not TRUE:
             return False
+        # An offset may read a tile by now, and so differ between lanes in ways unknown here.
+        if any(isinstance(x, Buffer) and x.role is Role.LOCAL for x in access.subscripts[0].free):
+            return False
         step = self.lanes.step(access.subscripts[0])
         return access.buffer not in self.lanes.varying and step is not None and step is not ZERO
 
@@ -137,16 +140,7 @@ class _Stager:
                 if access in loop.body and users == [access] and self._transposes(access, step):
                     strips.append(access)
             elif access.buffer not in loop.changes:
-                reused = (
-                    around is not None
-                    and _is_fixed(loop)
-                    and around.changes.isdisjoint(access.free - {loop.var})
-                )
-                if (
-                    around
-                    and reused
-                    and (around.mode is Mode.JAM or not self._is_contiguous(access))
-                ):
+                if around is not None and self._is_worth_keeping(access, loop, around):
                     whole.append(access)
                 elif self._transposes(access, step):
                     again = access.buffer in self.reread and _is_fixed(loop)
@@ -160,6 +154,11 @@ class _Stager:
         fill, part, drain = _through_tiles(part, strips, integer(length))
         body = (*fill, part, *drain)
         return (*before, Loop(first, loop.start, loop.stop, body, loop.order, step=length))
+
+    def _is_worth_keeping(self, access: Load, loop: Loop, around: Loop) -> bool:
+        """Whether each turn of `around` reads the same run again, and would pay to gather it."""
+        is_reused = _is_fixed(loop) and around.changes.isdisjoint(access.free - {loop.var})
+        return is_reused and (around.mode is Mode.JAM or not self._is_contiguous(access))
 
     def _transposes(self, access: Load | Store, step: Expr | None) -> bool:
         return not self._is_contiguous(access) and self._dense(step) == 1
