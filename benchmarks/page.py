@@ -40,7 +40,9 @@ def draw(rows: list[Row], path: Path) -> None:
     counts = sorted({row.threads for row in rows})
     figure = Figure(figsize=(9, 1.2 + 0.3 * len(cases)), layout="constrained")
     height = 0.8 / len(counts)
-    for axes, size in zip(figure.subplots(1, 2, sharex=True, sharey=True), TITLES, strict=True):
+    sizes = list(dict.fromkeys(row.size for row in rows))
+    (panels,) = figure.subplots(1, len(sizes), sharex=True, sharey=True, squeeze=False)
+    for axes, size in zip(panels, sizes, strict=True):
         for place, threads in enumerate(counts):
             shown = [row for row in rows if (row.size, row.threads) == (size, threads)]
             at = [cases.index(row.case) + (place + 0.5) * height - 0.4 for row in shown]

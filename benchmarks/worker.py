@@ -1,5 +1,6 @@
 """A process for each peer. It is stopped between turns, so its threads spin in no other's time."""
 
+import contextlib
 import importlib
 import multiprocessing
 import os
@@ -69,9 +70,10 @@ class Session:
 
 def _serve(connection: Connection, peer: str, threads: int) -> None:
     session = Session(peer, threads)
-    while True:
-        method, arguments = connection.recv()
-        connection.send(getattr(session, method)(*arguments))
+    with contextlib.suppress(EOFError):
+        while True:
+            method, arguments = connection.recv()
+            connection.send(getattr(session, method)(*arguments))
 
 
 class Worker:
@@ -102,5 +104,9 @@ class Worker:
         return answer
 
     def close(self) -> None:
+        self._connection.close()
+        if self._process.pid and self._process.is_alive():
+            os.kill(self._process.pid, signal.SIGCONT)
+        self._process.join(5)
         self._process.kill()
         self._process.join()

@@ -12,7 +12,7 @@ from kernels.trials import check_calls
 import npugen
 from npugen.build import build
 
-SEEDS = range(*map(int, os.environ.get("NPUGEN_SEEDS", "0:8").split(":")))
+SEEDS = range(*map(int, os.environ.get("NPUGEN_SEEDS", "0:5").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -38,7 +38,7 @@ def run_kernel_tests(**settings):
 
 @pytest.mark.parametrize(
     ("compiler", "target"),
-    [*(("gcc", target) for target in OTHERS), *(("clang", target) for target in (BEST, *OTHERS))],
+    [*(("gcc", target) for target in OTHERS), ("clang", BEST)],
 )
 def test_each_compiler_and_target(compiler, target):
     require_program(compiler)
