@@ -329,3 +329,13 @@ def test_requirements_steer_the_trial_sizes(tmp_path):
     for size, count in (("N", 1), ("32", 1), ("24", 0)):
         model = onnx_model(f"g (float[{size}] x) => (float[{size}] y) {{y = Neg(x)}}")
         assert len(fuse_proto(model, tmp_path, specs)[0].fused) == count
+
+
+def test_half_precision_rms_norm_is_fused_with_its_casts(tmp_path):
+    text = """g (float16[B, 8] x) => (float16[B, 8] y) {
+      wide = Cast<to=1>(x)  square = Pow(wide, two)  mean = ReduceMean<axes=[-1]>(square)
+      padded = Add(mean, epsilon)  root = Sqrt(padded)  inverse = Div(one, root)
+      normal = Mul(wide, inverse)  narrow = Cast<to=10>(normal)  y = Mul(gamma, narrow) }"""
+    model = onnx_model(text, two=2.0, one=1.0, epsilon=1e-6, gamma=np.ones(8, np.float16))
+    (node,) = fuse_proto(model, tmp_path)[1].graph.node
+    assert (node.op_type, node.input) == ("RmsNorm", ["x", "gamma"])
