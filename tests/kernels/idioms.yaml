@@ -154,3 +154,29 @@ beyond_the_cache:
   compute: |
     y[i, j] = x[i, j] + b[j]
     z[j, i] = x[i, j]
+
+same_in_every_lane:
+  most: [[70, 35, 35]]
+  inputs: {x: [A, B, C]}
+  outputs: {count: [A], y: [B, A, 2, bfloat16]}
+  compute: |
+    count[i] = sum(1 for k in C)
+    y[h, i, 0], y[h, i, 1] = 1, 2
+
+split_sum_beside_a_constant:
+  most: [[9, 9, 1]]
+  inputs: {x: [..., A, uint16], w: [B]}
+  outputs: {y: [..., float16], z: [...]}
+  compute: |
+    y[...], z[...] = sum(float32(x[..., k] % 7) for k in A), 1
+  schedule: |
+    z.split(k, outer, inner, 3)
+
+sum_outside_its_axis:
+  most: [[70, 35, 1]]
+  inputs: {x: [A, B, A, uint8]}
+  outputs: {y: [A, B, uint8]}
+  compute: |
+    y[h, i] = sum(x[k, i, h] ^ B for k in A)
+  schedule: |
+    y.reorder(k, i)

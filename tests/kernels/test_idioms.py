@@ -38,7 +38,8 @@ def test_an_idiom_agrees_with_the_reference(build_specs, name):
         head[group] = {tensor: tensor_entry(words) for tensor, words in idiom[group].items()}
     if "locals" in idiom:
         head["locals"] = {tensor: {"shape": shape} for tensor, shape in idiom["locals"].items()}
-    text = yaml.safe_dump(head, sort_keys=False) + block("compute", idiom["compute"].splitlines())
+    text = yaml.safe_dump(head, sort_keys=False)
+    text += "".join(block(key, idiom.get(key, "").splitlines()) for key in ("compute", "schedule"))
     specs, program = compiled(text)
     kernel = build_specs(specs, text)[name]
     inputs = {tensor: described(entry) for tensor, entry in head["inputs"].items()}

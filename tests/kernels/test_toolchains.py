@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,7 @@ def emulated_runner(tmp_path_factory):
 @pytest.mark.parametrize("name", ["softmax", "mean_var", "row_best", "nearest_centroid"])
 def test_aarch64_under_qemu(emulated_runner, name, tmp_path):
     specs, case = load_specs([OPS]), CASES[name]
-    spec = specs.operators[name]
+    spec = replace(specs.operators[name], columns=specs.operators[name].columns[:1])
     summary = build(Specs({name: spec}, specs.reducers), tmp_path / "built", targets=["aarch64"])
     (library,) = summary.folder.glob(f"**/{name}-1*.so")
     program = compile_program(spec, spec.columns[0], specs.reducers)
