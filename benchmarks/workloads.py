@@ -110,12 +110,15 @@ WORKLOADS = {
         ties=1e-3,
     ),
     "matmul_gelu": Workload("matmul_gelu", _dense_layer, (256, 49152), memory_bound=False),
-    # These three were added once the passes had been written for those above.
+    "instance_norm": Workload(
+        "instance_norm", lambda n: normals((n, 64, 56, 56), (64,), (64,)), (2, 160)
+    ),
+    # The compiler was not tuned on these three.
     "cross_entropy": Workload(
         "cross_entropy", lambda n: [normal(n, 1000), integers(1000, n)], (512, 65536)
     ),
     "max_pool": Workload("max_pool", lambda n: normals((n, 32, 112, 112)), (2, 128)),
-    "instance_norm": Workload(
-        "instance_norm", lambda n: normals((n, 64, 56, 56), (64,), (64,)), (2, 160)
+    "quantize_rows": Workload(
+        "quantize_rows", lambda n: normals((n, 1024)), (512, 53248), ties=1e-3
     ),
 }

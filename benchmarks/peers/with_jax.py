@@ -118,3 +118,8 @@ def max_pool(x: jax.Array) -> jax.Array:
 def instance_norm(x: jax.Array, gamma: jax.Array, beta: jax.Array) -> jax.Array:
     planes = jax.nn.standardize(x.reshape(*x.shape[:2], -1), epsilon=1e-5)
     return jnp.maximum(planes * gamma[:, None] + beta[:, None], 0).reshape(x.shape)
+
+
+def quantize_rows(x: jax.Array) -> Pair:
+    step = jnp.abs(x).max(1) / 127
+    return jnp.round(x * (1 / step[:, None])).astype(jnp.int8), step

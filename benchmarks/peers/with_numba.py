@@ -310,3 +310,17 @@ def instance_norm(x: Array, gamma: Array, beta: Array) -> Array:
         for k in range(n):
             y[i, k] = max((planes[i, k] - mean) * scale + shift, f32(0))
     return y.reshape(x.shape)
+
+
+def quantize_rows(x: Array) -> Pair:
+    q, step = np.empty(x.shape, np.int8), np.empty(len(x), f32)
+    for i in prange(len(x)):
+        # A maximum of the bits vectorises, and one of floats does not.
+        bits, largest = x[i].view(np.int32), np.int32(0)
+        for k in range(len(bits)):
+            largest = max(largest, np.int32(bits[k] & 0x7FFFFFFF))
+        step[i] = np.int32(largest).view(f32) / f32(127)
+        scale = f32(1) / step[i]
+        for k in range(len(bits)):
+            q[i, k] = np.int32(np.rint(x[i, k] * scale))
+    return q, step

@@ -150,3 +150,10 @@ def instance_norm(x: Array, gamma: Array, beta: Array) -> Array:
     y *= (gamma / np.sqrt(np.vecdot(y, y) / y.shape[2] + 1e-5))[..., None]
     y += beta[:, None]
     return np.asarray(np.maximum(y, 0, out=y).reshape(x.shape))
+
+
+def quantize_rows(x: Array) -> Pair:
+    y = np.abs(x)
+    step = y.max(1) / 127
+    np.multiply(x, 1 / step[:, None], out=y)
+    return np.rint(y, out=y).astype(np.int8), step

@@ -173,3 +173,8 @@ def max_pool(g: Graph, x: Array) -> Any:
 
 def instance_norm(g: Graph, x: Array, gamma: Array, beta: Array) -> Any:
     return g.Relu(g.InstanceNormalization(g.feed(x), gamma, beta))
+
+
+def quantize_rows(g: Graph, x: Array) -> Any:
+    step = g.Div(g.ReduceMax(g.Abs(fed := g.feed(x)), [1], keepdims=0), 127.0)
+    return [g.QuantizeLinear(fed, step, np.zeros(len(x), np.int8), axis=0), step]

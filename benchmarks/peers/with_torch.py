@@ -132,3 +132,8 @@ def max_pool(x: Tensor) -> Tensor:
 
 def instance_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
     return functional.group_norm(x, len(gamma), gamma, beta).relu_()
+
+
+def quantize_rows(x: Tensor) -> Pair:
+    step = x.abs().amax(1) / 127
+    return (x * (1 / step[:, None])).round_().to(torch.int8), step
