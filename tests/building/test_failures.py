@@ -29,7 +29,7 @@ def test_a_failed_build_changes_nothing(project):
 def test_a_killed_build_leaves_the_last_one_and_no_lock(project):
     project.build(project.spec(f=2))
     Path("next.yaml").write_text(project.spec(f=5, g=3))
-    project.hook.write_text(f"touch {project.hook}.reached; sleep 60")
+    project.hook.write_text(f"touch {project.hook}.reached; sleep 1200")
     command = [sys.executable, "-m", "npugen", "build", "next.yaml", "-o", project.out]
     with subprocess.Popen(command, start_new_session=True) as build:
         while not Path("hook.reached").exists():
