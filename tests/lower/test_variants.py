@@ -138,6 +138,21 @@ def test_a_reduction_may_be_ordered_outside_its_result(kernel, shape):
     assert_array_equal(f(x), x.sum(axis=0))
 
 
+@pytest.mark.parametrize("size", [1, 100])
+def test_a_float_saturates_to_a_narrow_integer(kernel, size):
+    f = kernel(
+        "a[i], b[i] = x[i], x[i]\nfirst = x[0]",
+        {"x": "float32 N"},
+        {"a": "int8 N", "b": "uint16 N", "first": "int8"},
+    )
+    for value in (np.nan, np.inf, -np.inf, 3e9, -128.9, -0.9, 126.9, 127.5, 65535.5):
+        x = np.full(size, value, np.float32)
+        whole = np.trunc(np.nan_to_num(x))
+        a, b, first = f(x)
+        assert_array_equal([*a, first], np.clip([*whole, whole[0]], -128, 127))
+        assert_array_equal(b, np.clip(whole, 0, 65535))
+
+
 def test_a_quotient_survives_a_divisor_whose_reciprocal_does_not(kernel):
     f = kernel("y[i, j] = x[i, j] / d[i]", ROWS | {"d": "float32 M"}, {"y": "float32 M, N"})
     d = np.array([1e-44, 1e-39, 3e38, -3e38, 0, np.inf, 3], np.float32)

@@ -53,6 +53,9 @@ def _ready_to_narrow(value: Expr, to: DType) -> Expr:
     """`value` in the wide type of `to`, such that only rounding or wrapping is left to do."""
     if to is to.wide or value.dtype is DType.BOOL:
         return cast(to.wide, value)
+    if to.is_integer and value.dtype is DType.FLOAT32:
+        limits = number(value.dtype, to.lowest), number(value.dtype, to.highest)
+        return Call(to.wide, "saturate", (value, *limits))
     if to.is_integer and value.dtype.is_float:
         low, high = number(to.wide, to.lowest), number(to.wide, to.highest)
         return call("min", call("max", cast(to.wide, value), low), high)
