@@ -51,5 +51,6 @@ def _of_python_source() -> str:
 
 
 def _of_files(paths: Iterable[Path]) -> str:
-    files = sorted(path for path in paths if path.is_file())
-    return digest([(path.name, hashlib.sha256(path.read_bytes()).hexdigest()) for path in files])
+    """The same wherever the files are."""
+    files = (path for path in paths if path.is_file())
+    return digest(sorted((x.name, hashlib.sha256(x.read_bytes()).hexdigest()) for x in files))
