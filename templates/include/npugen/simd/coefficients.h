@@ -1,4 +1,4 @@
-/* Written by tools/fit_coefficients.py. */
+/* Written by toolchain/fit_coefficients.py. */
 
 /* exp(r) = 1 + r + r**2 P(r) */
 static const f32 npg_expm1_terms[5] =

@@ -1,6 +1,6 @@
 """Fit the polynomials and tables of the float32 math functions, and write coefficients.h.
 
-Run it as `python tools/fit_coefficients.py`, and then check the result with tests/simd.
+Run it as `python toolchain/fit_coefficients.py`, and then check the result with tests/simd.
 """
 
 import math
@@ -134,7 +134,7 @@ def declaration(name: str, meaning: str, values: list[float] | list[list[float]]
 
 def main() -> None:
     parts = [
-        "/* Written by tools/fit_coefficients.py. */\n",
+        "/* Written by toolchain/fit_coefficients.py. */\n",
         *(declaration(*entry) for entry in polynomials()),
         f"#if NPG_HAS_TABLES\n#define NPG_TANH_END {TANH_END}f\n#define NPG_ERF_END {ERF_END}f\n",
         *(declaration(*entry) for entry in tables()),
