@@ -161,4 +161,9 @@ def _ahead(stream: _Stream) -> Iterator[Prefetch]:
         # Rows picked by data: fetch those of the next turn of the loop outside the vectors.
         turn = call("min", add(outer[-1].var, 1), sub(outer[-1].stop, 1))
         if not any(outer[-1].var in x.control for x in stream.around):
-            yield stream.moved({outer[-1].var: turn})
+            row = stream.moved({outer[-1].var: turn})
+            yield row
+            # Rows need not start on a cache line, and nothing else would fetch their last one.
+            if slope(row.offset, stream.vector.var) is ONE:
+                end = replace_in(row.offset, {stream.vector.var: sub(stream.vector.stop, 1)})
+                yield replace(row, offset=end)
