@@ -52,7 +52,8 @@ def signatures():
     for t in FLOATS:
         for stem in ("floor", "ceil", "round", "sqrt", "rsqrt", *MATH):
             yield stem, t, t, (t,)
-        yield from (("div", t, t, (t, t)), ("fma", t, t, (t, t, t)), ("isnan", t, "bool", (t,)))
+        yield from (("div", t, t, (t, t)), ("isnan", t, "bool", (t,)))
+        yield from ((stem, t, t, (t, t, t)) for stem in ("fma", "min3", "max3"))
         yield "differs", t, "bool", (t, t)
     for t in INTEGERS:
         yield from ((stem, t, t, (t, t)) for stem in ("bitand", "bitor", "bitxor", "shl", "shr"))
@@ -60,6 +61,7 @@ def signatures():
     for stem, arity in {"and": 2, "or": 2, "xor": 2, "not": 1, "select": 3}.items():
         yield stem, "bool", "bool", ("bool",) * arity
     yield from ((stem, "f32", "f32", ("f32",)) for stem in ("round_f16", "round_bf16"))
+    yield from ((f"{stem}_within", "f32", "i32", ("f32",) * 3) for stem in ("truncate", "round"))
     yield "odd", "f64", "f32", ("f64",)
 
 
@@ -116,8 +118,9 @@ def tile_calls():
 
 def lane_calls():
     for t in (*NUMBERS, "bool"):
-        yield f"down_{t}", store(t, 0, f"down_v{t}({load(t, 1)}, k[0])")
-        yield f"first_{t}", store(t, 0, f"splat_v{t}(first_v{t}({load(t, 1)}))")
+        for stem in ("evens", "odds"):
+            yield f"{stem}_{t}", store(t, 0, f"{stem}_v{t}({load(t, 1)}, {load(t, 2)}, k[0])")
+        yield f"lane_{t}", store(t, 0, f"splat_v{t}(lane_v{t}({load(t, 1)}, k[0]))")
     for t in INTEGERS:
         for stem in ("shl_by", "shr_by"):
             yield f"{stem}_{t}", store(t, 0, f"{stem}_v{t}({load(t, 1)}, k[0])")

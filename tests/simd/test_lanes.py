@@ -6,13 +6,21 @@ from simd.probe import DTYPES, NUMBERS, assert_same, random_values
 
 
 @pytest.mark.parametrize("t", [*NUMBERS, "bool"])
-def test_first_and_down_serve_a_tree_reduction(probe, t):
+def test_blocks_of_two_vectors_come_in_turn(probe, t):
     for seed in range(4):
-        values = random_values(t, probe.lanes, np.random.default_rng(seed))
-        result = np.empty_like(values)
-        assert_same(probe.call(f"first_{t}", [result, values]), values[[0] * probe.lanes])
+        a, b = random_values(t, 2 * probe.lanes, np.random.default_rng(seed)).reshape(2, -1)
         for n in (n for n in (1, 2, 4, 8) if n < probe.lanes):
-            assert_same(probe.call(f"down_{t}", [result, values], n)[:n], values[n : 2 * n])
+            for odd, stem in enumerate(("evens", "odds")):
+                wanted = np.hstack([x.reshape(-1, n)[odd::2] for x in (a, b)]).ravel()
+                assert_same(probe.call(f"{stem}_{t}", [np.empty_like(a), a, b], n), wanted)
+
+
+@pytest.mark.parametrize("t", [*NUMBERS, "bool"])
+def test_any_lane_can_be_taken(probe, t):
+    values = random_values(t, probe.lanes, np.random.default_rng(0))
+    for lane in range(probe.lanes):
+        got = probe.call(f"lane_{t}", [np.empty_like(values), values], lane)
+        assert_same(got, values[[lane] * probe.lanes])
 
 
 @pytest.mark.parametrize("t", ["i32", "i64"])

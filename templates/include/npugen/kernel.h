@@ -101,16 +101,6 @@ static inline int32_t npg_status(int32_t fault, const char **message) {
     return NPG_NO_MEMORY;
 }
 
-/* A float as an integer between two small limits, which spares the tests of a full int32 cast. */
-NPG_INLINE i32 saturate_f32(f32 v, f32 low, f32 high) {
-    return v >= high ? (i32)high : v > low ? (i32)v : v == v ? (i32)low : 0;
-}
-
-NPG_INLINE vi32 saturate_vf32(vf32 v, vf32 low, vf32 high) {
-    vf32 raised = select_vf32(eq_vf32(v, v), npg_greater_vf32(v, low), splat_vf32(0));
-    return __builtin_convertvector(npg_lesser_vf32(raised, high), vi32);
-}
-
 #include "partition.h"
 #include "streams.h"
 

@@ -18,7 +18,7 @@ from typing import Any, Self, TypeVar
 
 from npugen.ir.expr import TRUE, Axis, Expr, Kind, Reducer, Var, walk
 from npugen.ir.program import Role
-from npugen.lower.integers.algebra import replace_in, sub
+from npugen.lower.integers.algebra import is_call_wide, replace_in, sub
 from npugen.runtime.dtypes import DType
 from npugen.runtime.formats import Format
 
@@ -94,6 +94,10 @@ class Monoid(Reducer):
     @property
     def is_float_sum(self) -> bool:
         return self.name == "sum" and self.left[0].dtype.is_float
+
+    @property
+    def is_float_extreme(self) -> bool:
+        return self.name in ("min", "max") and self.left[0].dtype.is_float
 
 
 @dataclass(frozen=True)
@@ -197,6 +201,11 @@ class Loop(Statement):
         return sub(self.stop, self.start)
 
     @property
+    def is_fixed(self) -> bool:
+        """Whether it takes the same steps wherever it runs in a call."""
+        return all(map(is_call_wide, self.control))
+
+    @property
     def control(self) -> frozenset[Var]:
         """What decides which iterations run."""
         return (self.start.free | self.stop.free | self.when.free) - {self.var}
@@ -204,7 +213,10 @@ class Loop(Statement):
 
 @dataclass(frozen=True)
 class Fold(Statement):
-    """Sets each tuple of states to its monoid's identity, for `body` to update."""
+    """Sets each tuple of states to its monoid's identity, for `body` to update.
+
+    Tuples may share a variable, where it would have the same value in each.
+    """
 
     monoids: tuple[Monoid, ...]
     states: tuple[tuple[Var, ...], ...]

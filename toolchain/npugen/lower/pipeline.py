@@ -28,6 +28,7 @@ from npugen.lower.stages.windows import anchor_windows
 from npugen.lower.values import hoist_allocations, name_values
 from npugen.lower.vectors.axes import choose_vector_axes
 from npugen.lower.vectors.copies import jam_loops
+from npugen.lower.vectors.extremes import pair_extremes
 from npugen.lower.vectors.lanes import rebase_ragged_loops
 from npugen.lower.vectors.prefetch import add_prefetches
 from npugen.lower.vectors.primitives import use_primitives
@@ -79,6 +80,7 @@ PASSES = (
     Pass("primitives", use_primitives),
     Pass("jam", jam_loops),
     Pass("widen", widen),
+    Pass("extremes", pair_extremes),
     Pass("sizes", define_sizes),
     Pass("scratch", hoist_allocations),
     Pass("values", name_values),

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from npugen.ir.expr import Axis, Component, Expr, Kind, Read, Var, walk
+from npugen.ir.expr import Axis, Component, Expr, Read, Var, walk
 from npugen.ir.program import Program, Result, Stage, Tensor
-from npugen.lower.integers.algebra import ZERO, conjuncts
+from npugen.lower.integers.algebra import ZERO, conjuncts, is_fixed
 from npugen.lower.nest import Block
 from npugen.runtime.targets import Target
 
@@ -94,11 +94,7 @@ def all_axes(stage: Stage) -> dict[Var, Axis]:
 
 def is_rectangular(axis: Axis) -> bool:
     """Whether it runs from 0 to a size that is known when the call starts."""
-    fixed = not any(
-        isinstance(node, Read | Component) or (isinstance(node, Var) and node.kind is Kind.INDEX)
-        for node in walk([axis.stop])
-    )
-    return axis.start is ZERO and fixed
+    return axis.start is ZERO and is_fixed(axis.stop)
 
 
 def map_stage(stage: Stage, rewrite: Callable[[Expr], Expr]) -> Stage:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from npugen.ir.expr import TRUE, Const, Expr, Kind
+from npugen.ir.expr import TRUE, Const, Expr
 from npugen.ir.program import Program, Role
 from npugen.lower.integers.algebra import all_of, any_of, call, constant
 from npugen.lower.layout import stored_axes
@@ -34,6 +34,7 @@ _SLOW = 3.5  # more cycles than a division
 _MOST_NODES = 150
 _FEW_TASKS = 4
 _LONG_CYCLES = 60_000.0
+_LONG_LOOP = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -155,8 +156,7 @@ def _is_starved(plan: Plan) -> Expr | None:
 
 
 def _may_be_long(loop: Loop) -> bool:
-    is_fixed = all(var.kind in (Kind.SIZE, Kind.SMALL) for var in loop.control)
-    return is_fixed and (constant(loop.extent) or 1 << 12) >= 1 << 12
+    return loop.is_fixed and (constant(loop.extent) or _LONG_LOOP) >= _LONG_LOOP
 
 
 def _entry(variants: tuple[Variant, ...]) -> Iterator[If | Run]:

@@ -14,6 +14,7 @@
     NPG_UNARY(round, T, __builtin_rint##suffix(a))                       \
     NPG_UNARY(abs, T, __builtin_fabs##suffix(a))                         \
     NPG_BINARY(npg_copysign, T, __builtin_copysign##suffix(a, b))        \
+    NPG_INLINE int npg_ordered_##T(T a, T b) { return a == a && b == b; } \
     NPG_INLINE T fma_##T(T a, T b, T c) {                                \
         return NPG_HAS_FMA ? __builtin_fma##suffix(a, b, c) : a * b + c; \
     }
@@ -32,6 +33,14 @@ NPG_SCALAR(u64)
     NPG_BINARY(mul, T, a * b) \
     NPG_UNARY(neg, T, -a)
 
+/* max3(a, b, c) is max(max(a, b), c), with one test for NaN in place of two. */
+#define NPG_EXTREME_OF_THREE(name, T, pick)                                                    \
+    NPG_INLINE T name##_##T(T a, T b, T c) {                                                   \
+        NPG_KEEP_IN_REGISTER(b);                                                               \
+        NPG_KEEP_IN_REGISTER(c);                                                               \
+        return select_##T(npg_ordered_##T(b, c), pick##_##T(pick##_##T(c, b), a), splat_##T(NAN)); \
+    }
+
 /* min and max suit an accumulator `a`: their latency from it is short, and they change its bits
    only where `b` is a new extreme. To that end every NaN in `b` gives one and the same NaN. */
 #define NPG_FLOAT_NUMBER(T, Mask)                                                       \
@@ -40,6 +49,8 @@ NPG_SCALAR(u64)
     NPG_UNARY(rsqrt, T, 1 / sqrt_##T(a))                                                \
     NPG_BINARY(min, T, select_##T(eq_##T(b, b), npg_lesser_##T(b, a), splat_##T(NAN)))  \
     NPG_BINARY(max, T, select_##T(eq_##T(b, b), npg_greater_##T(b, a), splat_##T(NAN))) \
+    NPG_EXTREME_OF_THREE(min3, T, npg_lesser)                                           \
+    NPG_EXTREME_OF_THREE(max3, T, npg_greater)                                          \
     NPG_INLINE Mask isnan_##T(T a) { return ne_##T(a, a); }
 NPG_FLOAT_NUMBER(f32, int)
 NPG_FLOAT_NUMBER(f64, int)
@@ -96,6 +107,10 @@ NPG_INTEGERS(hi64, hu64, 64)
     NPG_INLINE v##T name##_v##T(v##T a, v##T b) {                              \
         return (v##T){name##_h##T(a.low, b.low), name##_h##T(a.high, b.high)}; \
     }
+#define NPG_HALVES_3(name, T)                                                                 \
+    NPG_INLINE v##T name##_v##T(v##T a, v##T b, v##T c) {                                     \
+        return (v##T){name##_h##T(a.low, b.low, c.low), name##_h##T(a.high, b.high, c.high)}; \
+    }
 #define NPG_HALVES_COMPARE(name, T)                                                    \
     NPG_INLINE vbool name##_v##T(v##T a, v##T b) {                                     \
         return npg_join_masks(name##_h##T(a.low, b.low), name##_h##T(a.high, b.high)); \
@@ -131,10 +146,10 @@ NPG_HALVES_1(rsqrt, f64)
 NPG_HALVES_1(floor, f64)
 NPG_HALVES_1(ceil, f64)
 NPG_HALVES_1(round, f64)
+NPG_HALVES_3(fma, f64)
+NPG_HALVES_3(min3, f64)
+NPG_HALVES_3(max3, f64)
 NPG_INLINE vbool isnan_vf64(vf64 a) { return ne_vf64(a, a); }
-NPG_INLINE vf64 fma_vf64(vf64 a, vf64 b, vf64 c) {
-    return (vf64){fma_hf64(a.low, b.low, c.low), fma_hf64(a.high, b.high, c.high)};
-}
 
 /* Integer powers, by squaring. A negative exponent leaves 0 of all bases but 1 and -1. */
 #define NPG_POWER(T, M)                                                                         \

@@ -5,6 +5,7 @@
 #define NPG_HAS_FMA 1
 #define NPG_HAS_GATHER 1
 #define NPG_HAS_TABLES 0
+#define NPG_HAS_OWN_BF16 0
 #define NPG_NARROWEST_MASKED 32
 #include "types.h"
 #include "emulated.h"
@@ -38,9 +39,15 @@ NPG_ORDER_BY_SELECT(hu64)
     NPG_UNARY(floor, T, _mm256_round_##kind(a, _MM_FROUND_TO_NEG_INF))     \
     NPG_UNARY(ceil, T, _mm256_round_##kind(a, _MM_FROUND_TO_POS_INF))      \
     NPG_UNARY(round, T, _mm256_round_##kind(a, _MM_FROUND_TO_NEAREST_INT)) \
+    NPG_INLINE Mask npg_ordered_##T(T a, T b) {                            \
+        return (Mask)_mm256_cmp_##kind(a, b, _CMP_ORD_Q);                  \
+    }                                                                      \
     NPG_INLINE T fma_##T(T a, T b, T c) { return _mm256_fmadd_##kind(a, b, c); }
 NPG_FLOAT(vf32, vbool, __m256, ps)
 NPG_FLOAT(hf64, hbool, __m256d, pd)
+
+NPG_INLINE vi32 npg_truncated(vf32 v) { return (vi32)_mm256_cvttps_epi32(v); }
+NPG_INLINE vi32 npg_nearest(vf32 v) { return npg_truncated(round_vf32(v)); }
 
 /* Changes of width */
 

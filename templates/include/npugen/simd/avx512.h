@@ -5,6 +5,7 @@
 #define NPG_HAS_FMA 1
 #define NPG_HAS_GATHER 1
 #define NPG_HAS_TABLES 1
+#define NPG_HAS_OWN_BF16 1
 #define NPG_NARROWEST_MASKED 8 /* Elements of this many bits and more have masked moves. */
 #include "types.h"
 
@@ -50,6 +51,7 @@ NPG_INTEGER(hu64, hbool, epu64, epi64)
 #define NPG_FLOAT(T, Mask, Register, kind)                                      \
     NPG_ORDER(T, Mask, Register, kind, kind, _CMP_EQ_OQ, _CMP_NEQ_UQ,           \
               _CMP_LT_OQ, _CMP_LE_OQ, _CMP_GT_OQ, _CMP_GE_OQ)                   \
+    NPG_COMPARE(npg_ordered, T, Mask, Register, kind, _CMP_ORD_Q)               \
     NPG_UNARY(sqrt, T, _mm512_sqrt_##kind(a))                                   \
     NPG_UNARY(floor, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_NEG_INF))     \
     NPG_UNARY(ceil, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_POS_INF))      \
@@ -58,6 +60,12 @@ NPG_INTEGER(hu64, hbool, epu64, epi64)
     NPG_INLINE T fma_##T(T a, T b, T c) { return _mm512_fmadd_##kind(a, b, c); }
 NPG_FLOAT(vf32, vbool, __m512, ps)
 NPG_FLOAT(hf64, hbool, __m512d, pd)
+
+/* For a float that an int32 holds. A NaN gives 0 in the low 16 bits. */
+NPG_INLINE vi32 npg_truncated(vf32 v) { return (vi32)_mm512_cvttps_epi32(v); }
+NPG_INLINE vi32 npg_nearest(vf32 v) {
+    return (vi32)_mm512_cvt_roundps_epi32(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
 
 /* Changes of width */
 
@@ -88,6 +96,26 @@ NPG_INLINE npg_packed16 npg_narrow16(vi32 v) {
 }
 NPG_INLINE npg_packed16 npg_narrow_f16(vf32 v) {
     return (npg_packed16)_mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
+}
+
+/* bfloat16, as casts.h has it for the other targets. One permutation moves all the 16-bit parts. */
+
+#define NPG_TO_HIGH_PART(lane, unused) ((lane) << 16)
+#define NPG_FROM_HIGH_PARTS(lane, unused) ((4 * (lane) + 1) % 32 | (4 * (lane) + 3) % 32 << 16)
+NPG_INLINE vf32 npg_widen_bf16(npg_packed16 v) {
+    __m512i places = (__m512i)(vi32){NPG_EACH_LANE(NPG_TO_HIGH_PART, 0)};
+    __m512i parts = _mm512_castsi256_si512((__m256i)v);
+    return (vf32)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, places, parts);
+}
+NPG_INLINE npg_packed16 npg_high_parts(vu32 v) {
+    __m512i places = (__m512i)(vi32){NPG_EACH_LANE(NPG_FROM_HIGH_PARTS, 0)};
+    return (npg_packed16)npg_low_words((vi32)_mm512_permutexvar_epi16(places, (__m512i)v));
+}
+NPG_INLINE vu32 npg_bf16_on_top(vf32 v) {
+    enum { QUIET_NAN_FOR_ANY_NAN = 0x22 };
+    vbool is_odd = _mm512_test_epi32_mask((__m512i)v, _mm512_set1_epi32(0x10000));
+    vu32 rounded = select_vu32(is_odd, (vu32)v + 0x8000, (vu32)v + 0x7fff);
+    return (vu32)_mm512_fixupimm_ps((vf32)rounded, v, _mm512_set1_epi32(QUIET_NAN_FOR_ANY_NAN), 0);
 }
 
 /* Memory */

@@ -90,27 +90,40 @@ NPG_CAST(vu64, vf64, ((vu64){hu64_from_hf64(v.low), hu64_from_hf64(v.high)}))
 NPG_CAST(vi64, vf32, vi64_from_vf64(vf64_from_vf32(v)))
 NPG_CAST(vu64, vf32, vu64_from_vf64(vf64_from_vf32(v)))
 
-NPG_INLINE hi64 npg_truncate_within(hf64 v, f64 lowest, f64 highest) {
+NPG_INLINE hi64 npg_truncate_half(hf64 v, f64 lowest, f64 highest) {
     hf64 inside = select_hf64(isnan_hf64(v), splat_hf64(0), npg_clamp_hf64(v, lowest, highest));
     return npg_whole_to_integer(npg_copysign_hf64(floor_hf64(abs_hf64(inside)), inside));
 }
 #define NPG_TRUNCATED(lowest, highest)                   \
-    ((vi64){npg_truncate_within(v.low, lowest, highest), \
-            npg_truncate_within(v.high, lowest, highest)})
+    ((vi64){npg_truncate_half(v.low, lowest, highest),   \
+            npg_truncate_half(v.high, lowest, highest)})
 NPG_CAST(vi32, vf64, vi32_from_vi64(NPG_TRUNCATED(INT32_MIN, INT32_MAX)))
 NPG_CAST(vu32, vf64, vu32_from_vi64(NPG_TRUNCATED(0, UINT32_MAX)))
 
+/* A float between the limits of an 8- or 16-bit integer, which spares the tests of a full cast.
+   Only the low 16 bits of the result count. */
+#define NPG_NARROW_CAST(name, convert)                                              \
+    NPG_INLINE vi32 name##_vf32(vf32 v, vf32 low, vf32 high) {                      \
+        return convert(npg_lesser_vf32(high, npg_greater_vf32(low, v)));            \
+    }                                                                               \
+    NPG_INLINE i32 name##_f32(f32 v, f32 low, f32 high) {                           \
+        return name##_vf32(splat_vf32(v), splat_vf32(low), splat_vf32(high))[0];    \
+    }
+NPG_NARROW_CAST(truncate_within, npg_truncated)
+NPG_NARROW_CAST(round_within, npg_nearest)
+
 /* Rounding to the narrow floats, to nearest even */
 
+#if !NPG_HAS_OWN_BF16
 /* The high 16 bits are the bfloat16. A NaN is made quiet, so that they remain a NaN alone. */
 NPG_INLINE vu32 npg_bf16_on_top(vf32 v) {
     vu32 bits = (vu32)v;
     return select_vu32(isnan_vf32(v), bits | 0x400000, bits + 0x7fff + (bits >> 16 & 1));
 }
 NPG_INLINE vf32 npg_widen_bf16(npg_packed16 v) { return (vf32)((vu32)npg_widen_u16(v) << 16); }
-NPG_INLINE npg_packed16 npg_narrow_bf16(vf32 v) {
-    return npg_narrow16((vi32)(npg_bf16_on_top(v) >> 16));
-}
+NPG_INLINE npg_packed16 npg_high_parts(vu32 v) { return npg_narrow16((vi32)(v >> 16)); }
+#endif
+NPG_INLINE npg_packed16 npg_narrow_bf16(vf32 v) { return npg_high_parts(npg_bf16_on_top(v)); }
 
 NPG_UNARY(round_f16, vf32, npg_widen_f16(npg_narrow_f16(a)))
 NPG_UNARY(round_bf16, vf32, npg_bf16_on_top(a) & 0xffff0000u)

@@ -20,9 +20,8 @@ enum { NPG_AHEAD_ALONE = 2048, NPG_AHEAD_EACH = 256, NPG_AHEAD_ROWS = 8 };
 
 /* Shuffles of two rows, each of NPG_N lanes */
 #define NPG_INTERLEAVED(lane, first) ((first) + (lane) / 2 + (lane) % 2 * NPG_N)
-#define NPG_LOW_BLOCKS(lane, size) ((lane) & (size) ? NPG_N + (lane) - (size) : (lane))
-#define NPG_HIGH_BLOCKS(lane, size) \
-    (((lane) & (size) ? NPG_N + (lane) : (lane) + (size)) % (2 * NPG_N))
+#define NPG_LOW_BLOCKS(lane, size) NPG_EVEN_BLOCKS(lane, size, NPG_N)
+#define NPG_HIGH_BLOCKS(lane, size) NPG_ODD_BLOCKS(lane, size, NPG_N)
 
 /* A row of N lanes, seen as a matrix with `width` columns, and transposed */
 #define NPG_TRANSPOSED(lane, width) ((lane) * (width) % NPG_N + (lane) * (width) / NPG_N % NPG_N)

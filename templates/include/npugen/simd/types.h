@@ -56,6 +56,10 @@ typedef vu64 npg_packed64;
 #define NPG_SAME(lane, value) (value)
 #define NPG_PLUS(lane, first) ((lane) + (first))
 #define NPG_EVERY_OTHER(lane, first) ((first) + 2 * (lane))
+/* Of two vectors in blocks of `size`, a block of each in turn. */
+#define NPG_EVEN_BLOCKS(lane, size, lanes) ((lane) & (size) ? (lanes) + (lane) - (size) : (lane))
+#define NPG_ODD_BLOCKS(lane, size, lanes) \
+    (((lane) + ((lane) & (size) ? (lanes) : (size))) % (2 * (lanes)))
 
 /* The listed lanes of two integer vectors. Those of `b` are numbered after those of `a`. */
 #ifdef __clang__
@@ -80,6 +84,13 @@ typedef vu64 npg_packed64;
 #define NPG_ORDER_BY_SELECT(T)                                \
     NPG_BINARY(npg_lesser, T, select_##T(lt_##T(a, b), a, b)) \
     NPG_BINARY(npg_greater, T, select_##T(gt_##T(a, b), a, b))
+
+/* GCC would rather load a vector for each use than keep it, and most loads straddle two lines. */
+#ifdef __x86_64__
+#define NPG_KEEP_IN_REGISTER(v) __asm__("" : "+v"(v))
+#else
+#define NPG_KEEP_IN_REGISTER(v)
+#endif
 
 /* A hint, which may name any address. */
 NPG_INLINE void npg_fetch_ahead(const void *p, int64_t bytes) {

@@ -11,7 +11,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, reduce
 from typing import TypeVar
 
-from npugen.ir.expr import FALSE, TRUE, Call, Cast, Const, Expr, Kind, Var, integer, substitute
+from npugen.ir.expr import (
+    FALSE,
+    TRUE,
+    Call,
+    Cast,
+    Component,
+    Const,
+    Expr,
+    Kind,
+    Read,
+    Var,
+    integer,
+    substitute,
+    walk,
+)
 from npugen.lower.integers.polynomial import Polynomial, polynomial, wrap
 from npugen.runtime.dtypes import DType
 
@@ -76,6 +90,16 @@ def cast(to: DType, value: Expr) -> Expr:
 
 def constant(expr: Expr) -> int | None:
     return int(expr.value) if isinstance(expr, Const) else None
+
+
+def is_call_wide(var: Var) -> bool:
+    return var.kind in (Kind.SIZE, Kind.SMALL, Kind.ATTR)
+
+
+def is_fixed(*exprs: Expr) -> bool:
+    """Whether the sizes and attributes alone decide them, so that they are known on entry."""
+    reads_data = any(isinstance(node, Read | Component) for node in walk(exprs))
+    return not reads_data and all(is_call_wide(var) for expr in exprs for var in expr.free)
 
 
 def conjuncts(condition: Expr) -> Iterator[Expr]:

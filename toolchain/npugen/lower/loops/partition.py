@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from npugen.ir.expr import FALSE, TRUE, Call, Const, Expr, Kind, Var, walk
+from npugen.ir.expr import FALSE, TRUE, Call, Const, Expr, Var, walk
 from npugen.lower.integers.algebra import (
     ZERO,
     add,
     call,
     constant,
+    is_fixed,
     is_tame,
     mul,
     replace_in,
@@ -50,10 +51,6 @@ def partition_loops(plan: Plan) -> Plan:
     return replace(plan, body=body).assuming(cutter.assumed)
 
 
-def _is_fixed(expr: Expr) -> bool:
-    return all(var.kind in (Kind.SIZE, Kind.SMALL, Kind.ATTR) for var in expr.free)
-
-
 class _Cutter:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -80,14 +77,14 @@ class _Cutter:
             if not (isinstance(node, Call) and node.op == "select"):
                 continue
             condition, *sides = node.args
-            if _is_fixed(condition) and any(is_slow(x) and not _is_fixed(x) for x in walk(sides)):
+            if is_fixed(condition) and any(is_slow(x) and not is_fixed(x) for x in walk(sides)):
                 return _split(loop, condition, TRUE, select(condition, loop.stop, 0))
             margin = slack(condition)
             step = margin and constant(slope(margin.expr(), loop.var) or ZERO)
             if margin and step in (1, -1) and all(map(_loads, sides)):
                 rest = margin.split(loop.var)[1].expr()
                 edge = add(rest, 1) if step == -1 else sub(0, rest)
-                if _is_fixed(edge):
+                if is_fixed(edge):
                     first = TRUE if step == -1 else FALSE
                     return _split(loop, condition, first, self._clamped(edge, loop.stop))
         return []
@@ -128,7 +125,7 @@ def _zipped(pieces: list[Loop]) -> list[Loop]:
 
 def _is_plain(loop: Loop) -> bool:
     marked = loop.pinned or loop.order is not Order.FREE
-    return not marked and loop.start is ZERO and _is_fixed(loop.stop) and is_tame(loop.stop)
+    return not marked and loop.start is ZERO and is_fixed(loop.stop) and is_tame(loop.stop)
 
 
 def _loads(expr: Expr) -> bool:

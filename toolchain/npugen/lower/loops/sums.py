@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from npugen.ir.expr import Const, Var
+from npugen.ir.expr import Const, Expr, Var
 from npugen.lower.integers.algebra import ONE, ZERO, add, call, constant, select, sub
 from npugen.lower.nest import (
     Assign,
@@ -43,24 +43,41 @@ def settled(part: Var, total: Var) -> Assign:
 
 
 def compensate_sums(plan: Plan) -> Plan:
+    assumed: list[Expr] = []
+
     def visit(burst: int, block: Block) -> Block:
         done = []
         for statement in block:
             is_tile = isinstance(statement, Loop) and is_register_tile(statement)
             statement = statement.map_blocks(partial(visit, _TILE_BURST if is_tile else burst))
-            if isinstance(statement, Fold):
-                statement = _compensated(statement, burst, plan.target.lanes)
+            if isinstance(statement, Fold) and _parts(statement):
+                if plan.rows > 1 and (is_short := _is_short(statement, plan.target.lanes)):
+                    assumed.append(is_short)
+                else:
+                    statement = _compensated(statement, burst, plan.target.lanes)
             done.append(statement)
         return tuple(done)
 
-    return replace(plan, body=visit(_BURST, plan.body))
+    return replace(plan, body=visit(_BURST, plan.body)).assuming(assumed)
+
+
+def _parts(fold: Fold) -> list[Var]:
+    pairs = zip(fold.monoids, fold.states, strict=True)
+    return [state[0] for monoid, state in pairs if monoid.is_float_sum]
+
+
+def _is_short(fold: Fold, lanes: int) -> Expr | None:
+    """When a sum along one row needs no compensation."""
+    match list(loops(fold.body)):
+        case [Loop(mode=Mode.VECTOR, is_fixed=True) as row] if constant(row.extent) is None:
+            return call("le", row.extent, 2 * _BURST * _width(row, lanes))
+    return None
 
 
 def _compensated(fold: Fold, burst: int, lanes: int) -> Fold:
     """A sum that ends within its first burst never touches its total."""
-    pairs = zip(fold.monoids, fold.states, strict=True)
-    parts = [state[0] for monoid, state in pairs if monoid.is_float_sum]
-    if not parts or _steps(fold.body, parts, lanes) <= 2 * burst:
+    parts = _parts(fold)
+    if _steps(fold.body, parts, lanes) <= 2 * burst:
         return fold
     totals = {part: twin(part, name="total") for part in parts}
     begun, counts = fresh("has_total"), []

@@ -15,6 +15,7 @@ from npugen.lower.integers.algebra import (
     all_of,
     any_of,
     call,
+    is_fixed,
     is_tame,
     replace_in,
     select,
@@ -87,7 +88,7 @@ class _Checker:
             if proves(known, goal):
                 continue
             worst = bound(subscript, place.axes, upper=upper) if not guards else None
-            if self.plan.tuned and worst is not None and _is_fixed_for_the_call(worst, size):
+            if self.plan.tuned and worst is not None and is_fixed(worst, size):
                 self.assumed.append(_within(worst, size, upper))
             else:
                 failures.append(goal)
@@ -115,10 +116,6 @@ def _at_the_ends(
 
 def _within(subscript: Expr, size: Expr, upper: bool) -> Expr:
     return call("lt", subscript, size) if upper else call("ge", subscript, 0)
-
-
-def _is_fixed_for_the_call(*exprs: Expr) -> bool:
-    return not any(isinstance(node, Read | Component) for node in walk(exprs))
 
 
 def _check_stage(condition: Expr, axes: Sequence[Axis], message: str) -> Stage:

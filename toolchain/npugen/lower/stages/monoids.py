@@ -13,15 +13,24 @@ from npugen.ir.expr import (
     Component,
     Const,
     Expr,
-    Kind,
-    Read,
     Reduction,
     Var,
     rewriter,
     substitute,
     walk,
 )
-from npugen.lower.integers.algebra import ZERO, add, all_of, call, cast, mul, product, select, sub
+from npugen.lower.integers.algebra import (
+    ZERO,
+    add,
+    all_of,
+    call,
+    cast,
+    is_fixed,
+    mul,
+    product,
+    select,
+    sub,
+)
 from npugen.lower.nest import Monoid
 from npugen.lower.plan import Plan, map_stage
 from npugen.runtime.dtypes import DType
@@ -121,7 +130,7 @@ def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]
         position = add(mul(position, extent), sub(axis.var, axis.start))
     count = product(extents)
     label_is_position = numbered and label is position
-    if assumed is not None and numbered and _is_known_at_call(count):
+    if assumed is not None and numbered and is_fixed(count):
         assumed.append(call("lt", count, int(DType.INT32.highest)))
         position = cast(DType.INT32, position)
     # Where nothing is skipped, a state that never moved means that all were equal to the identity.
@@ -167,11 +176,6 @@ def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]
         filled = all_of(call("gt", extent, 0) for extent in extents)
         found = select(filled, call("max", found, Const(found.dtype, 0)), nowhere)
     return cast(label.dtype, found), state[0]
-
-
-def _is_known_at_call(expr: Expr) -> bool:
-    varies = any(var.kind is Kind.INDEX for var in expr.free)
-    return not varies and not any(isinstance(node, Read | Component) for node in walk([expr]))
 
 
 def _beats(name: str, new: Expr, old: Expr) -> Expr:

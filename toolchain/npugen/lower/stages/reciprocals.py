@@ -66,8 +66,9 @@ def _scaled_quotient(x: Expr, divisor: Expr) -> Expr:
     )
     if isinstance(divisor, Cast) and not divisor.value.dtype.is_float:
         return call("mul", x, call("div", one, divisor))
-    size = call("abs", divisor)
-    scale = select(call("lt", size, low), up, select(call("gt", size, high), down, one))
+    is_tiny, is_huge = call("lt", call("abs", divisor), low), call("gt", call("abs", divisor), high)
+    is_modest = call("usually", call("not", call("or", is_tiny, is_huge)))
+    scale = select(is_modest, one, select(is_tiny, up, down))
     return call("mul", call("mul", x, scale), call("div", one, call("mul", divisor, scale)))
 
 

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from npugen.ir.expr import TRUE, Call, Expr, Var
+from npugen.ir.expr import TRUE, Call, Expr
 from npugen.lower.integers.algebra import constant
 from npugen.lower.layout import stored_axes
 from npugen.lower.nest import (
-    Allocate,
     Assign,
     Block,
     Check,
@@ -33,7 +32,9 @@ from npugen.lower.nest import (
 from npugen.lower.operations import cycles_of, is_slow
 from npugen.lower.plan import Plan
 from npugen.lower.stages.prepare import OUTER_INDEX
-from npugen.lower.vectors.cost import estimate, shares_states
+from npugen.lower.vectors.copies import can_jam
+from npugen.lower.vectors.cost import estimate
+from npugen.lower.vectors.groups import group_rows
 from npugen.lower.vectors.lanes import Lanes
 from npugen.runtime.targets import Target
 
@@ -55,27 +56,8 @@ class _Aim:
 
 
 def choose_vector_axes(plan: Plan) -> Plan:
-    body = _chosen(plan.body, plan)
-    if plan.rows > 1:
-        body = transform(
-            body, lambda statement: [_side_by_side(statement, plan.rows, plan.target.registers)]
-        )
-    return replace(plan, body=body, cycles=estimate(body, plan.target.lanes).expr())
-
-
-def _side_by_side(loop: Statement, rows: int, registers: int) -> Statement:
-    """Short rows wait mostly for their lanes to be merged. Several at once overlap that wait."""
-    if not isinstance(loop, Loop) or loop.order is not Order.FREE or not _can_jam(loop):
-        return loop
-    if not any(isinstance(x, Fold) and shares_states(x) for x in loop.body):
-        return loop
-
-    def single(inner: Statement) -> list[Statement]:
-        return [replace(inner, copies=1) if isinstance(inner, Loop) else inner]
-
-    states = sum(len(x.targets) for x in loop.body if isinstance(x, Fold))
-    copies = rows if 2 * states * rows <= registers else rows // 2
-    return replace(loop, mode=Mode.JAM, copies=copies, body=transform(loop.body, single))
+    plan = group_rows(replace(plan, body=_chosen(plan.body, plan)))
+    return replace(plan, cycles=estimate(plan.body, plan.target.lanes).expr())
 
 
 def _chosen(block: Block, plan: Plan) -> Block:
@@ -166,7 +148,7 @@ def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
 
 def _jammed(loop: Statement, lanes: Lanes) -> Iterator[Statement]:
     """Several iterations at once, if their reductions would load the same vectors."""
-    if isinstance(loop, Loop) and _can_jam(loop):
+    if isinstance(loop, Loop) and can_jam(loop):
         inner = [x for fold in loop.body if isinstance(fold, Fold) for x in loops(fold.body)]
         hot = [node for x in inner for node in nodes(x.body) if x.var in node.free]
         own = {var for var in loop.changes if var not in {x.var for x in inner}}
@@ -180,19 +162,3 @@ def _jammed(loop: Statement, lanes: Lanes) -> Iterator[Statement]:
 
 def _is_heavy(values: list[Expr]) -> bool:
     return any(isinstance(node, Call) and is_slow(node) for node in values)
-
-
-def _can_jam(loop: Loop) -> bool:
-    if loop.mode is not Mode.SERIAL or loop.pinned or loop.when is not TRUE:
-        return False
-    if any(x.mode is Mode.JAM or x.pinned or loop.var in x.control for x in loops(loop.body)):
-        return False
-    declared: set[Var] = {
-        v for x in statements(loop.body) if isinstance(x, Fold) for v in x.targets
-    }
-    deeper = statements(child for x in loop.body for child in x.children)
-    # Updates of an outer state stay in sequence only if no loop inside interleaves them.
-    return not any(
-        isinstance(x, Allocate) or (isinstance(x, Assign) and not declared.issuperset(x.vars))
-        for x in deeper
-    )

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from npugen.ir.expr import TRUE, Expr, Kind, Var
+from npugen.ir.expr import TRUE, Kind, Var, integer
 from npugen.lower.integers.algebra import add, call, constant, sub
 from npugen.lower.nest import (
+    Allocate,
     Assign,
     Block,
     Fold,
     If,
     Loop,
     Mode,
-    Monoid,
     Statement,
     declared,
-    fresh,
     loops,
     rename,
     statements,
@@ -26,6 +25,10 @@ from npugen.lower.nest import (
 )
 from npugen.lower.plan import Plan
 from npugen.lower.vectors.lanes import dependents
+from npugen.runtime.dtypes import DType
+
+# In the body of a jammed loop, which of the iterations side by side this is.
+COPY = Var(DType.INT64, "copy", Kind.INDEX, serial=1 << 61)
 
 
 def side_by_side(
@@ -52,6 +55,22 @@ def side_by_side(
     return tuple(result for statement in block for result in visit(statement))
 
 
+def can_jam(loop: Loop) -> bool:
+    if loop.mode is not Mode.SERIAL or loop.pinned or loop.when is not TRUE:
+        return False
+    if any(x.mode is Mode.JAM or x.pinned or loop.var in x.control for x in loops(loop.body)):
+        return False
+    declared: set[Var] = {
+        v for x in statements(loop.body) if isinstance(x, Fold) for v in x.targets
+    }
+    deeper = statements(child for x in loop.body for child in x.children)
+    # Updates of an outer state stay in sequence only if no loop inside interleaves them.
+    return not any(
+        isinstance(x, Allocate) or (isinstance(x, Assign) and not declared.issuperset(x.vars))
+        for x in deeper
+    )
+
+
 def jam_loops(plan: Plan) -> Plan:
     def rule(statement: Statement) -> Iterator[Statement]:
         is_jammed = isinstance(statement, Loop) and statement.mode is Mode.JAM
@@ -72,8 +91,8 @@ def _jammed(loop: Loop) -> Loop:
     last = sub(loop.stop, 1)
     twins = [{var: twin(var) for var in own} for _ in indices]
     copies = [
-        {loop.var: index if fits or index is loop.var else call("min", index, last), **renamed}
-        for index, renamed in zip(indices, twins, strict=True)
+        {loop.var: index if fits or not at else call("min", index, last), COPY: integer(at)} | own
+        for at, (index, own) in enumerate(zip(indices, twins, strict=True))
     ]
 
     def write(statement: Statement) -> list[Statement]:
@@ -91,15 +110,13 @@ def _jammed(loop: Loop) -> Loop:
     def fold(statement: Statement) -> list[Statement] | None:
         if not isinstance(statement, Fold):
             return None
-        parts = []
-        for monoid, state in zip(statement.monoids, statement.states, strict=True):
-            states = [tuple(renamed.get(var, var) for var in state) for renamed in twins]
-            if differing.issuperset(state):
-                parts += [(monoid, each) for each in states]
-            else:
-                parts.append(_joint(monoid, states))
-        monoids, joined = zip(*parts, strict=True)
-        return [Fold(monoids, joined, side_by_side(statement.body, differing, write, fold))]
+        monoids = {
+            tuple(renamed.get(var, var) for var in state): monoid
+            for monoid, state in zip(statement.monoids, statement.states, strict=True)
+            for renamed in twins
+        }
+        body = side_by_side(statement.body, differing, write, fold)
+        return [Fold(tuple(monoids.values()), tuple(monoids), body)]
 
     body = side_by_side(loop.body, differing | outer, write, fold)
     return replace(loop, body=body, mode=Mode.SERIAL, step=loop.copies, copies=1)
@@ -127,16 +144,3 @@ def _common_components(block: Block, differing: frozenset[Var]) -> frozenset[Var
                 kept -= lost
             common |= kept
     return frozenset(common)
-
-
-def _joint(monoid: Monoid, states: list[tuple[Var, ...]]) -> tuple[Monoid, tuple[Var, ...]]:
-    """One monoid over several states that have some components in common."""
-    joint = tuple(dict.fromkeys(var for state in states for var in state))
-    left, right = ({var: fresh(side, var.dtype, Kind.VALUE) for var in joint} for side in "ab")
-    identity = {var: x for state in states for var, x in zip(state, monoid.identity, strict=True)}
-    combine: dict[Expr, Expr] = {}
-    for state in states if monoid.combine else ():
-        merged = monoid.merged((left[var] for var in state), (right[var] for var in state))
-        combine |= zip(state, merged, strict=True)
-    a, b = tuple(left.values()), tuple(right.values())
-    return Monoid(monoid.name, tuple(identity.values()), a, b, tuple(combine.values())), joint

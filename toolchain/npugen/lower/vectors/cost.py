@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, integer, walk
-from npugen.lower.integers.algebra import ONE, ZERO, call, cast, ceildiv, constant
+from npugen.lower.integers.algebra import ONE, ZERO, call, cast, ceildiv, constant, is_call_wide
 from npugen.lower.integers.intervals import greatest
 from npugen.lower.layout import flattened
 from npugen.lower.nest import (
@@ -43,8 +43,7 @@ LARGE, SHORT, UNKNOWN = 3840, 3, 32
 _LOOP_ENTRY = 3.0
 _CARRIED = 3.0  # the latency of one update of a state
 _TILE_CALL, _TILE_ROW, _FIELD = 10.0, 6.0, 1.5
-# Rows side by side need more of the cache, the more so if they are passed over again.
-_ROWS_ONCE, _ROWS_AGAIN = 1.08, 1.4
+_MANY_STREAMS = 1.15  # rows side by side come from memory more slowly than one
 _FOLD_ENDS = 10.0  # to start and to finish a vector of states
 
 # Each factor is an extent and the step by which a loop goes through it.
@@ -99,11 +98,7 @@ def estimate(block: Block, width: int) -> Cost:
 
 def _longest(extent: Expr, stack: _Stack) -> Expr:
     """An extent at its greatest, in terms of the sizes."""
-    return greatest(extent, [loop.axis for loop, _ in stack], _is_fixed) or integer(UNKNOWN)
-
-
-def _is_fixed(var: Var) -> bool:
-    return var.kind in (Kind.SIZE, Kind.SMALL, Kind.ATTR)
+    return greatest(extent, [loop.axis for loop, _ in stack], is_call_wide) or integer(UNKNOWN)
 
 
 _Stack = tuple[tuple[Loop, Expr], ...]
@@ -158,7 +153,7 @@ class _Counter:
                 own = {v for v in loop.changes if v.kind is not Kind.INDEX} | {loop.var}
                 cycles *= 1 if own.isdisjoint(uses) else loop.copies
                 if lanes and lanes.loop.var in loop.changes:
-                    cycles *= _ROWS_AGAIN if sum(1 for _ in loops(loop.body)) > 1 else _ROWS_ONCE
+                    cycles *= _MANY_STREAMS
             trips.append((extent, step))
         self.terms[(*trips, *extra)] += cycles
 
@@ -202,7 +197,8 @@ class _Counter:
                 steps = math.log2(self.width)
                 rows = math.prod(loop.copies for loop, _ in stack if loop.mode is Mode.JAM)
                 # All that follows waits for the merge, unless another row has work to offer.
-                yield steps * merges * 0.4 + (20 + steps * (6 + merges)) / rows, ()
+                work = (rows - 1 + steps - math.log2(rows)) * merges * 0.4
+                yield (work + 20 + steps * (6 + merges)) / rows, ()
 
 
 def shares_states(fold: Fold) -> bool:

@@ -14,6 +14,7 @@ from npugen.lower.integers.algebra import (
     call,
     ceildiv,
     constant,
+    mul,
     replace_in,
     select,
     sub,
@@ -34,14 +35,20 @@ from npugen.lower.nest import (
     loops,
     nodes,
 )
+from npugen.lower.operations import cycles_of
 from npugen.lower.plan import Plan
 from npugen.lower.stages.prepare import OUTER_INDEX
+from npugen.lower.vectors.copies import COPY
 from npugen.lower.vectors.lanes import Lanes
+from npugen.lower.vectors.streams import is_beyond_caches
+from npugen.runtime.dtypes import DType
 
 _BYTES_AHEAD = 2048
 _BYTES_AHEAD_IN_COLUMNS = 512
 # The next row is fetched only if it can wait in the second cache.
 _LONGEST_ROW = 1 << 16
+
+_Hints = dict[Statement, list[Statement]]
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,7 @@ class _Stream:
     access: Load | Store
     around: tuple[Loop, ...]
     vector: Loop
+    width: int
 
     @property
     def offset(self) -> Expr:
@@ -67,9 +75,21 @@ class _Stream:
     def moved(self, values: dict[Var, Expr]) -> Prefetch:
         return Prefetch(self.access.buffer, replace_in(self.offset, values))
 
+    def rows_ahead(self, rows: Loop, turn: Expr | int, column: Expr) -> Prefetch:
+        """For the row that is `turn` further on, as far along it as `column` has come."""
+        if rows.mode is Mode.JAM and rows is self.outside[-1] and self.vector is self.around[-1]:
+            # Memory serves one stream faster than several, so take dense rows as they lie there.
+            pitch = slope(self.offset, rows.var) or ZERO
+            is_short = call("le", pitch, _BYTES_AHEAD // self.access.buffer.dtype.itemsize)
+            pays = call("or", is_short, is_beyond_caches(self.access.buffer))
+            as_one = call("and", call("eq", pitch, self.vector.stop), pays)
+            shift = mul(COPY, select(as_one, sub(self.width, pitch), 0))
+            column = add(mul(column, select(as_one, rows.copies, 1)), shift)
+        return self.moved({self.vector.var: column, rows.var: add(rows.var, turn)})
+
 
 def add_prefetches(plan: Plan) -> Plan:
-    hints: dict[Statement, list[Statement]] = {}
+    hints: _Hints = {}
     for root in plan.body if plan.tuned else ():
         seen: set[tuple[Buffer, Expr]] = set()
         for stream in _streams((root,), (), None, plan.target.lanes):
@@ -81,7 +101,7 @@ def add_prefetches(plan: Plan) -> Plan:
             )
             if (key := (stream.access.buffer, (row - row.constant).expr())) not in seen:
                 seen.add(key)
-                for loop, hint in _hints(stream, len(seen)):
+                for loop, hint in _hints(stream, hints):
                     hints.setdefault(loop, []).append(hint)
 
     def hinted(statement: Statement) -> Statement:
@@ -107,7 +127,7 @@ def _streams(
                 is_new = all(loop.var in offset.free for loop in around if _advances(loop, around))
                 is_early = around[-1].changes & offset.free <= {around[-1].var}
                 if access.buffer.role is role and is_new and is_early and lanes.step(offset) is ONE:
-                    yield _Stream(access, around, lanes.loop)
+                    yield _Stream(access, around, lanes.loop, width)
 
 
 def _advances(loop: Loop, around: tuple[Loop, ...]) -> bool:
@@ -115,7 +135,7 @@ def _advances(loop: Loop, around: tuple[Loop, ...]) -> bool:
     return loop.var.name != OUTER_INDEX.name and not any(loop.var in x.control for x in around)
 
 
-def _hints(stream: _Stream, number: int) -> Iterator[tuple[Loop, Statement]]:
+def _hints(stream: _Stream, placed: _Hints) -> Iterator[tuple[Loop, Statement]]:
     """Each hint with the loop at whose start it goes."""
     loop, access = stream.around[-1], stream.access
     passes = _passes(stream)
@@ -127,12 +147,23 @@ def _hints(stream: _Stream, number: int) -> Iterator[tuple[Loop, Statement]]:
             yield loop, If(call("not", access.far), (stream.bytes_ahead(_BYTES_AHEAD),))
     elif len(passes) > 1 and loop.var is passes[0].var:
         # The first pass over a row waits for memory, so the later ones fetch the next row.
-        later, rows = passes[1 + number % (len(passes) - 1)], stream.outside[-1]
+        later, rows = max(passes[1:], key=lambda x: _leisure(x, placed)), stream.outside[-1]
         least = ceildiv(integer(2 * _BYTES_AHEAD // access.buffer.dtype.itemsize), loop.stop)
         turn = select(call("le", loop.stop, _LONGEST_ROW), call("max", least, rows.copies), 0)
-        yield later, stream.moved({loop.var: later.var, rows.var: add(rows.var, turn)})
+        yield later, stream.rows_ahead(rows, turn, later.var)
     else:
         yield from ((loop, hint) for hint in _ahead(stream))
+
+
+def _leisure(loop: Loop, placed: _Hints) -> float:
+    """How long the loop computes for each line that it moves. An output's line goes both ways."""
+    stores = (x for x in accesses(loop.body) if isinstance(x, Store))
+    lines = 1 + len(placed.get(loop, ())) + 2 * sum(x.buffer.role is Role.OUTPUT for x in stores)
+    return sum(cycles_of(node) for node in nodes(loop.body) if _is_work(node, loop)) / lines
+
+
+def _is_work(node: Expr, loop: Loop) -> bool:
+    return loop.var in node.free and node.dtype is not DType.INT64
 
 
 def _passes(stream: _Stream) -> list[Loop]:
@@ -148,11 +179,11 @@ def _passes(stream: _Stream) -> list[Loop]:
 
 def _ahead(stream: _Stream) -> Iterator[Prefetch]:
     loop, offset = stream.around[-1], stream.offset
-    groups = [(x.var, x.copies) for x in stream.outside if x.mode is Mode.JAM]
-    groups += [(x.var, x.step) for x in stream.outside if x.order is Order.KEPT and x.step > 1]
-    if groups and slope(offset, groups[0][0]) is not None:
+    groups = [(x, x.copies) for x in stream.outside if x.mode is Mode.JAM]
+    groups += [(x, x.step) for x in stream.outside if x.order is Order.KEPT and x.step > 1]
+    if groups and slope(offset, groups[0][0].var) is not None:
         # Rows are taken a few at a time, so fetch the next few.
-        yield stream.moved({groups[0][0]: add(*groups[0])})
+        yield stream.rows_ahead(*groups[0], stream.vector.var)
     elif (step := slope(offset, loop.var)) is not None:
         # Down a column, each row is a stream of its own.
         along = loop.var is stream.vector.var or constant(step)

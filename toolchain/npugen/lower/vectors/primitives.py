@@ -55,7 +55,9 @@ def _ready_to_narrow(value: Expr, to: DType) -> Expr:
         return cast(to.wide, value)
     if to.is_integer and value.dtype is DType.FLOAT32:
         limits = number(value.dtype, to.lowest), number(value.dtype, to.highest)
-        return Call(to.wide, "saturate", (value, *limits))
+        if isinstance(value, Call) and value.op == "round":
+            return Call(to.wide, "round_within", (*value.args, *limits))
+        return Call(to.wide, "truncate_within", (value, *limits))
     if to.is_integer and value.dtype.is_float:
         low, high = number(to.wide, to.lowest), number(to.wide, to.highest)
         return call("min", call("max", cast(to.wide, value), low), high)

@@ -145,9 +145,10 @@ class VectorStatements:
     def _widest(self, var: Var, count: Expr) -> Iterator[Statement]:
         most = self.values(count)
         for halving in range(1, self.context.width.bit_length()):
-            upper = vector_call("down", most.dtype, most, integer(self.context.width >> halving))
-            most = vector_call("max", most.dtype, most, upper)
-        yield Let(var, vector_call("first", var.dtype, most))
+            size = integer(self.context.width >> halving)
+            odds = vector_call("odds", most.dtype, most, most, size)
+            most = vector_call("max", most.dtype, most, odds)
+        yield Let(var, vector_call("lane", var.dtype, most, ZERO))
 
     def _transfer(self, transfer: Transfer) -> list[Statement]:
         width, count = integer(self.context.width), transfer.count

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from npugen.ir.expr import Call, Const, Expr, integer
+from npugen.ir.expr import FALSE, Call, Const, Expr, integer
 from npugen.ir.program import Role
 from npugen.lower.integers.algebra import ONE, call, cast, mul, product
 from npugen.lower.layout import field_count, stored_axes
@@ -70,13 +70,18 @@ def _writes_lines(write: Store | Transfer, lanes: Lanes, depth: int) -> bool:
     return is_dense and (depth == 0 or span % 64 == 0)
 
 
-def _is_far(buffer: Buffer) -> Expr | None:
+def is_beyond_caches(buffer: Buffer) -> Expr:
     if any(isinstance(var, Buffer) for size in buffer.shape for var in size.free):
-        return None
+        return FALSE
     size: Expr = Const(DType.FLOAT64, float(buffer.dtype.itemsize))
     for extent in buffer.shape:
         size = call("mul", size, cast(DType.FLOAT64, extent))
-    is_large = call("ge", size, Const(DType.FLOAT64, _FAR_BYTES))
+    return call("ge", size, Const(DType.FLOAT64, _FAR_BYTES))
+
+
+def _is_far(buffer: Buffer) -> Expr | None:
+    if (is_large := is_beyond_caches(buffer)) is FALSE:
+        return None
     # Where rows end inside a cache line, plain and streaming stores would fight over that line.
     *outer, last = stored_axes(buffer)
     rows = product(buffer.shape[axis.axis] for axis in outer)

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from npugen.ir.expr import TRUE, Expr, Kind, Var, integer, substitute
+from npugen.ir.expr import TRUE, Expr, Var, integer, substitute
 from npugen.ir.program import Role
 from npugen.lower.integers.algebra import ONE, ZERO, add, call, constant, replace_in, sub
 from npugen.lower.integers.polynomial import polynomial, slope, sort_key
@@ -143,7 +143,7 @@ class _Stager:
                 if around is not None and self._is_worth_keeping(access, loop, around):
                     whole.append(access)
                 elif self._transposes(access, step):
-                    again = access.buffer in self.reread and _is_fixed(loop)
+                    again = access.buffer in self.reread and loop.is_fixed
                     (whole if again else strips).append(access)
         before, loop, _ = _through_tiles(loop, whole, loop.extent)
         if not strips:
@@ -157,7 +157,7 @@ class _Stager:
 
     def _is_worth_keeping(self, access: Load, loop: Loop, around: Loop) -> bool:
         """Whether each turn of `around` reads the same run again, and would pay to gather it."""
-        is_reused = _is_fixed(loop) and around.changes.isdisjoint(access.free - {loop.var})
+        is_reused = loop.is_fixed and around.changes.isdisjoint(access.free - {loop.var})
         return is_reused and (around.mode is Mode.JAM or not self._is_contiguous(access))
 
     def _transposes(self, access: Load | Store, step: Expr | None) -> bool:
@@ -200,10 +200,6 @@ class _Stager:
 def _unit(buffer: Buffer) -> Expr:
     is_argument = buffer.role in (Role.INPUT, Role.OUTPUT)
     return stride(buffer, len(stored_axes(buffer)) - 1) if is_argument else ONE
-
-
-def _is_fixed(loop: Loop) -> bool:
-    return all(var.kind in (Kind.SIZE, Kind.SMALL) for var in loop.control)
 
 
 def _through_tiles(loop: Loop, moved: list[Load | Store], size: Expr) -> tuple[Block, Loop, Block]:

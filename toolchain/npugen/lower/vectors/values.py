@@ -33,7 +33,7 @@ from npugen.lower.vectors.lanes import LANE
 from npugen.runtime.dtypes import DType
 
 _MAKES_VECTORS = {"splat", "iota", "lanes_below", "lanes_from", "load"}
-_MAKES_SCALARS = {"first", "any"}
+_MAKES_SCALARS = {"lane", "any"}
 _RING = {"add", "sub", "mul", "neg"}
 _INT32 = 1 << 31
 

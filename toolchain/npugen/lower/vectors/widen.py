@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import starmap
 
 from npugen.ir.expr import TRUE, Axis, Expr, Kind, Var, integer, rewriter
 from npugen.lower.integers.algebra import (
@@ -30,7 +31,6 @@ from npugen.lower.nest import (
     Statement,
     While,
     declared,
-    fresh,
     loops,
     statements,
     transform,
@@ -40,13 +40,14 @@ from npugen.lower.plan import Plan
 from npugen.lower.vectors.borders import interior
 from npugen.lower.vectors.copies import side_by_side
 from npugen.lower.vectors.lanes import LANE, Lanes, aligned_vars, dependents, within_blocks
-from npugen.lower.vectors.primitives import plain
+from npugen.lower.vectors.merges import State, merged_lanes
 from npugen.lower.vectors.statements import Context, VectorStatements
 from npugen.lower.vectors.values import (
     Int32Indices,
     VectorValues,
-    vector_call,
 )
+
+_Copy = Mapping[Var, Expr]
 
 
 def widen(plan: Plan) -> Plan:
@@ -64,10 +65,10 @@ def widen(plan: Plan) -> Plan:
                 return region((statement,), [statement]).widened()
             case Fold(monoids=monoids, states=states):
                 pairs = list(zip(monoids, states, strict=True))
-                start = (Let(*x) for m, state in pairs for x in zip(state, m.identity, strict=True))
-                block = (*start, *statement.body)
+                start = {v: x for m, state in pairs for v, x in zip(state, m.identity, strict=True)}
+                block = (*starmap(Let, start.items()), *statement.body)
                 shared = [loop for loop in loops(block) if loop.mode is Mode.VECTOR]
-                return region(block, shared).widened(pairs) if shared else block
+                return region(block, shared).folded(pairs) if shared else block
         return [statement]
 
     body = transform(transform(plan.body, rule), _without_conditions)
@@ -111,7 +112,7 @@ class _Region:
         self.differing = dependents(block, counters, of_lanes=False)
         own = [var for var in declared(block) if var in self.differing]
         inner = {var for loop in vector_loops for var in declared(loop.body)}
-        self.copies: list[dict[Var, Expr]] = [
+        self.copies = [
             {var: _twin(var, var in varying) for var in own}
             for _ in range(max(loop.copies for loop in vector_loops))
         ]
@@ -122,18 +123,33 @@ class _Region:
             carried=frozenset(c[v] for c in self.copies for v in own if v not in inner),
         )
 
-    def widened(self, folds: Sequence[tuple[Monoid, tuple[Var, ...]]] = ()) -> Block:
-        body = self._written(self.block, self.copies, None)
-        shared = [(monoid, state) for monoid, state in folds if state[0] in self.differing]
-        return body + tuple(x for monoid, state in shared for x in self._merge(monoid, state))
+    def widened(self) -> Block:
+        return self._written(self.block, self.copies, None)
 
-    def _written(self, block: Block, copies: list[dict[Var, Expr]], live: Expr | None) -> Block:
+    def folded(self, folds: Sequence[tuple[Monoid, State]]) -> Block:
+        """The loops, and then the merges that leave each state a scalar."""
+        shared: dict[Monoid, dict[State, list[State]]] = {}
+        for monoid, state in folds:
+            if state[0] not in self.differing:
+                continue
+            if monoid.is_float_extreme:
+                # Two vectors go into one state in fewer steps than into two.
+                for even, odd in zip(self.copies[::2], self.copies[1::2], strict=False):
+                    odd[state[0]] = even[state[0]]
+            parts = (tuple(copy[var] for var in state) for copy in self.copies)
+            shared.setdefault(monoid, {})[state] = list(dict.fromkeys(parts))
+        values = VectorValues(self.context.indices, {})
+        merges = (merged_lanes(*group, values, self.width) for group in shared.items())
+        return (*self.widened(), *(statement for merge in merges for statement in merge))
+
+    def _written(self, block: Block, copies: Sequence[_Copy], live: Expr | None) -> Block:
         """With `live`, only that many lanes from the first take part."""
         writers = [VectorStatements(self.context, live) for _ in copies]
 
         def write(statement: Statement) -> list[Statement]:
             pairs = zip(writers, copies, strict=True)
-            return [x for writer, copy in pairs for x in writer(self._copied(statement, copy))]
+            written = [x for writer, copy in pairs for x in writer(self._copied(statement, copy))]
+            return list(dict.fromkeys(written)) if isinstance(statement, Let) else written
 
         def special(statement: Statement) -> Block | None:
             is_vector = isinstance(statement, Loop) and statement.mode is Mode.VECTOR
@@ -141,7 +157,7 @@ class _Region:
 
         return side_by_side(block, self.differing, write, special)
 
-    def _copied(self, statement: Statement, copy: dict[Var, Expr]) -> Statement:
+    def _copied(self, statement: Statement, copy: _Copy) -> Statement:
         def spread(node: Expr) -> Expr:
             if isinstance(node, Load):
                 offset = self.context.offset(node.buffer, node.subscripts[0])
@@ -162,7 +178,7 @@ class _Region:
 
         def body(block: Block, count: int, live: Expr | None) -> Block:
             firsts = (add(var, at * self.width) for at in range(count))
-            copies = [c | {var: add(x, LANE)} for c, x in zip(self.copies, firsts, strict=False)]
+            copies = [{**c, var: add(x, LANE)} for c, x in zip(self.copies, firsts, strict=False)]
             guarded = block if loop.when is TRUE else (If(loop.when, block),)
             return self._written(guarded, copies, live)
 
@@ -176,34 +192,14 @@ class _Region:
             return start, While(more, masked)
         fast = body(inside.body, loop.copies, None) + advance(span)
         whole = call("le", add(var, span), loop.stop)
-        if inside.test is not TRUE:
+        if var in inside.test.free:
             away = While(call("and", whole, inside.test), fast)
             return start, While(more, (away, If(more, masked)))
+        if inside.test is not TRUE:
+            return start, If(inside.test, (While(whole, fast),)), While(more, masked)
         if extent is not None and extent % span == 0:
             return start, While(whole, fast)
         return start, While(whole, fast), While(more, masked)
-
-    def _merge(self, monoid: Monoid, state: tuple[Var, ...]) -> Iterator[Statement]:
-        """The copies pairwise, then the lanes pairwise."""
-        values = VectorValues(self.context.indices, {})
-        parts = [tuple(copy[var] for var in state) for copy in self.copies]
-
-        def merged(a: tuple[Expr, ...], b: tuple[Expr, ...]) -> Assign:
-            results = tuple(values(plain(value)) for value in monoid.merged(a, b))
-            return Assign(tuple(var for var in a if isinstance(var, Var)), results)
-
-        while len(parts) > 1:
-            half = (len(parts) + 1) // 2
-            yield from map(merged, parts[:half], parts[half:])
-            parts = parts[:half]
-        for halving in range(1, self.width.bit_length()):
-            upper = tuple(fresh("upper", var.dtype, Kind.VECTOR) for var in state)
-            distance = integer(self.width >> halving)
-            for var, part in zip(upper, parts[0], strict=True):
-                yield Let(var, vector_call("down", var.dtype, part, distance))
-            yield merged(parts[0], upper)
-        for var, part in zip(state, parts[0], strict=True):
-            yield Let(var, vector_call("first", var.dtype, part))
 
 
 def _twin(var: Var, is_vector: bool) -> Var:

@@ -1,0 +1,63 @@
+"""Reducing several short rows at once.
+
+A short row waits mostly for its lanes to be merged. Rows side by side share that wait.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from npugen.ir.expr import Expr
+from npugen.ir.program import Role
+from npugen.lower.integers.algebra import call
+from npugen.lower.nest import Fold, Loop, Mode, Order, Statement, accesses, loops, transform
+from npugen.lower.plan import Plan
+from npugen.lower.vectors.copies import can_jam
+from npugen.lower.vectors.cost import shares_states
+
+_FIRST_CACHE_BYTES = 40 << 10
+
+
+def group_rows(plan: Plan) -> Plan:
+    assumed: list[Expr] = []
+
+    def rule(loop: Statement) -> Iterator[Statement]:
+        if isinstance(loop, Loop) and _merges_lanes(loop):
+            states = sum(len(x.targets) for x in loop.body if isinstance(x, Fold))
+            rows = plan.rows if 2 * states * plan.rows <= plan.target.registers else plan.rows // 2
+            loop = replace(loop, mode=Mode.JAM, copies=rows, body=tuple(map(_narrowed, loop.body)))
+            assumed.extend(_stays_in_cache(loop))
+        yield loop
+
+    body = transform(plan.body, rule) if plan.rows > 1 else plan.body
+    return replace(plan, body=body).assuming(assumed)
+
+
+def _merges_lanes(loop: Loop) -> bool:
+    merges = any(isinstance(x, Fold) and shares_states(x) for x in loop.body)
+    return merges and loop.order is Order.FREE and can_jam(loop)
+
+
+def _narrowed(statement: Statement, most: int = 1) -> Statement:
+    """The rows hide the latency, so a loop needs no more vectors than one step takes."""
+    if isinstance(statement, Fold):
+        most = 2 if all(monoid.is_float_extreme for monoid in statement.monoids) else 1
+    elif isinstance(statement, Loop):
+        statement = replace(statement, copies=min(statement.copies, most))
+    return statement.map_blocks(lambda body: tuple(_narrowed(x, most) for x in body))
+
+
+def _stays_in_cache(rows: Loop) -> Iterator[Expr]:
+    """Rows that are passed over again must fit, along with the inputs' next rows."""
+    passes = [loop for loop in loops(rows.body) if loop.mode is Mode.VECTOR]
+    buffers = {
+        access.buffer
+        for loop in passes
+        for access in accesses(loop.body)
+        if access.buffer in rows.changes or any(rows.var in x.free for x in access.subscripts)
+    }
+    column = sum(x.dtype.itemsize * (2 if x.role is Role.INPUT else 1) for x in buffers)
+    for loop in passes if len(passes) > 1 and column else ():
+        if loop.is_fixed:
+            yield call("le", loop.extent, _FIRST_CACHE_BYTES // (rows.copies * column))
