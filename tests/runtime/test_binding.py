@@ -78,6 +78,16 @@ def test_a_zero_divisor_gives_zero_as_in_a_kernel(spy):
     assert f(zeros(1), a=5, b=0).shape == (1,)
 
 
+@pytest.mark.parametrize(("dtype", "bits"), [("float32", 24), ("float64", 53)])
+def test_a_float_quotient_is_floored_as_numpy_and_kernels_floor_it(spy, dtype, bits):
+    size = f'["int64({dtype}(a) // {dtype}(b)) % 1000"]'
+    f = spy(text({"x": "[N]"}, size, "attrs: {a: {type: float}, b: {type: float}}"))
+    # Where floats are about one apart, the order of the roundings shows.
+    for a in np.random.default_rng(0).uniform(-(2**bits), 2**bits, 300).astype(dtype):
+        for b in np.array([0.75, -0.9, 3.3], dtype):
+            assert f(zeros(1), a=a, b=b).shape == (int(a // b) % 1000,), (a, b)
+
+
 def test_an_output_beyond_memory_is_a_memory_error(spy):
     with pytest.raises(MemoryError):
         spy(text({"x": "[N]"}, "[a]", INTEGERS))(zeros(1), a=2**58, b=0)

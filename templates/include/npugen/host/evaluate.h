@@ -31,9 +31,13 @@ static inline npg_value npg_void(npg_scope *scope, const char *fault) {
 
 static inline npg_value npg_overflow(npg_scope *scope) { return npg_void(scope, "overflows"); }
 
+static inline double npg_rounded(npg_dtype dtype, double value) {
+    return dtype.bytes == 4 ? (float)value : value;
+}
+
 /* Rounds a float to its type, and checks that an integer fits its own. */
 static inline npg_value npg_narrow(npg_scope *scope, npg_dtype dtype, npg_value value) {
-    if (npg_is_real(dtype)) return dtype.bytes == 4 ? npg_real((float)value.real) : value;
+    if (npg_is_real(dtype)) return npg_real(npg_rounded(dtype, value.real));
     bool is_signed = dtype.kind == NPG_KIND_INT;
     int64_t beyond = value.integer >> (dtype.bytes == 8 ? 63 : 8 * dtype.bytes - is_signed);
     return beyond == 0 || (is_signed && beyond == -1) ? value : npg_overflow(scope);
@@ -140,7 +144,15 @@ static inline double npg_floored_remainder(double a, double b) {
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-static inline npg_value npg_apply_real(int64_t op, double a, double b) {
+/* Rounds at each step that a kernel does, as one whose size differed would overrun its output. */
+static inline double npg_floored_quotient(npg_dtype dtype, double a, double b) {
+    if (b == 0) return a / b;
+    double rest = fmod(a, b), near = npg_rounded(dtype, npg_rounded(dtype, a - rest) / b);
+    if (rest != 0 && (rest < 0) != (b < 0)) near = npg_rounded(dtype, near - 1);
+    return floor(near) + (near - floor(near) > 0.5);
+}
+
+static inline npg_value npg_apply_real(int64_t op, npg_dtype dtype, double a, double b) {
     switch (op) {
     case NPG_OP_ADD: return npg_real(a + b);
     case NPG_OP_SUB: return npg_real(a - b);
@@ -148,7 +160,7 @@ static inline npg_value npg_apply_real(int64_t op, double a, double b) {
     case NPG_OP_DIV: return npg_real(a / b);
     case NPG_OP_NEG: return npg_real(-a);
     case NPG_OP_ABS: return npg_real(fabs(a));
-    case NPG_OP_FLOORDIV: return npg_real(b ? rint((a - npg_floored_remainder(a, b)) / b) : a / b);
+    case NPG_OP_FLOORDIV: return npg_real(npg_floored_quotient(dtype, a, b));
     case NPG_OP_MOD: return npg_real(npg_floored_remainder(a, b));
     case NPG_OP_POW: return npg_real(pow(a, b));
     case NPG_OP_MIN: return npg_real(a < b || isnan(a) ? a : b);
@@ -169,7 +181,7 @@ static inline npg_value npg_apply_real(int64_t op, double a, double b) {
 
 static inline npg_value npg_apply(npg_scope *scope, int64_t op, npg_dtype operands, npg_value a,
                                   npg_value b) {
-    return npg_is_real(operands) ? npg_apply_real(op, a.real, b.real)
+    return npg_is_real(operands) ? npg_apply_real(op, operands, a.real, b.real)
                                  : npg_apply_integer(scope, op, a.integer, b.integer);
 }
 
