@@ -27,10 +27,15 @@ static void *call(void *unused) {
     return NULL;
 }
 
-int main(void) {
+/* With an argument, other code has taken every thread-specific key, and keeps a value in one. */
+int main(int argument_count, char **arguments) {
+    static const char foreign[sizeof(npg_shelf)] = "not a shelf";
     pthread_t callers[CALLERS];
+    for (pthread_key_t key; argument_count > 1 && !pthread_key_create(&key, NULL);)
+        pthread_setspecific(key, foreign);
     npg_init_pool();
     npg_init_memory();
+    npg_scratch_release(NULL, npg_scratch_allocate(NULL, 1), 1);
     for (int k = 0; k < CALLERS; k++) pthread_create(&callers[k], NULL, call, NULL);
     for (int k = 0; k < CALLERS; k++) pthread_join(callers[k], NULL);
     return 0;

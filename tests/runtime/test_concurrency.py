@@ -95,11 +95,20 @@ def test_operators_and_libraries_pickle(lib):
         assert_array_equal(pool.submit(lib.heavy, X).result(), SQUARES)
 
 
+def stress_program(folder, *flags):
+    source, program = Path(__file__).with_name("stress.c"), folder / "stress"
+    command = [require_program("gcc"), "-O1", *flags, f"-I{HEADERS}", source, "-o", program, "-lm"]
+    subprocess.run(command, check=True)
+    return program
+
+
+def test_the_allocator_works_in_a_process_that_has_no_thread_specific_key_left(tmp_path):
+    assert subprocess.run([stress_program(tmp_path), "no keys"], timeout=300).returncode == 0
+
+
 @pytest.mark.slow
 def test_the_pool_and_the_allocator_under_thread_sanitizer(tmp_path):
-    source, program = Path(__file__).with_name("stress.c"), tmp_path / "stress"
-    flags = ("-O1", "-g", "-fsanitize=thread", f"-I{HEADERS}")
-    subprocess.run([require_program("gcc"), *flags, source, "-o", program, "-lm"], check=True)
+    program = stress_program(tmp_path, "-g", "-fsanitize=thread")
     # The sanitizer cannot cope with every random layout of addresses.
     command = [require_program("setarch"), "--addr-no-randomize", program]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)

@@ -41,6 +41,7 @@ static struct {
     npg_shelf cache;
     size_t cache_limit;
     pthread_key_t spares;
+    bool has_spares; /* Keys are few, and each host library that is loaded keeps one. */
 } npg_memory = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* AddressSanitizer sees an overrun only of memory that is its own, and of the exact size. */
@@ -157,12 +158,14 @@ static inline void *npg_reallocate(void *memory, size_t size) {
     return moved;
 }
 
-/* This thread's spare blocks, or NULL when even that much memory is not to be had. */
+/* This thread's spare blocks, or NULL where the system has no room to keep any. */
 static inline npg_shelf *npg_spares(void) {
+    if (!npg_memory.has_spares) return NULL;
     npg_shelf *spares = pthread_getspecific(npg_memory.spares);
-    if (!spares && (spares = calloc(1, sizeof *spares)))
-        pthread_setspecific(npg_memory.spares, spares);
-    return spares;
+    if (spares || !(spares = calloc(1, sizeof *spares))) return spares;
+    if (!pthread_setspecific(npg_memory.spares, spares)) return spares;
+    free(spares);
+    return NULL;
 }
 
 static inline void npg_drop_spares(void *shelf) {
@@ -197,7 +200,7 @@ static inline void npg_scratch_release(void *context, void *memory, int64_t size
 static inline void npg_init_memory(void) {
     size_t share = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE) / 16;
     npg_memory.cache_limit = share < NPG_LARGEST_CACHE ? share : NPG_LARGEST_CACHE;
-    pthread_key_create(&npg_memory.spares, npg_drop_spares);
+    npg_memory.has_spares = !pthread_key_create(&npg_memory.spares, npg_drop_spares);
     pthread_atfork(npg_lock_cache, npg_unlock_cache, npg_unlock_cache);
 }
 
