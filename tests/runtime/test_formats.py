@@ -105,3 +105,32 @@ def test_a_blocked_tensor_keeps_its_shape_through_an_elementwise_operator(spy):
     assert (f(x).format, f(x).shape) == ("NC1HWC0", x.shape)
     with pytest.raises(ValueError, match="do not broadcast"):
         f(x, out=Tensor(x.data.copy(), "NC1HWC0", (1, 18, 3, 4)))
+
+
+LOOK_UP = """
+op: f
+inputs:
+  x: {shape: [...], dtype: int32, format: [NC1HWC0, FRACTAL_NZ]}
+  base: {shape: [...], dtype: x, format: x, optional: true, default: 1}
+outputs: {y: {shape: [...], dtype: x, format: x}}
+attrs: {table: {type: list_int}}
+compute: y[...] = table[x[...] - base[...]]
+"""
+
+
+@pytest.mark.parametrize("format", ["NC1HWC0", "FRACTAL_NZ"])
+def test_padding_is_no_subscript_out_of_range(build_text, format):
+    f, table = build_text(LOOK_UP).f, [10, 20, 30]
+    places, base = np.random.default_rng(0).integers(0, [[3], [99]], (2, 510), np.int32)
+    places, base = places.reshape(2, 17, 3, 5), base.reshape(2, 17, 3, 5)
+    expected = np.take(table, places)
+    assert_array_equal(from_format(f(to_format(places + 1, format), table=table)), expected)
+
+    x = to_format(places + base, format)
+    x.data[to_format(np.ones_like(base), format).data == 0] = 1000
+    assert f(base=to_format(base, format), x=x, table=table, out=x) is x
+    assert_array_equal(from_format(x), expected)
+
+    places[-1, -1, -1, -1] = 3
+    with pytest.raises(IndexError, match="`table`"):
+        f(to_format(places + 1, format), table=table)

@@ -21,7 +21,7 @@ from npugen.runtime.formats import Format
 from npugen.runtime.help import docstring, python_signature
 from npugen.runtime.manifest import Json
 from npugen.runtime.signature import Describer, Packed, binary_of
-from npugen.runtime.tensor import Tensor
+from npugen.runtime.tensor import Tensor, padded_with_edges
 from npugen.runtime.threads import get_num_threads
 
 _OVERLAP_EFFORT = 100_000
@@ -122,6 +122,10 @@ class Operator(Dispatcher):
                     f" {other}, but tensors in a blocked format do not broadcast"
                 )
         return blocked[0][1] if blocked else None
+
+    def _repad(self, value: Any) -> Any:
+        is_blocked = isinstance(value, Tensor) and value.format.is_blocked
+        return padded_with_edges(value) if is_blocked else value
 
     def _refuse_overlap(self, first: int, second: int, a: NDArray[Any], b: NDArray[Any]) -> None:
         try:

@@ -84,6 +84,14 @@ def from_format(tensor: Any) -> NDArray[Any]:
     return whole[tuple(map(slice, tensor.shape))].copy(order="C")
 
 
+def padded_with_edges(tensor: Tensor) -> Tensor:
+    """A copy whose padding repeats the nearest element, and so is as valid as the elements are."""
+    whole = Tensor(tensor.data, tensor.format).shape
+    widths = [(0, size - used) for size, used in zip(whole, tensor.shape, strict=True)]
+    padded = to_format(np.pad(from_format(tensor), widths, "edge"), tensor.format)
+    return Tensor(padded.data, tensor.format, tensor.shape)
+
+
 @functools.lru_cache(maxsize=1024)
 def _logical_shape(
     stored: Shape, dtype: np.dtype[Any], format: Format, given: Shape | None

@@ -109,6 +109,19 @@ cdef class Dispatcher:
         cdef list values = self.arrange(args, kwargs)
         cdef list outs = values[:] if kwargs else None  # As given, to be returned.
         cdef Plan plan = self.find_plan(values)
+        if plan.has_blocked_labels:
+            return self.invoke_on_padding(plan, values, outs)
+        return self.invoke(plan, values, outs)
+
+    cdef object invoke_on_padding(self, Plan plan, list values, list outs):
+        """The kernel takes padding for elements, so a subscript out of range may be only that."""
+        try:
+            return self.invoke(plan, values[:], outs)
+        except IndexError:
+            values[: self.inputs] = map(self._repad, values[: self.inputs])
+        return self.invoke(plan, values, outs)
+
+    cdef inline object invoke(self, Plan plan, list values, list outs):
         cdef npg_call *call = npg_begin_call(plan.signature, &host)
         if not call:
             raise MemoryError
