@@ -43,7 +43,7 @@ def read_manifest(folder: str | os.PathLike[str]) -> Json:
                 f" {VERSION}; upgrade npugen, or run `npugen build` again with this one"
             )
         if manifest.pop("checksum") != digest(manifest):
-            raise _damaged(path, "its checksum does not match")
+            raise _damaged(path, "it was edited or reordered, as its checksum does not match")
     except FileNotFoundError:
         raise LoadError(f"{path} is missing; run `npugen build` to write it") from None
     except OSError as fault:
