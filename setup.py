@@ -8,6 +8,7 @@ from setuptools import Extension, find_packages, setup
 from setuptools.command.build_py import build_py
 
 DATA_FOLDERS = ("ops", "schemas", "templates")
+HEADERS = Path("templates/include/npugen")
 
 
 class BuildWithData(build_py):
@@ -20,8 +21,8 @@ class BuildWithData(build_py):
 native = Extension(
     "npugen.runtime._native",
     ["toolchain/npugen/runtime/_native.pyx"],
-    depends=[*map(str, Path("templates/include/npugen/host").glob("*.h"))],
-    include_dirs=["templates/include", numpy.get_include()],
+    depends=[str(path) for path in (HEADERS / "abi.h", *HEADERS.glob("host/*.h"))],
+    include_dirs=[str(HEADERS.parent), numpy.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
     extra_compile_args=["-O2", "-g0", "-fno-plt", "-ffp-contract=off"],
     libraries=["m", "pthread"],
