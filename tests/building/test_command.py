@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import require_program
+from support import require_program, run_python
 from typer.testing import CliRunner
 
 import npugen
@@ -72,6 +72,32 @@ def test_watching_builds_on_each_change_and_outlives_an_error(project):
 def test_cc_serves_the_machines_that_it_can(monkeypatch, cc, native, cross):
     monkeypatch.setenv("CC", cc)
     assert (Compiler.find("x86_64").command, Compiler.find("aarch64").command) == (native, cross)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"CC": "gcc -ffast-math"},
+        {"CC_x86_64": "gcc -ffast-math"},
+        pytest.param({"CC": "clang", "CFLAGS": "-ffp-model=fast"}, marks=pytest.mark.slow),
+    ],
+)
+def test_fast_math_reaches_neither_a_result_nor_the_process(project, monkeypatch, settings):
+    require_program(next(iter(settings.values())).split()[0])
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    project.build(
+        """
+        op: f
+        inputs: {x: {shape: [], dtype: float32}}
+        outputs: {y: {shape: [], dtype: x}}
+        compute: y = (x + 1e8) - 1e8"""
+    )
+    code = """
+import numpy as np, npugen
+print(npugen.load("out").f(np.float32(1)), np.float32(1e-40) * np.float32(1) > 0)
+"""
+    assert run_python(code) == "0.0 True\n"
 
 
 @pytest.mark.slow

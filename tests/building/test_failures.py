@@ -79,14 +79,21 @@ def test_a_missing_compiler_is_named(project, monkeypatch):
         project.build(project.spec(f=2))
 
 
-def test_what_is_not_a_build_is_not_overwritten(project):
+def test_a_compiler_that_is_no_program_is_named(project):
+    project.compiler.write_text("plain text")
+    with pytest.raises(BuildError, match=r"cannot run the C compiler .*logging-cc: Exec format"):
+        project.build(project.spec(f=2))
+
+
+@pytest.mark.parametrize("foreign", ['{"name": "a web app"}', '{"name": "a web app", /* ! */}'])
+def test_what_is_not_a_build_is_not_overwritten(project, foreign):
     project.out.write_text("a file")
     with pytest.raises(BuildError, match="cannot write to"):
         project.build(project.spec(f=2))
     project.out.unlink()
     project.out.mkdir()
-    (project.out / "manifest.json").write_text('{"name": "a web app"}')
+    (project.out / "manifest.json").write_text(foreign)
     for _ in range(2):
         with pytest.raises(BuildError, match="is not npugen's"):
             project.build(project.spec(f=2))
-    assert "web app" in (project.out / "manifest.json").read_text()
+    assert (project.out / "manifest.json").read_text() == foreign

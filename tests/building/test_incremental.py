@@ -67,6 +67,7 @@ def test_building_again_repairs_damage(project, pattern):
     project.build(project.spec(f=2))
     (path,) = project.out.glob(pattern)
     path.write_bytes(path.read_bytes()[:100])
+    (project.out / ".lock").unlink()  # As in a copy that left hidden files behind.
     project.build(project.spec(f=2))
     assert project.results() == {"f": 2}
     assert project.files() == ["f.pyx", "f.so"]

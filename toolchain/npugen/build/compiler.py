@@ -24,6 +24,8 @@ _FIXED_FLAGS = (
 _UNSAFE_FLAGS = (
     *("-Ofast", "-ffast-math", "-funsafe-math-optimizations", "-ffinite-math-only"),
     *("-fassociative-math", "-freciprocal-math", "-fno-signed-zeros"),
+    *("-ffp-model=fast", "-ffp-model=aggressive", "-fno-honor-nans", "-fno-honor-infinities"),
+    *("-fapprox-func", "-mdaz-ftz"),
 )
 _OUTPUT_LINES = 30
 
@@ -36,7 +38,7 @@ class Compiler:
     @classmethod
     def find(cls, machine: str, flags: Sequence[str] = ()) -> Compiler:
         """The compiler for a machine, by `CC`, `CFLAGS` and `LDFLAGS`. It need not exist yet."""
-        given = [flag for flag in _words("CFLAGS") + _words("LDFLAGS") if flag not in _UNSAFE_FLAGS]
+        given = _words("CFLAGS") + _words("LDFLAGS")
         # A sanitizer's symbols come from the process, at run time.
         sanitized = any(flag.startswith("-fsanitize") for flag in given + _words("CC"))
         strict = () if sanitized else ("-Wl,--no-undefined",)
@@ -62,9 +64,12 @@ class Compiler:
             *(f"-I{HEADERS}", "-Wl,--version-script=exports.map"),
             *(source.name, "-o", library.name, *arguments, "-lm"),
         ]
-        done = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False
-        )
+        try:
+            done = subprocess.run(
+                command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False
+            )
+        except OSError as fault:
+            raise BuildError(f"cannot run the C compiler {program}: {fault.strerror}") from None
         if done.returncode or not library.exists():
             lines = (done.stderr + done.stdout).decode(errors="replace").splitlines()
             headline = f"`{shlex.join(self.command)}` failed with status {done.returncode}"
@@ -73,10 +78,12 @@ class Compiler:
 
 
 def _words(variable: str) -> list[str]:
+    """Less the unsafe flags, which may stand in `CC` as well as in `CFLAGS`."""
     try:
-        return shlex.split(os.environ.get(variable, ""))
+        words = shlex.split(os.environ.get(variable, ""))
     except ValueError as fault:
         raise BuildError(f"cannot split {variable} into words: {fault}") from None
+    return [word for word in words if word not in _UNSAFE_FLAGS]
 
 
 def _command(machine: str) -> tuple[str, ...]:

@@ -158,10 +158,17 @@ def _previous_manifest(path: Path) -> Json:
 def _refuse_foreign_manifest(path: Path) -> None:
     if path.with_name(_LOCK).exists() or not path.is_file():
         return
-    with contextlib.suppress(ValueError, RecursionError):
-        found = json.loads(path.read_bytes())
-        if found and not (isinstance(found, dict) and {"operators", "checksum"} & set(found)):
-            raise BuildError(f"{path} is not npugen's; move it, or choose another folder with -o")
+    if not _may_be_our_manifest(path.read_bytes()):
+        raise BuildError(f"{path} is not npugen's; move it, or choose another folder with -o")
+
+
+def _may_be_our_manifest(content: bytes) -> bool:
+    try:
+        found = json.loads(content)
+    except (ValueError, RecursionError):
+        # Ours has this key at its start, so even one that was cut short is known by it.
+        return b'"npugen"' in content or not content.strip(b"\0 \r\n")
+    return not found or (isinstance(found, dict) and bool({"operators", "checksum"} & set(found)))
 
 
 def _is_loaded(path: Path) -> bool:
