@@ -93,6 +93,35 @@ def test_a_bundled_operator_traces_with_dynamic_shapes(torch, library, name):
         assert_array_equal(found, expected if isinstance(expected, tuple) else [expected])
 
 
+def test_a_condition_in_a_size_guards_its_reads_while_tracing(torch, build_text):
+    built = build_text(
+        """
+        op: guarded
+        inputs: {x: {shape: [N], dtype: float32}}
+        outputs:
+          y:
+            shape: ["N if k < 2 and v[k] > 0 else 1", "3 if k >= 2 or v[k] > 0 else 2"]
+            dtype: x
+        attrs: {k: {type: int}, v: {type: list_int, default: [1, 0]}}
+        compute: y[i, j] = x[0]"""
+    )
+    for k, shape in enumerate([(5, 3), (1, 2), (1, 3)]):
+        for device in ("cpu", "meta"):
+            assert built.register_torch().guarded(torch.ones(5, device=device), k).shape == shape
+
+
+def test_inductor_compiles_several_outputs_and_attributes_with_dynamic_shapes(torch, ops):
+    def peaks(x):
+        index, value = ops.row_peak(ops.thin((x + 1).T, 2, step=x.shape[0] // 3))
+        return index + 1, value * 3
+
+    torch.compiler.reset()
+    compiled = torch.compile(peaks, fullgraph=True, dynamic=True)
+    for x in (torch.rand(9, 4), torch.rand(20, 7)):
+        expected = ((x + 1).T[:, :: len(x) // 3] * 2).max(dim=1)
+        torch.testing.assert_close(compiled(x), (expected.indices + 1, expected.values * 3))
+
+
 def test_strided_tensors_get_the_strides_that_were_traced(torch, ops):
     a = torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last)
     mask = a[0, 0] > 0.5

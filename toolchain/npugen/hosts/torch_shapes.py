@@ -120,6 +120,10 @@ class _Sizes:
                 return value(operand)
             case "select", [condition, then, otherwise]:
                 return value(then if value(condition) else otherwise)
+            case "and", [first, second]:
+                return value(first) and value(second)
+            case "or", [first, second]:
+                return value(first) or value(second)
             case "attr" | "read", [name, *subscripts]:
                 return self._read(name, list(map(value, subscripts)))
             case "fold", [combine, identity, start, stop, when, term]:
