@@ -170,6 +170,23 @@ def test_integers_compare_by_value(symbol, name):
     assert compared("s[i]", "2**63") == [holds(s, 2**63) for s in signed]
     assert compared("int32(5)", "2**32 + 5") == [holds(5, 2**32 + 5)] * 4
     assert compared("uint32(s[i])", "-1") == [holds(s % 2**32, -1) for s in signed]
+    for beyond in (2**64 + 5, -(2**70)):
+        assert compared("s[i]", beyond) == [holds(s, beyond) for s in signed]
+        assert compared(beyond, "u[i]") == [holds(beyond, u) for u in unsigned]
+        assert compared(beyond, beyond + 1) == [holds(0, 1)] * 4
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
+def test_an_integer_is_not_rounded_to_compare_it_with_a_weak_float(dtype):
+    x = np.array([999_999_999, 10**9, 10**9 + 1], dtype)
+    assert_array_equal(elementwise("x[i] < 1e9", "bool", x=x), x < 1e9)
+    assert_array_equal(elementwise("N * 1e9 / 3 == x[i]", "bool", x=x), x == 1e9)
+
+
+@pytest.mark.parametrize("count", [30, 31, 40])
+def test_a_bool_can_be_shifted_to_any_bit(count):
+    flags = np.array([True, False])
+    assert_array_equal(elementwise(f"x[i] << {count}", "int64", x=flags), flags << count)
 
 
 def test_a_literal_may_use_all_of_uint64():

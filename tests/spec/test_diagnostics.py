@@ -118,6 +118,8 @@ CASES = [
     (value("x[i, -1]"), "out-of-range", "x[i, -1]", "do not wrap"),
     (value("x[i, j] ^ 2"), "type-mismatch", "x[i, j] ^ 2", "`**`"),
     (value("ids[i] + 2**40"), "literal-overflow", "ids[i] + 2**40", "int32"),
+    (value("ids[i] + (0 if i else 1 if j else 2**40)"),
+     "literal-overflow", "ids[i] + (0 if i else 1 if j else 2**40)", "int32"),
     (value("9**9**9"), "literal-overflow", "9**9**9", "too large"),
     (value("clip(x[i, j], 0)"), "arguments", "clip(x[i, j], 0)", "3 positional"),
     (value("sum(x, axis=k)"), "not-supported", "sum(x, axis=k)", "axis chosen"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -86,10 +87,9 @@ def cast(value: Value, to: DType) -> Expr:
 def convert(value: Value, to: DType) -> Expr:
     """A cast that the formula does not spell out, which therefore may not change a literal."""
     if value.type.weak and value.dtype is INT64 and to.is_integer:
-        arms = value.expr.operands[1:] if _chooses_constants(value.expr) else (value.expr,)
-        for arm in arms:
-            if isinstance(arm, Const) and not _fits(arm.value, to):
-                raise _overflow(arm.value, to)
+        for number in _choices(value.expr):
+            if not _fits(number, to):
+                raise _overflow(number, to)
     return cast(value, to)
 
 
@@ -172,6 +172,9 @@ class Rules:
 
     def bitwise(self, op: str, *values: Value) -> Value:
         type = self.numeric(*values)
+        if op == "shl" and values[0].dtype is BOOL and (values[1].literal or 0) >= 31:
+            # The int32 that a bool stands for beside a small literal would lose the bit.
+            type = self.join(*(value.type for value in values))
         if type.dtype.is_float:
             names = " and ".join(dict.fromkeys(self.strong(v.type).dtype for v in values))
             raise error(
@@ -211,6 +214,9 @@ class Rules:
         if left.dtype is BOOL and right.dtype is BOOL and op in ("eq", "ne"):
             differ = logical("xor", left, right)
             return differ if op == "ne" else logical("not", differ)
+        if isinstance(left.literal, int) and isinstance(right.literal, int):
+            return literal(getattr(operator, op)(left.literal, right.literal))
+        left, right = _comparable(left, right), _comparable(right, left)
         dtype = self.numeric(left, right).dtype
         if not left.dtype.is_float and not right.dtype.is_float:
             fitting = [t for t in (dtype, INT64, UINT64) if _holds(t, left) and _holds(t, right)]
@@ -270,6 +276,17 @@ def _exact(op: str, values: tuple[Value, ...]) -> Value | None:
     return literal(int(_EXACT[op](*map(int, numbers))))
 
 
+def _comparable(value: Value, other: Value) -> Value:
+    """`value` in a form that keeps its order to `other`, where that is an integer."""
+    if other.dtype.is_float:
+        return value
+    if isinstance(value.literal, int) and not INT64.lowest <= value.literal <= UINT64.highest:
+        return literal(math.copysign(math.inf, value.literal))
+    # In float32, 999999999 would not be less than 1e9.
+    is_rounded = value.type == Type(FLOAT64, weak=True) and other.dtype.itemsize >= 4
+    return Value(value.expr, Type(FLOAT64)) if is_rounded else value
+
+
 def _compare_across_signs(op: str, left: Value, right: Value) -> Expr:
     """A uint64 against a signed integer, which no one type holds."""
     signed_left = not _holds(UINT64, left)
@@ -315,6 +332,17 @@ def _chooses_constants(expr: Expr) -> bool:
     if not (isinstance(expr, Call) and expr.op == "select"):
         return False
     return all(isinstance(arm, Const) for arm in expr.args[1:])
+
+
+def _choices(expr: Expr) -> list[int | float]:
+    """The constants that `expr` chooses between, or none if it can be anything else."""
+    arms = [expr]
+    for arm in arms:
+        if isinstance(arm, Call) and arm.op == "select":
+            arms += [inner for inner in arm.args[1:] if inner not in arms]
+        elif not isinstance(arm, Const):
+            return []
+    return [arm.value for arm in arms if isinstance(arm, Const)]
 
 
 def _overflow(number: int | float, dtype: DType) -> SpecError:
