@@ -1,11 +1,11 @@
 """Which columns share a binary."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 from formulas import plan, program, spec_text, underlined
+from support import ROOT
 
 from npugen.ir import evaluate, plan_binaries
 from npugen.ir.bits import move_bits
@@ -13,7 +13,7 @@ from npugen.ir.sharing import sharing_hint
 from npugen.resources import OPS
 from npugen.spec import SpecError, load_specs, specs_from_data, specs_from_text, to_data
 
-WORKED = load_specs([Path(__file__).parents[1] / "specs" / "bin_query.yaml"]).operators
+WORKED = load_specs([ROOT / "tests" / "specs" / "bin_query.yaml"]).operators
 BINARIES = {
     "widen_a": (1, 1, 3, 2),
     "widen_b": (1, 1, 4, 4),

@@ -6,13 +6,14 @@ import operator
 import ml_dtypes
 import numpy as np
 import pytest
-from formulas import elementwise, program
+from formulas import elementwise, program, spec_text
 from numpy.testing import assert_allclose, assert_array_equal
 
 from npugen.ir import evaluate
 from npugen.ir.expr import Call, walk
 from npugen.ir.operations import MATH_FUNCTIONS
 from npugen.runtime.dtypes import DType
+from npugen.spec import SpecError
 
 
 def i32(*values):
@@ -187,6 +188,55 @@ def test_an_integer_is_not_rounded_to_compare_it_with_a_weak_float(dtype):
 def test_a_bool_can_be_shifted_to_any_bit(count):
     flags = np.array([True, False])
     assert_array_equal(elementwise(f"x[i] << {count}", "int64", x=flags), flags << count)
+
+
+@pytest.mark.parametrize(
+    ("expression", "function"),
+    [
+        ("min(x[i], n)", np.minimum),
+        ("max(n, x[i])", np.maximum),
+        ("x[i] % n", np.remainder),
+        ("x[i] // n", np.floor_divide),
+        ("n >> x[i]", lambda x, n: n >> x),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "uint64"])
+@pytest.mark.parametrize("n", [-(2**31) - 1, -1, 7, 2**31 - 1, 2**32 - 1, 2**63 - 1])
+def test_an_attribute_or_a_named_constant_must_fit_where_numpy_wants_it_to(
+    expression, function, dtype, n
+):
+    x, tensors = np.array([0, 3, 20], dtype), ({"x": f"{dtype} N"}, {"y": f"{dtype} N"})
+
+    def as_attribute():
+        compiled = program(f"y[i] = {expression}", *tensors, attrs={"n": {"type": "int"}})
+        return evaluate(compiled, {"x": x}, {"n": n})["y"]
+
+    def as_constant():
+        return evaluate(program(f"m = {n}\nn = m + 0\ny[i] = {expression}", *tensors), {"x": x})[
+            "y"
+        ]
+
+    try:
+        expected = function(x, n)
+    except OverflowError:
+        with pytest.raises(ValueError, match=f"`n` must fit {dtype}"):
+            as_attribute()
+        with pytest.raises(SpecError, match="literal-overflow"):
+            as_constant()
+    else:
+        assert_array_equal(as_attribute(), expected)
+        assert_array_equal(as_constant(), expected)
+
+
+def test_an_attribute_need_not_fit_where_it_is_guarded_or_may_wrap(build_text):
+    formula = "y[i] = (min(x[i], cap) if cap >= 0 else x[i]) ^ seed"
+    attrs = {"cap": {"type": "int"}, "seed": {"type": "int"}}
+    kernel = build_text(spec_text(formula, {"x": "uint32 N"}, {"y": "uint32 N"}, attrs=attrs)).f
+    x = np.uint32([1, 9])
+    assert_array_equal(kernel(x, cap=5, seed=-1), ~np.minimum(x, 5))
+    assert_array_equal(kernel(x, cap=-1, seed=-1), ~x)
+    with pytest.raises(ValueError, match="`cap` must fit uint32"):
+        kernel(x, cap=2**32, seed=0)
 
 
 def test_a_literal_may_use_all_of_uint64():

@@ -1,10 +1,10 @@
 """Each bad spec gets its own code, the right underline, and help."""
 
 import re
-from pathlib import Path
 
 import pytest
 from formulas import underlined
+from support import ROOT
 
 from npugen.workflows.validate import validate
 
@@ -199,11 +199,16 @@ def test_operators_may_not_share_a_name_or_a_node_type(check):
     assert "both `F` in onnx" in found.message
 
 
+def test_a_reducer_with_a_built_in_name_is_not_passed_over(check):
+    own = GOOD.replace(*reducer("reducer: r", "reducer: sum"))
+    (found,) = check(own.replace(*value("sum(x[i, n] for n in N)")))
+    assert (found.code, found.span.line) == ("reserved-name", 1)
+
+
 def test_every_code_is_in_the_manual():
-    root = Path(__file__).parents[2]
-    source = "".join(path.read_text() for path in (root / "toolchain").rglob("*.py"))
+    source = "".join(path.read_text() for path in (ROOT / "toolchain").rglob("*.py"))
     codes = set(re.findall(r'\b(?:error|warning|Diagnostic)\(\s*"([a-z-]+)",', source))
-    manual = (root / "docs" / "errors.md").read_text()
+    manual = (ROOT / "docs" / "errors.md").read_text()
     assert {
         code for code in codes | {case[1] for case in CASES} if f"`{code}`" not in manual
     } == set()

@@ -11,6 +11,7 @@ from npugen.runtime.dtypes import DType
 from npugen.spec import limits
 
 X, Y = {"x": "float32 N"}, {"y": "float32 N"}
+MAXIMUM = "max(x[k] for k in N)"
 EVERY_DTYPE = {"shape": ["N"], "dtype_list": list(DType)}
 
 
@@ -34,6 +35,9 @@ TOO_MUCH = {
     "deep-sum.yaml": spec_text("y[i] = " + "1 + " * 10**4 + "1", X, Y),
     "deep-signs.yaml": spec_text("y[i] = " + "-" * 10**5 + "1", X, Y),
     "deep-chain.yaml": spec_text("y[i] = max(" + "x[i], i, " * 3000 + ")", X, Y),
+    "deep-axis.yaml": spec_text("y[i] = max(1 for k in max(" + "N, " * 3000 + "))", X, Y),
+    "deep-guard.yaml": spec_text("y[i] = " + "N or " * 3000 + MAXIMUM, X, Y),
+    "many-guards.yaml": spec_text("y[i] = " + f"({'N and ' * 90}N) and " * 20 + MAXIMUM, X, Y),
     "powers.yaml": spec_text("y[i] = " + "(" * 40 + "x[i]" + " ** 4)" * 40, X, Y),
     "sizes.yaml": spec_text("y[i] = 0", X, {"y": "float32 " + "(" * 40 + "N" + " ** 4)" * 40}),
     "stages.yaml": spec_text("".join(f"t{n} = 1\n" for n in range(3000)), X, Y),

@@ -117,9 +117,13 @@ def logical(op: str, *values: Value) -> Value:
 
 @dataclass(frozen=True)
 class Rules:
-    """The rules in one column, whose `default_float` decides where nothing else does."""
+    """The rules in one column, whose `default_float` decides where nothing else does.
+
+    `must_fit` is told of each weak integer that would give another answer if it wrapped.
+    """
 
     default_float: DType
+    must_fit: Callable[[Expr, DType], None] = lambda expr, dtype: None
 
     def strong(self, type: Type) -> Type:
         return Type(self.default_float if type.weak and type.dtype.is_float else type.dtype)
@@ -165,10 +169,10 @@ class Rules:
 
     def arithmetic(self, op: str, *values: Value) -> Value:
         if op == "div":
-            return _applied(op, self.floating(*values), values)
+            return self._applied(op, self.floating(*values), values)
         if op == "pow":
             return self._power(*values)
-        return _exact(op, values) or _applied(op, self.numeric(*values), values)
+        return _exact(op, values) or self._applied(op, self.numeric(*values), values)
 
     def bitwise(self, op: str, *values: Value) -> Value:
         type = self.numeric(*values)
@@ -183,16 +187,16 @@ class Rules:
                 None,
                 "cast first, as in `int64(x)`; a power is `**`, and conditions join with `and`",
             )
-        return _exact(op, values) or _applied(op, type, values)
+        return _exact(op, values) or self._applied(op, type, values)
 
     def extremum(self, op: str, *values: Value) -> Value:
         common = self.common(*values)
         if common.dtype is BOOL:
             return self.cast(self.arithmetic(op, *values), BOOL, weak=common.weak)
-        return _applied(op, common, values)
+        return self._applied(op, common, values)
 
     def math(self, name: str, value: Value) -> Value:
-        return _applied(name, self.floating(value), (value,))
+        return self._applied(name, self.floating(value), (value,))
 
     def rounding(self, name: str, value: Value) -> Value:
         return self.math(name, value) if value.dtype.is_float else value
@@ -229,12 +233,12 @@ class Rules:
         power = exponent.literal
         is_negated = isinstance(exponent.expr, Call) and exponent.expr.op == "neg"
         if base.type.weak and exponent.type.weak and (is_negated or (power or 0) < 0):
-            return _applied("pow", self.floating(base), (base, exponent))
+            return self._applied("pow", self.floating(base), (base, exponent))
         if exact := _exact("pow", (base, exponent)):
             return exact
         type = self.numeric(base, exponent)
         if power not in (0.5, 2, 3, 4):
-            return _applied("pow", type, (base, exponent))
+            return self._applied("pow", type, (base, exponent))
         x = convert(base, type.dtype)
         if power == 0.5:
             return Value(call(type.dtype, "sqrt", x), type)
@@ -242,12 +246,17 @@ class Rules:
         factor = x if power == 3 else square
         return Value(square if power == 2 else call(type.dtype, "mul", square, factor), type)
 
+    def _applied(self, op: str, type: Type, values: tuple[Value, ...]) -> Value:
+        wide = type.dtype.wide
+        if op in _NOT_MODULAR and wide.is_integer and wide is not INT64:
+            for value in values:
+                if value.type == Type(INT64, weak=True) and value.literal is None:
+                    self.must_fit(value.expr, wide)
+        return Value(call(wide, op, *(convert(value, wide) for value in values)), type)
 
-def _applied(op: str, type: Type, values: tuple[Value, ...]) -> Value:
-    wide = type.dtype.wide
-    return Value(call(wide, op, *(convert(value, wide) for value in values)), type)
 
-
+# For the other operations, wrapping an operand is the same as wrapping the result.
+_NOT_MODULAR = ("min", "max", "floordiv", "mod", "shr")
 _LITERAL_BITS = 256
 _EXACT: dict[str, Callable[..., int]] = {
     "add": operator.add,

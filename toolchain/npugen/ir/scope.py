@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import count
 
@@ -26,13 +26,16 @@ from npugen.ir.expr import (
     substitute,
     walk,
 )
+from npugen.ir.grid import Grid
 from npugen.ir.numbers import BOOL, INT64, Rules, Type, Value
 from npugen.ir.operations import MATH_FUNCTIONS
+from npugen.ir.printer import format_expr
 from npugen.ir.program import Requirement, Role, Tensor
 from npugen.ir.syntax import Formula, is_ellipsis, items
-from npugen.ir.translate import Translator, written_size
+from npugen.ir.translate import Translator, check_size, is_too_deep, written_size
+from npugen.runtime.dtypes import DType
 from npugen.spec import limits
-from npugen.spec.diagnostics import SpecError, suggest
+from npugen.spec.diagnostics import SpecError, shown, suggest
 from npugen.spec.model import Operator, ReducerSpec
 
 
@@ -75,6 +78,8 @@ class Scope:
 
     def for_caller(self, expr: Expr) -> Expr | None:
         """`expr` in terms of sizes and attributes, if the caller can work it out."""
+        if is_too_deep([expr]):
+            return None
         for node in walk([expr]):
             if isinstance(node, Component) or (isinstance(node, Var) and node.kind is Kind.INDEX):
                 return None
@@ -107,7 +112,7 @@ class Reader(Translator):
     """Translates expressions in a scope, and notes what they read."""
 
     def __init__(self, formula: Formula, scope: Scope) -> None:
-        super().__init__(formula, scope.rules)
+        super().__init__(formula, replace(scope.rules, must_fit=self._require_fit))
         self.scope = scope
         self.indices: dict[str, Var] = {}
         self.axes: tuple[Axis, ...] = ()
@@ -233,10 +238,11 @@ class Reader(Translator):
         limits_and_filter = [when.expr, *(end for axis in axes for end in (axis.start, axis.stop))]
         if not all(self.scope.is_weak(v) for v in (*values, *map(numbers.weak, limits_and_filter))):
             values = tuple(self._firm(value) for value in values)
-        if name in reducers.BUILT_IN:
-            fold = reducers.built_in(name, values)
+        # A spec comes first, so that one with a built-in's name is refused and not passed over.
+        if spec := self.scope.reducers.get(name):
+            fold = reducers.user_written(spec, values, self.scope.rules)
         else:
-            fold = reducers.user_written(self.scope.reducers[name], values, self.rules)
+            fold = reducers.built_in(name, values)
         reduction = Reduction(fold.reducer, axes, when.expr, fold.values)
         return tuple(
             Value(Component(type.dtype.wide, reduction, position), type)
@@ -289,14 +295,32 @@ class Reader(Translator):
         if (size := self.scope.for_caller(stop)) is None:
             return
         nonempty = numbers.call(BOOL, "gt", size, integer(0))
-        if nonempty is TRUE:
+        message = f"{reducer} over an axis of size 0: {self.formula.quote(node)} must be at least 1"
+        self._require_where(guards, nonempty, message)
+
+    def _require_fit(self, expr: Expr, dtype: DType) -> None:
+        """A named constant must fit as a literal does, and an attribute at each call."""
+        if (known := self.scope.for_caller(expr)) is None:
+            return
+        given = [node for node in walk([known]) if isinstance(node, Var | Read)]
+        if not given:
+            numbers.convert(numbers.literal(Grid({}).value(known).item()), dtype)
+        elif any(isinstance(node, Read) or node.kind is Kind.ATTR for node in given):
+            name = shown(format_expr(expr))
+            for op, limit in (("ge", dtype.lowest), ("le", dtype.highest)):
+                if limit <= INT64.highest:
+                    fits = numbers.call(BOOL, op, known, integer(int(limit)))
+                    self._require_where(self.guards, fits, f"{name} must fit {dtype}")
+
+    def _require_where(self, guards: list[Expr], condition: Expr, message: str) -> None:
+        """A call is excused if it fails one of the guards that the caller can evaluate."""
+        if condition is TRUE:
             return
         known = filter(None, map(self.scope.for_caller, _conjuncts(guards)))
         excuses = [numbers.call(BOOL, "not", guard) for guard in known]
-        self.scope.require(
-            reduce(lambda a, b: numbers.call(BOOL, "or", a, b), [*excuses, nonempty]),
-            f"{reducer} over an axis of size 0: {self.formula.quote(node)} must be at least 1",
-        )
+        condition = reduce(lambda a, b: numbers.call(BOOL, "or", a, b), [*excuses, condition])
+        check_size([condition], None)
+        self.scope.require(condition, message)
 
 
 def _conjuncts(conditions: list[Expr]) -> list[Expr]:

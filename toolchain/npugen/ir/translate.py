@@ -244,13 +244,15 @@ def _has_computed_subscript(expr: Expr) -> bool:
     return any(not isinstance(at, Var | Const) for read in reads for at in read.subscripts)
 
 
-def check_size(roots: Iterable[Expr], span: Span | None, operations: float = math.inf) -> None:
+def is_too_deep(roots: Iterable[Expr]) -> bool:
     """Later passes recurse, and casts, chains and temporaries nest deeper than their syntax."""
-    depths: dict[Expr, int] = {}
-    for node in walk(roots := list(roots)):
-        depths[node] = 1 + max((depths[operand] for operand in node.operands), default=0)
-        if depths[node] > 2 * limits.EXPRESSION_DEPTH:
-            raise too_deep(span)
+    # Operands come first, so their depths are cached and this does not recurse.
+    return any(node.depth > 2 * limits.EXPRESSION_DEPTH for node in walk(roots))
+
+
+def check_size(roots: Iterable[Expr], span: Span | None, operations: float = math.inf) -> None:
+    if is_too_deep(roots := list(roots)):
+        raise too_deep(span)
     if any(written_size(root) > operations for root in roots):
         message = f"written out, the expression has more than {operations} operations"
         raise error("limit", message, span, "make it smaller, or split it into stages")
