@@ -21,6 +21,7 @@ compute: |
   y[i, j] = x[i, j]
 """
 X = "{shape: [M, N], dtype: float32}"
+HUGE = "0x" + "f" * 5000
 REDUCER = "op: f", "reducer: r\nstate: [s]\nidentity: s = 0\ncombine: s = a.s + b.s\n---\nop: f"
 
 
@@ -42,6 +43,11 @@ def key(line):
 
 def reducer(old, new):
     return REDUCER[0], REDUCER[1].replace(old, new)
+
+
+def fusion(graph, result="type: F"):
+    spec = f"fusion: g\nframework: onnx\ngraph: {graph}\nresult: {{{result}}}"
+    return "op: f", f"{spec}\n---\nop: f"
 
 
 # The edit to the good spec, the code, the underlined text, and a part of the message or the help.
@@ -145,6 +151,9 @@ CASES = [
     (reducer("b.s", "b.z"), "unknown-name", "b.z", "no `z`"),
     (reducer("identity: s", "identity: t"), "unassigned", "identity", "`s`"),
     (reducer("b.s", "-b.s\nlaws: [associative]"), "false-law", "associative", "folding"),
+    (fusion("y = Mul(x, ids, mode='éé', by=idz)"), "unknown-name", "idz", "did you mean `ids`"),
+    (fusion(f"y = Mul(x, ids, {HUGE})"), "bad-pattern", HUGE, "as a float"),
+    (fusion("y = Mul(x, ids)", "type: F, attrs: {k: 1e30}"), "bad-value", "1e30", "type int"),
 ]  # fmt: skip
 
 

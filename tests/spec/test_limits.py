@@ -28,6 +28,7 @@ TOO_MUCH = {
     "nested.yaml": "[" * 10**6,
     "nested.toml": "a = " + "[" * 10**6,
     "dotted.toml": "a." * 10**6 + "a = 1",
+    "integer.toml": "op = 0x" + "f" * 5000,
     "rank.yaml": spec_text("y[i] = 0", {"x": "float32 " + "N, " * limits.RANK + "N"}, Y),
     "columns.yaml": spec_text("y[i] = 0", {f"x{n}": EVERY_DTYPE for n in range(20)}, Y),
     "wide-and-long.yaml": spec_text("#" * 5000, {f"x{n}": EVERY_DTYPE for n in range(3)}, Y),

@@ -116,7 +116,9 @@ def _declare_symbols(scope: Scope, spec: TensorSpec, size: Text) -> None:
     formula, operator = Formula(size), scope.operator
     nodes = list(ast.walk(formula.expression()))
     others = {node.func for node in nodes if isinstance(node, ast.Call)}
-    indices = {ast.unparse(node.target) for node in nodes if isinstance(node, ast.comprehension)}
+    indices = {
+        node.id for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store
+    }
     for node in nodes:
         if not isinstance(node, ast.Name) or node in others:
             continue

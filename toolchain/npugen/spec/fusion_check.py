@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from npugen.spec.diagnostics import Report, shown, suggest
 from npugen.spec.fusion import ANY, Fusion, Ports, Ref, Source, result_names, walk
-from npugen.spec.model import Attribute, AttrType, Operator, TensorSpec
+from npugen.spec.model import Attribute, Operator, TensorSpec, holds
 from npugen.spec.source import Place
 
 
@@ -66,17 +65,14 @@ def attribute_value(attribute: Attribute, value: Any) -> Any:
     subject = f"the attribute `{attribute.name}`"
     if isinstance(length, int) and len(items) != length:
         raise ValueError(f"{subject} has length {length}, and {len(items)} values were found")
-    kind = bool if attribute.type is AttrType.BOOL else int
     for item in items:
-        if not isinstance(item, int | float) or (isinstance(item, int) and abs(item) > 2**63):
-            raise ValueError(f"{subject} is of type {attribute.type}, and cannot be {item!r}")
-        if not attribute.type.dtype.is_float and not (math.isfinite(item) and kind(item) == item):
+        if not isinstance(item, int | float) or not holds(attribute.type.dtype, item):
             raise ValueError(f"{subject} is of type {attribute.type}, and cannot be {item!r}")
         if attribute.minimum is not None and not item >= attribute.minimum:
             raise ValueError(f"{subject} is at least {attribute.minimum}, and cannot be {item}")
         if attribute.maximum is not None and not item <= attribute.maximum:
             raise ValueError(f"{subject} is at most {attribute.maximum}, and cannot be {item}")
-    converted = tuple(map(float if attribute.type.dtype.is_float else kind, items))
+    converted = tuple(map(attribute.type.element, items))
     return converted if attribute.type.is_list else converted[0]
 
 

@@ -4,61 +4,39 @@ from __future__ import annotations
 
 import ast
 import math
-import textwrap
+from contextlib import suppress
 from typing import Any
 
-from npugen.spec.diagnostics import Span, SpecError, error, shown
+from npugen.spec.code import Code, Located
+from npugen.spec.diagnostics import SpecError, error
 from npugen.spec.fusion import ANY, Call, Either, Literal, Ref, Step, Term, walk
 from npugen.spec.source import Text
 
 # Matching recurses along the pattern.
-MOST_NODES = 150
+_MOST_NODES = 150
 _NAMED_VALUES = {"inf": math.inf, "nan": math.nan, "pi": math.pi, "true": True, "false": False}
 _FORM = "a line is `name = Type(operand, ..., keyword=value)`, and `|` gives alternatives"
 
 
 def parse_pattern(text: Text) -> tuple[Step, ...]:
-    try:
-        steps = _Parser(text).steps()
-        size = sum(isinstance(term, Call) for step in steps for term in walk(step.term))
-    except (RecursionError, MemoryError):
-        size = MOST_NODES + 1
-    if max(size, len(steps) if size <= MOST_NODES else 0) > MOST_NODES:
-        message = f"the pattern has more than {MOST_NODES} nodes"
-        raise error("limit", message, text.place.key_span, "split it into several fusions")
-    return steps
+    with suppress(RecursionError, MemoryError):
+        steps = _Parser(text, _FORM).steps()
+        calls = sum(isinstance(term, Call) for step in steps for term in walk(step.term))
+        if max(calls, len(steps)) <= _MOST_NODES:
+            return steps
+    message = f"the pattern has more than {_MOST_NODES} nodes"
+    raise error("limit", message, text.place.key_span, "split it into several fusions")
 
 
-class _Parser:
-    def __init__(self, text: Text) -> None:
-        self._text = text
-        self._source = textwrap.dedent(text.value)
-        self._lines = text.value.split("\n")
-        first = next((line for line in self._lines if line.strip()), "")
-        self._indent = len(first) - len(first.lstrip())
-
+class _Parser(Code):
     def steps(self) -> tuple[Step, ...]:
-        try:
-            statements = ast.parse(self._source).body
-        except SyntaxError as fault:
-            start = self._offset(fault.lineno or 1, (fault.offset or 1) - 1)
-            raise error("syntax", fault.msg, self._text.span(start, start + 1), _FORM) from None
-        except ValueError as fault:
-            raise error("syntax", str(fault), self._text.place.span, _FORM) from None
-        if not statements:
-            raise error("bad-pattern", "the pattern is empty", self._text.place.key_span, _FORM)
-        return tuple(map(self._step, statements))
+        if not self.statements:
+            raise error("bad-pattern", "the pattern is empty", self.text.place.key_span, _FORM)
+        return tuple(map(self._step, self.statements))
 
-    def _offset(self, line: int, column: int) -> int:
-        return sum(len(text) + 1 for text in self._lines[: line - 1]) + self._indent + column
-
-    def _span(self, node: ast.expr | ast.stmt | ast.keyword) -> Span | None:
-        end = self._offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
-        return self._text.span(self._offset(node.lineno, node.col_offset), end)
-
-    def _refuse(self, node: ast.expr | ast.stmt | ast.keyword, help: str = _FORM) -> SpecError:
-        message = f"a pattern cannot have {shown(ast.unparse(node))} here"
-        return error("bad-pattern", message, self._span(node), help)
+    def _refuse(self, node: Located, help: str = _FORM) -> SpecError:
+        message = f"a pattern cannot have {self.quote(node)} here"
+        return self.error("bad-pattern", message, node, help)
 
     def _step(self, statement: ast.stmt) -> Step:
         if not isinstance(statement, ast.Assign) or len(statement.targets) > 1:
@@ -75,12 +53,12 @@ class _Parser:
             raise self._refuse(statement.value, "several names are the outputs of one node")
         if set(names) <= {ANY}:
             raise self._refuse(target, "give the result a name")
-        return Step(tuple(names), term, self._span(target))
+        return Step(tuple(names), term, self.span(target))
 
     def _term(self, node: ast.expr) -> Term:
         match node:
             case ast.Name(id=name) if name not in _NAMED_VALUES:
-                return Ref(name, self._span(node))
+                return Ref(name, self.span(node))
             case ast.BinOp(left=left, op=ast.BitOr(), right=right):
                 sides = (self._term(left), self._term(right))
                 groups = (side.options if isinstance(side, Either) else [side] for side in sides)
@@ -105,6 +83,8 @@ class _Parser:
 
     def _value(self, node: ast.expr) -> Any:
         match node:
+            case ast.Constant(value=int() as value) if value.bit_length() > 256:
+                raise self._refuse(node, "no dtype holds this integer; write it as a float")
             case ast.Constant(value=None | int() | float() | str() as value):
                 return value
             case ast.Name(id=name) if name in _NAMED_VALUES:

@@ -17,6 +17,13 @@ Number = bool | int | float
 UNWRITTEN = "TODO"
 
 
+def holds(dtype: DType, value: Number) -> bool:
+    """Whether an element of `dtype` can be `value`, but for a float's rounding."""
+    if dtype.is_float:
+        return isinstance(value, float) or abs(value) < 2**1000
+    return dtype.lowest <= value <= dtype.highest and value == int(value)
+
+
 @dataclass(frozen=True)
 class Sample:
     """What a valid input is: values from `range[0]` up to, and not including, `range[1]`."""
@@ -61,9 +68,12 @@ class AttrType(StrEnum):
         return self.value.startswith("list_")
 
     @property
+    def element(self) -> type[Number]:
+        return {"int": int, "float": float, "bool": bool}[self.value.removeprefix("list_")]
+
+    @property
     def dtype(self) -> DType:
-        element = self.value.removeprefix("list_")
-        return {"int": DType.INT64, "float": DType.FLOAT64, "bool": DType.BOOL}[element]
+        return {int: DType.INT64, float: DType.FLOAT64, bool: DType.BOOL}[self.element]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from npugen.runtime.dtypes import DType
 from npugen.spec import limits
 from npugen.spec.diagnostics import Report, error, shown, suggest
 from npugen.spec.model import (
@@ -20,27 +19,30 @@ from npugen.spec.model import (
     ReducerSpec,
     Sample,
     TensorSpec,
+    holds,
 )
 from npugen.spec.source import Document, Place, Text
 from npugen.spec.table import Table, check_formats
 
 _GROUPS = ("inputs", "outputs", "attrs", "locals")
-# The keys and types by which people ask for a feature, first of tensors and then of attributes.
-_FUTURE: tuple[dict[tuple[str, ...], tuple[str, str]], ...] = (
-    {
-        ("list", "tensor_list", "dynamic", "variadic"): (
-            "tensor lists are",
-            "declare each tensor, or stack them along an axis",
-        )
-    },
-    {
+_TENSOR_LISTS: dict[tuple[str, ...], tuple[str, str]] = {
+    ("list", "tensor_list", "dynamic", "variadic"): (
+        "tensor lists are",
+        "declare each tensor, or stack them along an axis",
+    )
+}
+# In each group, the keys and types by which people ask for a feature, with its name and the help.
+_FUTURE = {
+    "inputs": _TENSOR_LISTS,
+    "outputs": _TENSOR_LISTS,
+    "attrs": {
         ("enum", "string", "str", "choices", "values"): (
             "enum and string attributes are",
             "use an attribute of type `int` or `bool`, and choose with `if`",
         ),
         ("axis",): ("an axis chosen by attribute is", "write one operator for each axis"),
     },
-)
+}
 
 
 def parse_operator(document: Document) -> Operator:
@@ -82,12 +84,12 @@ def parse_operator(document: Document) -> Operator:
 
 def refuse_future_features(document: Document) -> None:
     """Before the schema calls them unknown, say of planned features that they are not there yet."""
-    groups = ((group, document.data.get(group)) for group in ("inputs", "outputs", "attrs"))
-    for group, entries in groups:
+    for group, features in _FUTURE.items():
+        entries = document.data.get(group)
         for name, entry in entries.items() if isinstance(entries, dict) else ():
             for key, value in entry.items() if isinstance(entry, dict) else ():
                 word = value if key in ("type", "param_type") and isinstance(value, str) else key
-                for words, (feature, help) in _FUTURE[group == "attrs"].items():
+                for words, (feature, help) in features.items():
                     if word in words:
                         span = document.place[group][name][key].key_span
                         raise error("not-supported", f"{feature} not supported yet", span, help)
@@ -214,13 +216,6 @@ def _number(value: Number | str) -> Number:
     return float(value) if isinstance(value, str) else value
 
 
-def holds(dtype: DType, value: Number) -> bool:
-    """Whether an element of `dtype` can be `value`, but for a float's rounding."""
-    if dtype.is_float:
-        return isinstance(value, float) or abs(value) < 2**1000
-    return dtype.lowest <= value <= dtype.highest and value == int(value)
-
-
 def _attribute(name: str, data: Mapping[str, Any], place: Place) -> Attribute:
     type = AttrType(data["type"])
     misplaced = [] if type.is_list else ["length"]
@@ -267,9 +262,7 @@ def _element(value: Any, type: AttrType, place: Place) -> Number:
     if isinstance(number, bool) != (type is AttrType.BOOL) or not holds(type.dtype, number):
         message = f"{shown(value)} is not a value for an attribute of type {type}"
         raise error("bad-default", message, place.span, "change the value or the type")
-    return (
-        float(number) if type.dtype.is_float else number if type is AttrType.BOOL else int(number)
-    )
+    return type.element(number)
 
 
 def _check_input_dtypes(operator: Operator, report: Report) -> None:

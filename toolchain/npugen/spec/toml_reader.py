@@ -21,6 +21,8 @@ _TOKEN = re.compile(
     | [][{},=.\n] | [^][{},=.\#"'\s]+ | ["'].*""",
     re.VERBOSE,
 )
+# Python reads any integer in these bases, but refuses to print one of thousands of digits.
+_HUGE_INTEGER = re.compile(r"0[xob]\w{1000}")
 
 
 def read_toml(source: Source) -> list[Document]:
@@ -46,6 +48,9 @@ def _tokens(source: Source) -> list[re.Match[str]]:
         if max(depth, dots) > limits.NESTING or len(tokens) > 4 * limits.VALUES:
             message = f"values nest more than {limits.NESTING} deep, or are over {limits.VALUES}"
             raise error("limit", message, source.span(*token.span()), "make the spec smaller")
+        if _HUGE_INTEGER.match(token[0]):
+            message = "this integer is far too large for any dtype"
+            raise error("limit", message, source.span(*token.span()), "write it as a float")
         if token[0][0] != "#":
             tokens.append(token)
     return tokens

@@ -11,8 +11,7 @@ from npugen.ir.operations import Array
 from npugen.runtime.dtypes import DType
 from npugen.spec import Column, Operator
 from npugen.spec.diagnostics import error
-from npugen.spec.model import Example
-from npugen.spec.operators import holds
+from npugen.spec.model import Example, holds
 from npugen.spec.source import Place
 from npugen.workflows.samples import Case
 
