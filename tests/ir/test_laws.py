@@ -105,6 +105,15 @@ def test_a_true_law_is_accepted(text, values, dtype):
     assert call(text, values, dtype).stages
 
 
+@pytest.mark.parametrize("cap", [32767, 10**6, 2**30])
+@pytest.mark.parametrize("dtype", ["int64", "float32"])
+def test_a_sum_that_saturates_far_out_is_lawful_only_without_signs(cap, dtype):
+    capped = reducer("s", "s = 0", f"s = clip(a.s + b.s, -{cap}, {cap})", BOTH)
+    assert call(capped, "abs(x[k])", dtype).stages
+    with pytest.raises(SpecError, match="not associative"):
+        call(capped, "x[k]", dtype)
+
+
 def test_a_law_need_hold_only_for_what_passes_the_filter():
     capped = reducer("s", "s = 0", "s = min(a.s + b.s, 9)", BOTH)
     tensors = {"x": "float32 N"}, {"y": "float32"}

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, reduce
+from functools import cache, lru_cache, partial, reduce
 
 import numpy as np
 
 from npugen.ir import operations
 from npugen.ir.expr import (
     TRUE,
+    Call,
     Component,
     Const,
     Expr,
@@ -37,6 +38,9 @@ _FEWEST_USABLE = 0.2
 _TOLERANCE = 1e-9
 # The smallest scales come first, which gives ties and the counterexample that is easiest to read.
 _SCALES = np.repeat([2, 4, 10, 100, 1000], _TRIALS // 5)
+# Up to here, sums of the numbers that are drawn are exact in float64.
+_HIGHEST_THRESHOLD = 2**44
+_ORDERINGS = ("min", "max", "lt", "le", "gt", "ge")
 
 State = Sequence[Array]
 Pieces = tuple[tuple[int, ...], ...]
@@ -120,8 +124,36 @@ def _counterexample(
     reducer: Reducer, values: tuple[Expr, ...], leaves: tuple[tuple[Var, _Leaf], ...], when: Expr
 ) -> tuple[str, str] | None:
     """The law that fails, and how."""
-    random = np.random.default_rng(0)
-    passes, *sequence = _sequence((when, *values), leaves, random)
+    for reach in (0, *_thresholds(reducer)):
+        trials = _trials(reducer, values, leaves, when, reach)
+        for law in ("associative", "commutative"):
+            for length in _LENGTHS if getattr(reducer, law) else ():
+                for pieces in _cuts(length) if law == "associative" else _interleavings(length):
+                    if found := trials.disagreement(pieces):
+                        return law, found
+    return None
+
+
+def _thresholds(reducer: Reducer) -> list[int]:
+    """Sizes at which `combine` changes course, as a sum does where it saturates.
+
+    These are only the few largest that the usual scales fall short of.
+    """
+    calls = (node for node in walk(reducer.combine) if isinstance(node, Call))
+    operands = (arg for call in calls if call.op in _ORDERINGS for arg in call.args)
+    sizes = (abs(operand.value) for operand in operands if isinstance(operand, Const))
+    return sorted({int(size) for size in sizes if 100 < size <= _HIGHEST_THRESHOLD})[-4:]
+
+
+def _trials(
+    reducer: Reducer,
+    values: Sequence[Expr],
+    leaves: Sequence[tuple[Var, _Leaf]],
+    when: Expr,
+    reach: int,
+) -> _Trials:
+    draw = partial(_draw, random=np.random.default_rng(0), reach=reach)
+    passes, *sequence = _sequence((when, *values), leaves, draw)
     usable = _finite(sequence)
     if (filtered := usable & passes.all(axis=0)).mean() >= _FEWEST_USABLE:
         usable = filtered
@@ -129,35 +161,31 @@ def _counterexample(
         # The tuple is finite too rarely to test with, so only its literals are kept.
         free = [Var(value.dtype, str(number)) for number, value in enumerate(values)]
         kept = [v if isinstance(v, Const) else leaf for v, leaf in zip(values, free, strict=True)]
-        sequence = _sequence(kept, [(leaf, _Leaf(leaf.dtype)) for leaf in free], random)
+        sequence = _sequence(kept, [(leaf, _Leaf(leaf.dtype)) for leaf in free], draw)
         usable = np.ones(_TRIALS, bool)
-    trials = _Trials(reducer, sequence, usable)
-    for law in ("associative", "commutative"):
-        for length in _LENGTHS if getattr(reducer, law) else ():
-            for pieces in _cuts(length) if law == "associative" else _interleavings(length):
-                if found := trials.disagreement(pieces):
-                    return law, found
-    return None
+    return _Trials(reducer, sequence, usable)
 
 
 def _sequence(
-    values: Sequence[Expr], leaves: Sequence[tuple[Var, _Leaf]], random: np.random.Generator
+    values: Sequence[Expr], leaves: Sequence[tuple[Var, _Leaf]], draw: Callable[[_Leaf], Array]
 ) -> list[Array]:
     """Each component's elements along the first axis, and the trials along the second."""
-    grid = Grid({variable: _draw(leaf, random) for variable, leaf in leaves}, precision=IN_FLOAT64)
+    grid = Grid({variable: draw(leaf) for variable, leaf in leaves}, precision=IN_FLOAT64)
     return [np.broadcast_to(grid.value(value), (max(_LENGTHS), _TRIALS)) for value in values]
 
 
-def _draw(leaf: _Leaf, random: np.random.Generator) -> Array:
+def _draw(leaf: _Leaf, random: np.random.Generator, reach: int) -> Array:
+    """A `reach` other than 0 takes the place of the largest scale."""
     dtype, length = leaf.dtype, max(_LENGTHS) if leaf.varies else 1
     if leaf.counts:
         return np.arange(length)[:, np.newaxis]
     if dtype is DType.BOOL:
         return random.random((length, _TRIALS)) < 0.5
-    scales = _SCALES
     if dtype.is_integer and dtype.itemsize < 4:
         # Narrow integers have room to be added up from anywhere in their range.
-        scales = np.where(scales == scales[-1], dtype.highest, scales)
+        reach = int(dtype.highest)
+    largest = min(reach * 8 if dtype.is_float else reach, dtype.highest) or _SCALES.max()
+    scales = np.where(_SCALES.max() == _SCALES, largest, _SCALES)
     # Every other trial is not negative, for tuples that hold a logarithm or a root.
     signed = np.arange(_TRIALS) % 2 * (not dtype.is_unsigned)
     low = 1 if leaf.positive else -scales * signed
