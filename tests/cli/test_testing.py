@@ -54,6 +54,30 @@ def test_samples_honour_requirements_ranges_and_order():
         drawing.draw(random, sizes={"C": 3})
 
 
+def test_a_range_may_rest_on_an_input_that_is_declared_later():
+    known = {"shape": [2], "dtype": "int32", "value_depend": True}
+    drawing = sampler(
+        "y[i] = i\nz = y[picks[0]]",
+        {"picks": known, "size": known},
+        {"y": "int32 size[0]", "z": "int32"},
+    )
+    for seed in range(20):
+        inputs = drawing.draw(np.random.default_rng(seed)).inputs
+        assert 0 <= inputs["picks"].min() <= inputs["picks"].max() < inputs["size"][0]
+
+
+def test_an_input_may_size_the_axis_that_it_subscripts():
+    known = {"shape": [2], "dtype": "int32", "value_depend": True}
+    drawing = sampler("y[i] = i\nz = y[n[1]]", {"n": known}, {"y": "int32 n[0]", "z": "int32"})
+    assert drawing.draw(np.random.default_rng(0)).inputs["n"].min() > 0
+
+
+def test_an_input_beyond_any_memory_is_no_traceback():
+    drawing = sampler("y = x[0, 0]", {"x": f"int8 {2**40}, {2**40}"}, {"y": "int8"})
+    with pytest.raises(MemoryError):
+        drawing.draw(np.random.default_rng(0))
+
+
 def test_a_sum_that_cancels_may_differ_and_a_copy_may_not():
     compiled = program(
         "y[i] = sum(x[i, k] for k in N)\nz[i] = x[i, 0]",

@@ -38,6 +38,8 @@ from npugen.spec import Attribute, Column, Operator, ReducerSpec
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 64, 67)
 _ATTEMPTS = 200
 _REPAIRS = 12
+# NumPy has a `ValueError`, not a `MemoryError`, for an array far larger than this.
+_BEYOND_MEMORY = 2**48
 _CANDIDATES = np.arange(4097)
 
 
@@ -112,6 +114,8 @@ class Sampler:
             draw = _Draw(self, random, {**(sizes or {}), **(attrs or {})}, near or {}, batch)
             draw.shrink(draw.elements, elements, keep=near or ())
             draw.shrink(draw.steps, steps, keep=())
+            if draw.elements() > _BEYOND_MEMORY:
+                raise MemoryError
             if draw.settle(self._conditions) and (case := draw.case()):
                 return case
         needs = "; ".join(requirement.message for requirement in self.program.requires)
@@ -245,12 +249,20 @@ class _Draw:
             spec = self.operator.attrs[tensor.name]
             values = self._attribute(spec, self._shape(tensor)) if given is None else given
             self.tensors[tensor.name] = np.array(values, tensor.dtype.numpy)
-        for tensor in self.program.with_role(Role.INPUT):
-            if self.operator.inputs[tensor.name].value_depend:
-                if (drawn := self._input(tensor, (1, 8))) is None:
-                    return False
-                self.tensors[tensor.name] = drawn
+        pending = [name for name, spec in self.operator.inputs.items() if spec.value_depend]
+        self.tensors = {name: x for name, x in self.tensors.items() if name not in pending}
+        while pending:
+            # The range of one may rest on the values of another.
+            pending.remove(name := next(filter(self._can_bound, pending), pending[0]))
+            if (drawn := self._input(self.program.tensors[name], (1, 8))) is None:
+                return False
+            self.tensors[name] = drawn
         return True
+
+    def _can_bound(self, name: str) -> bool:
+        """Whether all that an input's range reads is drawn."""
+        reads = (node for node in walk(self.ranges.get(name, ())) if isinstance(node, Read))
+        return all(read.tensor in self.tensors for read in reads)
 
     def _attribute(self, spec: Attribute, shape: tuple[int, ...]) -> Any:
         if (
@@ -276,7 +288,8 @@ class _Draw:
         if min(shape, default=0) < 0:
             return None
         grid = Grid(self.variables, self.tensors)
-        ends = [grid.value(end).item() for end in self.ranges.get(tensor.name, ())] or otherwise
+        bounds = self.ranges.get(tensor.name, ()) if self._can_bound(tensor.name) else ()
+        ends = [grid.value(end).item() for end in bounds] or otherwise
         if math.prod(shape) == 0:
             return np.zeros(shape, dtype.numpy)
         values = (_floats if dtype.is_float else _integers)(self.random, shape, dtype, ends)
