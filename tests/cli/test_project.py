@@ -98,6 +98,12 @@ def test_tracked_specs_are_checked_together_and_other_files_left_alone(cli, repo
     assert "unknown reducer `welford`" in cli("validate", "--tracked", exits=1).stderr
 
 
+@pytest.mark.parametrize("option", ["--json", "--format=json"])
+def test_a_failure_of_git_is_json_too(cli, repository, option):
+    report = json.loads(cli("validate", "--tracked", "absent", option, exits=1).stdout)
+    assert "git cannot list" in report["error"]
+
+
 @pytest.mark.parametrize("edit", [("op:", "opp:"), ("[...]", "[..."), ("inputs:", "input:")])
 def test_a_tracked_spec_is_found_however_it_is_broken(cli, repository, edit):
     path = Path("my op.yml")

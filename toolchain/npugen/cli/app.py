@@ -68,7 +68,8 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
         except BrokenPipeError:
             raise
         except output.input_faults() as fault:
-            output.print_fault(fault, as_json=arguments.get("as_json", False))
+            as_json = arguments.get("as_json", False) or arguments.get("style") == "json"
+            output.print_fault(fault, as_json=as_json)
             raise typer.Exit(1) from None
 
     return run
