@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from npugen.ir.bits import move_bits
@@ -113,18 +113,11 @@ def _check_sharing(
 
 
 def _query_span(operator: Operator, column: Column) -> Span | None:
-    for name, kind, _ in _changes(column.signature, column.query):
-        place = operator.tensors[name].place[f"{kind}_for_bin_query"]
-        return (
-            place[column.number - 1] if len(place.parts) == len(operator.columns) else place
-        ).span
-    return None
-
-
-def _changes(own: Signature, other: Signature) -> Iterator[tuple[str, str, str]]:
-    """Each tensor, kind of entry and new value by which `other` differs."""
-    for name in own.dtypes:
-        if own.dtypes[name] != other.dtypes[name]:
-            yield name, "dtype", other.dtypes[name]
-        if own.formats[name] != other.formats[name]:
-            yield name, "format", other.formats[name]
+    """The first entry by which the column's query differs from its signature."""
+    place = next(
+        tensor.place[f"{kind}_for_bin_query"]
+        for name, tensor in operator.tensors.items()
+        for kind in ("dtype", "format")
+        if column.query.of(kind, name) != column.signature.of(kind, name)
+    )
+    return (place[column.number - 1] if len(place.parts) == len(operator.columns) else place).span

@@ -39,7 +39,7 @@ def _owners(plan: BinaryPlan, kinds: tuple[str, ...]) -> list[Column]:
     first: dict[object, Column] = {}
     owners = []
     for column, program in zip(plan.operator.columns, map(move_bits, plan.programs), strict=True):
-        entries = tuple(_entry(column, *key) for key in fixed)
+        entries = tuple(column.signature.of(*key) for key in fixed)
         key = (entries, tuple(program.tensors.values()), program.requires, program.stages)
         owners.append(first.setdefault(key, column))
     return owners
@@ -52,15 +52,11 @@ def _lines(plan: BinaryPlan, owners: list[Column]) -> tuple[tuple[str, str], ...
     is_toml = source is not None and source.path.suffix.lower() == ".toml"
     for name in operator.tensors:
         for kind in ("dtype", "format"):
-            wanted = [_entry(owner, kind, name) for owner in owners]
-            if wanted == [getattr(c.query, f"{kind}s")[name] for c in operator.columns]:
+            wanted = [owner.signature.of(kind, name) for owner in owners]
+            if wanted == [column.query.of(kind, name) for column in operator.columns]:
                 continue
             if (entries := table.as_query(name, kind, wanted)) is None:
                 return None
             listed = ", ".join(f'"{entry}"' if is_toml else entry for entry in entries)
             lines.append((name, f"{kind}_for_bin_query{' =' if is_toml else ':'} [{listed}]"))
     return tuple(lines)
-
-
-def _entry(column: Column, kind: str, name: str) -> str:
-    return column.dtypes[name] if kind == "dtype" else column.formats[name]

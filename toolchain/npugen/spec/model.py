@@ -104,6 +104,10 @@ class Signature:
     def __str__(self) -> str:
         return ", ".join(f"{name}: {self.entry(name)}" for name in self.dtypes)
 
+    def of(self, kind: str, name: str) -> str:
+        """A tensor's `dtype` or `format`."""
+        return self.dtypes[name] if kind == "dtype" else self.formats[name]
+
     def entry(self, name: str) -> str:
         format = self.formats[name]
         return f"{self.dtypes[name]}" if format is Format.ND else f"{self.dtypes[name]} {format}"

@@ -16,6 +16,7 @@ from npugen.spec.fusion_check import fused_operator
 from npugen.spec.load import KINDS, SUFFIXES, read_documents
 from npugen.spec.source import Document, Source, read_source
 
+# These are copied as they are. Their suffix keeps tools from acting on them in npugen's own tree.
 _SETTINGS = {
     ".gitignore": "gitignore.j2",
     ".pre-commit-config.yaml": "pre-commit-config.yaml.j2",
