@@ -184,6 +184,12 @@ def test_an_axis_that_only_the_kernel_can_size_is_no_fault(check):
     assert check(GOOD.replace(*lines)) == ()
 
 
+@pytest.mark.parametrize("guard", ["float16(k) > 0", "uint64(k) < 2**63", "x[0, 0] > 0"])
+def test_a_guard_that_only_the_kernel_can_evaluate_is_no_fault(check, guard):
+    text = GOOD.replace("float32", "float16, value_depend: true")
+    assert check(text.replace(*value(f"max(x[i, n] for n in N) if {guard} else 0"))) == ()
+
+
 def test_all_faults_come_in_one_run_and_none_follows_from_another(check):
     check(REDUCER[1].replace("state", "states").removesuffix("---\nop: f"), "a.yaml")
     check(GOOD.replace(*value("r(x[i, n] for n in N)")).replace("op: f", "op: g"), "b.yaml")

@@ -16,7 +16,9 @@ from npugen.ir.expr import (
     TRUE,
     Axis,
     Call,
+    Cast,
     Component,
+    Const,
     Expr,
     Kind,
     Read,
@@ -78,24 +80,35 @@ class Scope:
 
     def for_caller(self, expr: Expr) -> Expr | None:
         """`expr` in terms of sizes and attributes, if the caller can work it out."""
-        if is_too_deep([expr]):
+        if is_too_deep([expr]) or not all(map(self._caller_evaluates, walk([expr]))):
             return None
-        for node in walk([expr]):
-            if isinstance(node, Component) or (isinstance(node, Var) and node.kind is Kind.INDEX):
-                return None
-            if isinstance(node, Call) and node.op in MATH_FUNCTIONS and node.op != "sqrt":
-                return None
-            if isinstance(node, Read) and not (
-                node in self.known_stages or self.caller_reads(node.tensor)
-            ):
-                return None
         known = substitute(expr, self.known_stages)
         return known if written_size(known) <= limits.SIZE_OPERATIONS else None
+
+    def _caller_evaluates(self, node: Expr) -> bool:
+        match node:
+            case Component() | Var(kind=Kind.INDEX):
+                return False
+            case Call(_, op):
+                return op == "sqrt" or op not in MATH_FUNCTIONS
+            case Cast(_, to):
+                return not _is_half(to)
+            case Const(DType.UINT64, number):
+                return number <= INT64.highest
+            case Read(_, name) if node not in self.known_stages:
+                tensor = self.tensors[name]
+                is_plain = tensor.format.as_listed and not _is_half(tensor.dtype)
+                return is_plain and self.caller_reads(name)
+        return True
 
     def is_weak(self, value: Value) -> bool:
         """Whether a value is made only of weak ones, the conditions inside it included."""
         reads = (node for node in walk([value.expr]) if isinstance(node, Read))
         return value.type.weak and all(self.types[read.tensor].weak for read in reads)
+
+
+def _is_half(dtype: DType) -> bool:
+    return dtype.is_float and dtype.wide is not dtype
 
 
 @dataclass(frozen=True)
