@@ -20,7 +20,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto,
 from npugen.graph.errors import ModelError
 from npugen.graph.files import onnx_data
 from npugen.graph.files.atomic import is_one_of, refuse_overwriting, replacing
-from npugen.graph.model import Graph, LazyAttrs, Node, TensorType, unique_name
+from npugen.graph.model import Graph, LazyAttrs, Node, Shape, TensorType, unique_name
 from npugen.runtime.dtypes import DType
 
 DOMAIN = "npugen"
@@ -30,7 +30,8 @@ _DEFAULT_DOMAINS = ("", "ai.onnx")
 _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 # Shape inference reads the values of initializers up to this many elements.
 _SHAPE_SIZED = 64
-_ATTRIBUTE_TYPES = {float: AttributeProto.FLOATS, int: AttributeProto.INTS}
+# Copying a node takes about as long as passing this many weights through inference.
+_ELEMENTS_A_NODE = 100
 
 
 def read(path: Path, content: bytes) -> OnnxGraph | None:
@@ -84,7 +85,7 @@ class OnnxGraph(Graph):
         return node
 
     def _read_attrs(self, source: NodeProto) -> dict[str, Any]:
-        return {each.name: self._read_attr(each) for each in source.attribute}
+        return {each.name: self._read_attr(each) for each in source.attribute[:]}
 
     def _read_attr(self, attribute: AttributeProto) -> Any:
         match attribute.type:
@@ -93,7 +94,7 @@ class OnnxGraph(Graph):
             case AttributeProto.INT:
                 return attribute.i
             case AttributeProto.INTS:
-                return tuple(attribute.ints)
+                return tuple(attribute.ints[:])
             case AttributeProto.FLOAT:
                 return float(str(np.float32(attribute.f)))
             case AttributeProto.FLOATS:
@@ -138,7 +139,24 @@ class OnnxGraph(Graph):
 
     @cached_property
     def _inferred(self) -> dict[str, onnx.ValueInfoProto]:
-        """ONNX's own inference, on a copy without the weights."""
+        """ONNX's own inference."""
+        model = self.model if self._is_light() else self._without_weights()
+        with suppress(
+            onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
+        ):
+            computes_shapes = "Shape" in {node.type for node in self.nodes}
+            model = onnx.shape_inference.infer_shapes(model, data_prop=computes_shapes)
+        graph = model.graph
+        return {each.name: each for each in chain(graph.value_info, graph.output, graph.input)}
+
+    def _is_light(self) -> bool:
+        """Whether inference may read all the weights, at less cost than a copy of the nodes."""
+        if self.data_files or not self.inputs.keys().isdisjoint(self.initializers):
+            return False
+        elements = sum(math.prod(tensor.dims) for tensor in self.initializers.values())
+        return elements <= _ELEMENTS_A_NODE * len(self.nodes)
+
+    def _without_weights(self) -> ModelProto:
         original = self.model.graph
         outline = ModelProto(
             ir_version=self.model.ir_version,
@@ -159,12 +177,7 @@ class OnnxGraph(Graph):
                 graph.initializer.append(onnx.numpy_helper.from_array(value, name))
             else:
                 graph.initializer.append(tensor)
-        with suppress(
-            onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
-        ):
-            computes_shapes = any(node.type == "Shape" for node in self.nodes)
-            graph = onnx.shape_inference.infer_shapes(outline, data_prop=computes_shapes).graph
-        return {each.name: each for each in chain(graph.value_info, graph.output, graph.input)}
+        return outline
 
     def node_type(self, origin: str) -> str:
         return f"{DOMAIN}.{origin}"
@@ -201,22 +214,22 @@ class OnnxGraph(Graph):
         graph = model.graph
         if all(each.domain != DOMAIN for each in model.opset_import):
             model.opset_import.add(domain=DOMAIN, version=1)
-        gone = {
-            tensor
-            for tensor, users in self.consumers.items()
-            if not users and tensor not in self.outputs
-            if tensor not in self.producers and tensor not in self.inputs
-        }
+
+        def is_gone(entry: TensorProto | onnx.ValueInfoProto) -> bool:
+            name = entry.name
+            is_held = name in self.producers or name in self.inputs or name in self.outputs
+            return not is_held and name in self.consumers and not self.consumers[name]
+
         for entries in (graph.initializer, graph.value_info):
             # A stable sort moves no weights, and leaves one slice to delete.
-            doomed = sum(each.name in gone for each in entries)
-            entries.sort(key=lambda each: each.name in gone)
+            doomed = sum(map(is_gone, entries))
+            entries.sort(key=is_gone)
             del entries[len(entries) - doomed :]
         # ONNX's inference stops at a node that it does not know, unless told its result.
         described = {each.name for each in (*graph.value_info, *graph.output)}
         for tensor, (dtype, shape) in self.new_types.items():
             if dtype is not None and tensor not in described:
-                graph.value_info.append(helper.make_tensor_value_info(tensor, CODES[dtype], shape))
+                graph.value_info.add(name=tensor, type=_type_proto(dtype, shape))
 
 
 def tensor_type(info: onnx.ValueInfoProto) -> TensorType:
@@ -224,11 +237,16 @@ def tensor_type(info: onnx.ValueInfoProto) -> TensorType:
     dtype = _DTYPES.get(described.elem_type)
     if not described.HasField("shape"):
         return TensorType(dtype)
-    sizes = (
+    sizes = [
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
-        for dim in described.shape.dim
-    )
+        for dim in described.shape.dim[:]
+    ]
     return TensorType(dtype, tuple(sizes))
+
+
+@lru_cache(maxsize=256)
+def _type_proto(dtype: DType, shape: Shape | None) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(CODES[dtype], shape)
 
 
 def _serialize(model: ModelProto) -> bytes:
@@ -240,24 +258,30 @@ def _serialize(model: ModelProto) -> bytes:
 
 def write_node(node: Node) -> NodeProto:
     if node.source is None:
-        written = NodeProto(name=node.name, domain=DOMAIN, input=node.inputs, output=node.outputs)
-        written.op_type = node.type.removeprefix(f"{DOMAIN}.")
-        if node.description:
-            written.doc_string = node.description
-        for name, value in node.attrs.items():
-            # A list is an array, so that an empty one has a type too.
-            if isinstance(value, np.ndarray):
-                kind = _ATTRIBUTE_TYPES[float if value.dtype.kind == "f" else int]
-                attribute = helper.make_attribute(name, value.tolist(), attr_type=kind)
-            else:
-                attribute = helper.make_attribute(name, value)
-            written.attribute.append(attribute)
-        return written
+        return _write_fused(node)
     if node.source.output[:] == node.outputs:
         return node.source  # type: ignore[no-any-return]
     written = NodeProto()
     written.CopyFrom(node.source)
     written.output[:] = node.outputs
+    return written
+
+
+def _write_fused(node: Node) -> NodeProto:
+    written = NodeProto(name=node.name, domain=DOMAIN, input=node.inputs, output=node.outputs)
+    written.op_type = node.type.removeprefix(f"{DOMAIN}.")
+    if node.description:
+        written.doc_string = node.description
+    for name, value in node.attrs.items():
+        if isinstance(value, float):
+            written.attribute.add(name=name, type=AttributeProto.FLOAT, f=value)
+        elif isinstance(value, int):
+            written.attribute.add(name=name, type=AttributeProto.INT, i=int(value))
+        # A list is an array, so that an empty one has a type too.
+        elif value.dtype.kind == "f":
+            written.attribute.add(name=name, type=AttributeProto.FLOATS, floats=value.tolist())
+        else:
+            written.attribute.add(name=name, type=AttributeProto.INTS, ints=value.tolist())
     return written
 
 
