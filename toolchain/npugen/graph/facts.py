@@ -40,6 +40,8 @@ class Facts:
         return None if value is None or value.dtype == object else value
 
     def type(self, tensor: str) -> TensorType:
+        if tensor not in self._types and None not in (known := self.graph.declared_type(tensor)):
+            self._types[tensor] = known
         return self._types.get(tensor) or self._ask(self._type, tensor)
 
     def _ask(self, question: Callable[[str], _Answer], tensor: str) -> Any:

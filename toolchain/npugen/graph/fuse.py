@@ -63,18 +63,23 @@ def fuse(
         return _Run(graph, explain, verify).run(passes)
 
 
+# The rank, a number that settles ties, and what was found by which pass.
+_Turn = tuple[tuple[int, int, str], int, Pass, Candidate | Lead]
+
+
 class _Run:
     def __init__(self, graph: Graph, explain: bool, verify: bool) -> None:
         self._graph, self._facts, self._explain = graph, Facts(graph), explain
         self._verifier, self._rewriter = Verifier(self._facts, verify), Rewriter(graph)
         self._report = FuseReport()
-        self._queue: list[tuple[tuple[int, int, str], int, Pass, Candidate | Lead]] = []
+        self._put_off: list[_Turn] = []
         self._makers: dict[Node, Pass] = {}
         self._refused: set[Node] = set()
 
     def run(self, passes: Sequence[Pass]) -> FuseReport:
         tree = ScopeTree(self._graph)
-        sieve = Sieve(tree, self._facts.table)
+        sieve = Sieve(tree, self._facts)
+        turns: list[_Turn] = []
         near_misses: list[tuple[Pass, NearMiss]] = []
         for each in passes:
             matcher = (
@@ -86,24 +91,32 @@ class _Run:
             only = None if each.fusion.only is None else set(each.fusion.only)
             for found in findings.candidates:
                 if only is None or found.place in only:
-                    self._queue.append((_rank(each, found), len(self._queue), each, found))
+                    turns.append((_rank(each, found), len(turns), each, found))
             near_misses += [(each, m) for m in findings.near_misses if not only or m.place in only]
-        heapq.heapify(self._queue)
-        while self._queue:
-            rank, turn, each, found = heapq.heappop(self._queue)
-            if isinstance(found, Candidate):
-                self._settle(each, found)
-            elif found.end in self._graph.nodes and (candidate := found.follow()):
-                # Its turn stands if it is as large as it might have been.
-                heapq.heappush(
-                    self._queue, (max(rank, _rank(each, candidate)), turn, each, candidate)
-                )
-            elif self._explain:
-                self._is_overlapped(each, found)
+        for turn in sorted(turns):
+            while self._put_off and self._put_off[0] < turn:
+                self._take(*heapq.heappop(self._put_off))
+            self._take(*turn)
+        for turn in sorted(self._put_off):
+            self._take(*turn)
         for each, near in near_misses:
             if not self._overlap(near):
                 self._note(each, near.place, near.reason)
         return self._report
+
+    def _take(
+        self, rank: tuple[int, int, str], number: int, fusing: Pass, found: Candidate | Lead
+    ) -> None:
+        if isinstance(found, Candidate):
+            self._settle(fusing, found)
+        elif found.end in self._graph.nodes and (candidate := found.follow(found.place)):
+            # Its turn stands if it is as large as it might have been.
+            if (true_rank := _rank(fusing, candidate)) <= rank:
+                self._settle(fusing, candidate)
+            else:
+                heapq.heappush(self._put_off, (true_rank, number, fusing, candidate))
+        elif self._explain:
+            self._is_overlapped(fusing, found)
 
     def _settle(self, fusing: Pass, candidate: Candidate) -> None:
         if self._is_overlapped(fusing, candidate):
@@ -189,5 +202,5 @@ def _rank(fusing: Pass, found: Candidate | Lead) -> tuple[int, int, str]:
     if isinstance(found, Lead):
         size = len(found.nodes) + found.unseen
     else:
-        size = sum(bool(node.inputs) for node in found.nodes)
+        size = len([node for node in found.nodes if node.inputs])
     return -fusing.fusion.priority, -size, fusing.fusion.name

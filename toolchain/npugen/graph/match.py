@@ -39,14 +39,15 @@ class Candidate:
 class Lead:
     """A place that is worth matching, unless the node that it ends in has gone by its turn.
 
-    `nodes` has all that a match there may cover, but for up to `unseen` more.
+    `nodes` has all that a match there may cover, but for up to `unseen` more. `follow` takes the
+    place.
     """
 
     place: str
     end: Node
     nodes: Collection[Node]
     unseen: int
-    follow: Callable[[], Candidate | None]
+    follow: Callable[[str], Candidate | None]
 
 
 @dataclass
@@ -111,15 +112,21 @@ def plain(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return value
     if value.dtype == np.float32:
-        return tuple(float(str(item)) for item in value.flat)
+        return tuple(map(float, map(str, value.flat)))
     if value.dtype.kind in "biu":
         return tuple(value.ravel().tolist())
     return tuple(map(float, value.flat))
 
 
+def items_of(value: Any) -> tuple[Any, ...]:
+    """A lone value is as good as a list of one."""
+    value = plain(value)
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
 def is_equal(actual: Any, wanted: Any) -> bool:
-    """Numbers are equal as far as float32 can tell, and a list of one is its element."""
-    ours, theirs = (v if isinstance(v, tuple | list) else (v,) for v in (plain(actual), wanted))
+    """Numbers are equal as far as float32 can tell."""
+    ours, theirs = items_of(actual), items_of(wanted)
     return len(ours) == len(theirs) and all(map(_is_close, ours, theirs))
 
 
@@ -130,9 +137,7 @@ def _is_close(a: Any, b: Any) -> bool:
 
 
 def shown(value: Any) -> str:
-    value = plain(value)
-    if not isinstance(value, tuple | list):
-        return str(value)
-    if len(value) == 1:
-        return str(value[0])
-    return f"[{', '.join(map(str, value[:8]))}{', ...' * (len(value) > 8)}]"
+    items = items_of(value)
+    if len(items) == 1:
+        return str(items[0])
+    return f"[{', '.join(map(str, items[:8]))}{', ...' * (len(items) > 8)}]"

@@ -87,6 +87,9 @@ class LazyAttrs(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._decoded())
 
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._decoded().get(name, default)
+
     def items(self) -> ItemsView[str, Any]:
         return self._decoded().items()
 
@@ -116,15 +119,30 @@ class Graph(ABC):
         for tensor in node.needs:
             self.consumers[tensor][node] = None
 
-    def remove(self, node: Node) -> None:
-        del self.nodes[node]
-        for tensor in node.outputs:
-            self.producers.pop(tensor, None)
-        for tensor in node.needs:
-            self.consumers[tensor].pop(node, None)
-
-    def is_used(self, tensor: str) -> bool:
-        return tensor in self.outputs or bool(self.consumers.get(tensor))
+    def remove_unused(self, nodes: Iterable[Node]) -> list[Node]:
+        """Remove those of the nodes that nothing uses, and then all that only they used."""
+        producers, consumers = self.producers, self.consumers
+        pending, removed = list(nodes), []
+        while pending:
+            node = pending.pop()
+            for tensor in node.outputs:
+                if consumers.get(tensor) or tensor in self.outputs:
+                    break
+            else:
+                needs = node.needs
+                # A placeholder is still fed, and a variable still restored.
+                if node not in self.nodes or not (needs or self.is_literal(node.outputs[0])):
+                    continue
+                del self.nodes[node]
+                removed.append(node)
+                for tensor in node.outputs:
+                    producers.pop(tensor, None)
+                for tensor in needs:
+                    users = consumers[tensor]
+                    users.pop(node, None)
+                    if not users and tensor in producers:
+                        pending.append(producers[tensor])
+        return removed
 
     def is_taken(self, tensor: str) -> bool:
         return tensor in self.producers or tensor in self.consumers

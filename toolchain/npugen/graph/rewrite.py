@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -27,21 +27,23 @@ class Rewriter:
     def draft(self, region: Region, node_type: str, attrs: Mapping[str, Any]) -> Node:
         """The fused node, not yet named or in the graph, or a `Miss` if it cannot stand there."""
         graph = self.graph
-        literals = (graph.producers.get(tensor) for tensor in region.constants)
-        inner = [*region.nodes, *(node for node in literals if node)]
+        inner = region.nodes + [
+            graph.producers[t] for t in region.constants if t in graph.producers
+        ]
         after = [t for node in inner for t in node.after if graph.producers[t] not in region.nodes]
-        devices = list(dict.fromkeys(node.device for node in region.nodes if node.device))
+        devices = list(dict.fromkeys([node.device for node in region.nodes if node.device]))
         if len(devices) > 1:
             raise Miss(f"its nodes are on different devices, {devices[0]} and {devices[1]}")
+        ends = [graph.producers[tensor] for tensor in region.outputs]
         inputs = list(region.inputs)
         while inputs and not inputs[-1]:
             inputs.pop()
-        position = max(graph.producers[tensor].position for tensor in region.outputs)
+        position = max([end.position for end in ends])
         node = Node("", node_type, inputs, list(region.outputs), "", position, attrs)
         node.after, node.device = tuple(dict.fromkeys(after)), "".join(devices)
-        if self._makes_cycle(node, region):
+        if self._makes_cycle(node, region, ends):
             raise Miss("replacing it would make a cycle, as an input depends on one of its outputs")
-        if self._is_redundant(node, region):
+        if self._is_redundant(node, ends):
             raise Miss("it is already fused")
         return node
 
@@ -50,7 +52,7 @@ class Rewriter:
         graph = self.graph
         node.name = self._unique(name)
         node.scope = node.name.rpartition("/")[0]
-        old = dict.fromkeys(graph.producers[tensor] for tensor in node.outputs)
+        old = [graph.producers[tensor] for tensor in node.outputs]
         for tensor, known in zip(node.outputs, types, strict=True):
             # A node with further outputs may live on, and must not make this one too.
             former = graph.producers[tensor]
@@ -62,7 +64,9 @@ class Rewriter:
         graph.add(node)
         if "_depths" in vars(self):
             self._place(node, min(self._depths[former] for former in old))
-        return self._sweep(old, node)
+        removed = graph.remove_unused(old)
+        self.replaced_by.update(dict.fromkeys(removed, node))
+        return len(removed)
 
     def _unique(self, name: str) -> str:
         unique = name
@@ -76,36 +80,18 @@ class Rewriter:
     def _names(self) -> set[str]:
         return {node.name for node in self.graph.nodes}
 
-    def _sweep(self, nodes: Iterable[Node], fused: Node) -> int:
-        graph, pending, removed = self.graph, list(nodes), 0
-        while pending:
-            node = pending.pop()
-            if node not in graph.nodes or any(map(graph.is_used, node.outputs)):
-                continue
-            if needs := node.needs:
-                pending += [graph.producers[t] for t in needs if t in graph.producers]
-            elif not graph.is_literal(node.outputs[0]):
-                continue  # A placeholder is still fed, and a variable still restored.
-            graph.remove(node)
-            self.replaced_by[node] = fused
-            removed += 1
-        return removed
-
-    def _is_redundant(self, node: Node, region: Region) -> bool:
+    def _is_redundant(self, node: Node, ends: Sequence[Node]) -> bool:
         """Nodes that outlived an earlier fusion for the sake of other outputs match again."""
         graph = self.graph
-        if all(len(graph.producers[tensor].outputs) == 1 for tensor in region.outputs):
-            return False
-        if any(graph.consumers.get(tensor) for tensor in region.outputs):
+        if any(map(graph.consumers.get, node.outputs)) or all(len(e.outputs) == 1 for e in ends):
             return False
         users = (user for tensor in node.needs[:1] for user in graph.consumers[tensor])
         return any(user.type == node.type and user.needs == node.needs for user in users)
 
-    def _makes_cycle(self, node: Node, region: Region) -> bool:
+    def _makes_cycle(self, node: Node, region: Region, ends: Sequence[Node]) -> bool:
         producers = self.graph.producers
-        ends = {producers[tensor] for tensor in region.outputs}
         read = {tensor for inner in region.nodes for tensor in inner.inputs}
-        if len(ends) == 1 and read.issuperset(filter(None, node.inputs)):
+        if len(set(ends)) == 1 and read.issuperset(filter(None, node.inputs)):
             return False
         floor = min(self._depths[end] for end in ends)
         pending, seen = node.needs, set()

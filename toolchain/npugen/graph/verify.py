@@ -15,7 +15,6 @@ from npugen.graph.exact import ExactRegion, holds_floats
 from npugen.graph.facts import Facts
 from npugen.graph.fit import Fit, Shapes, choose_column
 from npugen.graph.match import Region
-from npugen.graph.model import TensorType
 from npugen.graph.nodes.functions import FAR
 from npugen.graph.nodes.table import NodeTable
 from npugen.graph.passes import Pass
@@ -52,34 +51,36 @@ class Verifier:
     def check(self, fusing: Pass, region: Region, attrs: Mapping[str, Any]) -> Verdict:
         """Raises a `Miss` unless the operator computes what the region does."""
         key = fusing, self._fingerprint(region), tuple(attrs.items())
-        if key not in self._outcomes:
+        outcome = self._outcomes.get(key)
+        if outcome is None:
             try:
-                self._outcomes[key] = self._check(fusing, region, attrs)
+                outcome = self._check(fusing, region, attrs)
             except Miss as miss:
-                self._outcomes[key] = str(miss)
-        outcome = self._outcomes[key]
+                outcome = str(miss)
+            self._outcomes[key] = outcome
         if isinstance(outcome, str):
             raise Miss(outcome)
         return outcome
 
     def _fingerprint(self, region: Region) -> Hashable:
-        numbers = {"": -1}
+        numbers, type_of = {"": -1}, self._facts.type
         parts: list[Hashable] = []
         for tensor in region.inputs:
-            parts.append((numbers.setdefault(tensor, len(numbers)), tensor and self._type(tensor)))
+            parts += numbers.setdefault(tensor, len(numbers)), tensor and type_of(tensor)
         for tensor, value in region.constants.items():
             numbers[tensor] = len(numbers)
             parts.append(_hashable(value))
         for node in region.nodes:
-            parts += (node.type, *map(numbers.get, node.inputs), len(node.outputs))
+            parts += node.type, len(node.outputs)
+            for tensor in node.inputs:
+                parts.append(numbers.get(tensor))
             for name, attr in node.attrs.items():
-                parts += (name, _hashable(attr))
+                parts += name, _hashable(attr)
             for tensor in node.outputs:
                 numbers.setdefault(tensor, len(numbers))
-        return (*parts, *((numbers[tensor], self._type(tensor)) for tensor in region.outputs))
-
-    def _type(self, tensor: str) -> TensorType:
-        return self._facts.type(tensor)
+        for tensor in region.outputs:
+            parts += numbers[tensor], type_of(tensor)
+        return tuple(parts)
 
     def _check(self, fusing: Pass, region: Region, found: Mapping[str, Any]) -> Verdict:
         operator = fusing.operator
@@ -93,10 +94,10 @@ class Verifier:
         tensors = {name: t for name, t in zip(operator.inputs, region.inputs, strict=True) if t}
         for name in operator.inputs.keys() - tensors.keys() - operator.input_defaults.keys():
             raise Miss(f"nothing in it is the input `{name}`")
-        types = {name: self._type(tensor) for name, tensor in tensors.items()}
+        types = {name: self._facts.type(tensor) for name, tensor in tensors.items()}
         dtypes = {name: known.dtype for name, known in types.items()}
         nearby = {*dtypes.values(), *(DType(c.dtype.name) for c in region.constants.values())}
-        results = [self._type(tensor).dtype for tensor in region.outputs]
+        results = [self._facts.type(tensor).dtype for tensor in region.outputs]
         column = choose_column(operator, dtypes, results, nearby)
         fit = Fit(operator, fusing.reference(column), types, attrs)
         assumed = tuple(
