@@ -9,14 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npugen.graph.errors import Misapplied, Miss, Unsupported
-from npugen.graph.match import Region, plain
+from npugen.graph.match import Region
 from npugen.graph.nodes.functions import FUNCTIONS, cast
 from npugen.graph.nodes.table import NodeTable
+from npugen.graph.values import holds_floats, plain
 from npugen.runtime.dtypes import DType
-
-
-def holds_floats(array: NDArray[Any]) -> bool:
-    return array.dtype.kind not in "biu"
 
 
 class ExactRegion:

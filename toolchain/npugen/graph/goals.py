@@ -14,9 +14,9 @@ import numpy as np
 
 from npugen.graph.errors import Unsupported
 from npugen.graph.facts import Facts
-from npugen.graph.match import is_equal, items_of, plain, shown
 from npugen.graph.model import Node
 from npugen.graph.outline import ANYWHERE, NOWHERE, Outline, Places
+from npugen.graph.values import is_equal, items_of, plain, shown
 from npugen.runtime.dtypes import DType
 from npugen.spec.fusion import ANY, Call, Either, Literal, Ref, Step, Term
 from npugen.spec.model import Attribute

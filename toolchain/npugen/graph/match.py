@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from npugen.graph.errors import Miss
@@ -105,39 +103,3 @@ def _why_it_enters(facts: Facts, tensor: str) -> str:
     if facts.graph.is_literal(tensor):
         return f"the constant '{tensor}' is too large, or not numeric, to check as a part of it"
     return f"the tensor '{tensor}' enters it, and is neither a mapped input nor constant"
-
-
-def plain(value: Any) -> Any:
-    """An array as a flat tuple, and a float32 as the decimal that a person would have written."""
-    if not isinstance(value, np.ndarray):
-        return value
-    if value.dtype == np.float32:
-        return tuple(map(float, map(str, value.flat)))
-    if value.dtype.kind in "biu":
-        return tuple(value.ravel().tolist())
-    return tuple(map(float, value.flat))
-
-
-def items_of(value: Any) -> tuple[Any, ...]:
-    """A lone value is as good as a list of one."""
-    value = plain(value)
-    return tuple(value) if isinstance(value, tuple | list) else (value,)
-
-
-def is_equal(actual: Any, wanted: Any) -> bool:
-    """Numbers are equal as far as float32 can tell."""
-    ours, theirs = items_of(actual), items_of(wanted)
-    return len(ours) == len(theirs) and all(map(_is_close, ours, theirs))
-
-
-def _is_close(a: Any, b: Any) -> bool:
-    if not isinstance(a, float) or not isinstance(b, int | float) or abs(b) > 1e308:
-        return bool(a == b)
-    return math.isclose(a, b, rel_tol=2e-7) or (math.isnan(a) and math.isnan(b))
-
-
-def shown(value: Any) -> str:
-    items = items_of(value)
-    if len(items) == 1:
-        return str(items[0])
-    return f"[{', '.join(map(str, items[:8]))}{', ...' * (len(items) > 8)}]"

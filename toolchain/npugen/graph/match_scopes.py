@@ -10,9 +10,10 @@ from typing import Any
 
 from npugen.graph.errors import Miss
 from npugen.graph.facts import Facts
-from npugen.graph.match import Candidate, Findings, Match, NearMiss, is_equal, plain
+from npugen.graph.match import Candidate, Findings, Match, NearMiss
 from npugen.graph.model import Node
 from npugen.graph.scopes import Scope, ScopeTree
+from npugen.graph.values import is_equal, plain
 from npugen.spec.fusion import Count, Fusion, HasAttr, Ports, ScopePattern, Source
 from npugen.spec.model import Operator
 

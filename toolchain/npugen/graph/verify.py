@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npugen.graph.errors import Miss, Unsupported
-from npugen.graph.exact import ExactRegion, holds_floats
+from npugen.graph.exact import ExactRegion
 from npugen.graph.facts import Facts
 from npugen.graph.fit import Fit, Shapes, choose_column
 from npugen.graph.match import Region
 from npugen.graph.nodes.functions import FAR
 from npugen.graph.nodes.table import NodeTable
 from npugen.graph.passes import Pass
+from npugen.graph.values import holds_floats, short_decimal
 from npugen.ir import evaluate
 from npugen.runtime.dtypes import DType
 from npugen.spec import Column
@@ -125,7 +126,7 @@ def _as_stored(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_as_stored, value))
     with np.errstate(over="ignore"):
-        return float(str(np.float32(value))) if isinstance(value, float) else value
+        return short_decimal(value) if isinstance(value, float) else value
 
 
 @dataclass

@@ -21,6 +21,7 @@ from npugen.graph.errors import ModelError
 from npugen.graph.files import onnx_data
 from npugen.graph.files.atomic import is_one_of, refuse_overwriting, replacing
 from npugen.graph.model import Graph, LazyAttrs, Node, Shape, TensorType, unique_name
+from npugen.graph.values import short_decimal
 from npugen.runtime.dtypes import DType
 
 DOMAIN = "npugen"
@@ -96,9 +97,9 @@ class OnnxGraph(Graph):
             case AttributeProto.INTS:
                 return tuple(attribute.ints[:])
             case AttributeProto.FLOAT:
-                return float(str(np.float32(attribute.f)))
+                return short_decimal(attribute.f)
             case AttributeProto.FLOATS:
-                return tuple(float(str(np.float32(value))) for value in attribute.floats)
+                return tuple(map(short_decimal, attribute.floats))
             case AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
             case AttributeProto.TENSOR if attribute.t.data_type in _DTYPES:

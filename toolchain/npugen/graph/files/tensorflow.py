@@ -27,6 +27,7 @@ from npugen.runtime.dtypes import DType
 _TEXT_SUFFIXES = (".pbtxt", ".txt", ".textproto", ".prototxt")
 _BINARY_SUFFIXES = (".pb", ".meta")
 _PORT = re.compile("[1-9][0-9]{0,5}")
+_MOST_PORTS = 1 << 20
 _OUTPUT_COUNTS = {"Unpack": "num", "Split": "num_split", "SplitV": "num_split"}
 _RESULT_DTYPE_ATTRS = ("dtype", "DstT", "out_type", "output_type", "Tparams")
 _DEFAULT_RESULT_DTYPES = {
@@ -235,7 +236,7 @@ def _read_node(source: Any, position: int) -> Node:
     if len(inputs) < len(edges):
         node.after = tuple(edge[1:] for edge in edges if edge.startswith("^"))
     if _OUTPUT_COUNTS.get(kind, "") in source.attr:
-        count = min(source.attr[_OUTPUT_COUNTS[kind]].i, values.MOST_PORTS)
+        count = min(source.attr[_OUTPUT_COUNTS[kind]].i, _MOST_PORTS)
         node.outputs += [f"{name}:{k}" for k in range(1, count)]
     return node
 

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from tensorboard.compat.proto import types_pb2
 
 from npugen.graph.model import Shape
+from npugen.graph.values import short_decimal
 from npugen.runtime.dtypes import DType
-
-MOST_PORTS = 1 << 20
 
 # Each dtype's name, and the field of a TensorProto that lists its values.
 _STORAGE = {
@@ -59,7 +58,7 @@ def read_attr(attr: Any) -> Any:
         case "i" | "b" as field:
             return getattr(attr, field)
         case "f":
-            return float(str(np.float32(attr.f)))
+            return short_decimal(attr.f)
         case "s":
             return attr.s.decode(errors="replace")
         case "type":
@@ -73,7 +72,7 @@ def read_attr(attr: Any) -> Any:
             return (
                 *listed.i,
                 *listed.b,
-                *(float(str(np.float32(value))) for value in listed.f),
+                *map(short_decimal, listed.f),
                 *(value.decode(errors="replace") for value in listed.s),
                 *(DTYPES.get(code, code) for code in listed.type),
             )

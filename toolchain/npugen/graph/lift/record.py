@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from npugen.graph.errors import Unsupported
 from npugen.graph.facts import Facts
-from npugen.graph.match import plain
 from npugen.graph.model import Node
 from npugen.graph.nodes import sizes, symbolic
 from npugen.graph.nodes.sizes import Size
 from npugen.graph.nodes.symbolic import Input, Map, Number, Opaque, Reduce, Tensor
+from npugen.graph.values import holds_floats, plain
 from npugen.runtime.dtypes import DType
 
 BATCH = "..."
@@ -141,8 +141,7 @@ class _Recorder:
         if constant is None and is_static:
             raise Unsupported("its axes, bounds or shape are computed at run time")
         if constant is not None:
-            is_float = constant.dtype.kind not in "biu"
-            if constant.size == 1 and is_float and not is_static:
+            if constant.size == 1 and holds_floats(constant) and not is_static:
                 dtype = DType(constant.dtype.name)
                 return self._number(node, position, plain(constant)[0], constant.shape, dtype)
             if constant.size == 1 or is_static or not is_on_data:

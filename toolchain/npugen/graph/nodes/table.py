@@ -81,7 +81,6 @@ class NodeType:
 
 class NodeTable:
     def __init__(self, framework: str, opset: int) -> None:
-        self.opset = opset
         self._types = {
             name: next(NodeType(**each) for each in versions if each.get("until", opset) >= opset)
             for name, versions in read_table(framework).items()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npugen.graph.exact import holds_floats
+from npugen.graph.values import holds_floats
 
 
 def rounding(arrays: Sequence[NDArray[Any]]) -> float:

@@ -101,10 +101,8 @@ class _Run:
 
     def _families(self, users: Specs) -> list[Family]:
         claimed = {place for fusion in users.fusions.values() for place in fusion.only or ()}
-        regions = self._survey.regions(self._survey.liftable)
-        families = fold_repeats(
-            self._survey.facts, (r for r in regions if place_of(r) not in claimed)
-        )
+        regions = (each for each in self._survey.regions() if place_of(each) not in claimed)
+        families = fold_repeats(self._survey.facts, regions)
         worthy = [
             family
             for family in sorted(families, key=self._family_share, reverse=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from npugen.graph.facts import Facts
@@ -40,7 +40,7 @@ class Survey:
                 with suppress(HostError):
                     self._compare_shapes(shapes_at(other), all_varied=not only_ones)
                     self.other_feed = other
-        self.liftable = self._unclaimed(filter(self._lifts_alone, nodes))
+        self._liftable = self._unclaimed(filter(self._lifts_alone, nodes))
 
     def seconds(self, nodes: Iterable[Node]) -> float:
         return sum(self.profile.seconds.get(t, 0) for node in nodes for t in node.outputs)
@@ -99,9 +99,9 @@ class Survey:
             liftable.difference_update(tied)
         return liftable
 
-    def regions(self, nodes: Collection[Node]) -> list[Lifted]:
+    def regions(self) -> list[Lifted]:
         """Where a piece does not lift as a whole, it is cut at the node that fails."""
-        liftable = set(nodes)
+        liftable = set(self._liftable)
         lifted: dict[tuple[Node, ...], Lifted] = {}
         while True:
             found = [
