@@ -106,6 +106,18 @@ def test_control_edges_devices_and_inner_tensors_survive(tmp_path):
     assert "post/Decode/stack" not in nodes
 
 
+def test_control_edge_behind_a_computed_constant_survives(tmp_path):
+    """TensorFlow puts the edges of `control_dependencies` only on the first node of a chain."""
+    g = TensorFlowBuilder()
+    x, two = g.source("x", [-1, 8]), g.constant("two", 2.0)
+    g[two].input.append(f"^{g.node('check', 'Assert', g.source('holds', []))}")
+    error = g.node("erf", "Erf", g.node("div", "RealDiv", x, g.node("root", "Sqrt", two)))
+    step = g.with_constant("step", "AddV2", error, 1.0)
+    g.node("out", "Neg", g.node("y", "Mul", g.with_constant("half", "Mul", x, 0.5), step))
+    nodes = by_name(fuse_proto(g.graph, tmp_path)[1])
+    assert (nodes["gelu"].input, nodes["check"]) == (["x", "^check"], g["check"])
+
+
 def test_scope_across_devices_is_left_alone(tmp_path):
     g = decoder()
     g["post/Decode/Exp_0"].device, g["post/Decode/stack"].device = "/cpu:0", "/gpu:0"

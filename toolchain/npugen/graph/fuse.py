@@ -70,7 +70,8 @@ _Turn = tuple[tuple[int, int, str], int, Pass, Candidate | Lead]
 class _Run:
     def __init__(self, graph: Graph, explain: bool, verify: bool) -> None:
         self._graph, self._facts, self._explain = graph, Facts(graph), explain
-        self._verifier, self._rewriter = Verifier(self._facts, verify), Rewriter(graph)
+        self._verifier = Verifier(self._facts, verify)
+        self._rewriter = Rewriter(graph, self._facts.table)
         self._report = FuseReport()
         self._put_off: list[_Turn] = []
         self._makers: dict[Node, Pass] = {}

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from npugen.graph.errors import Miss
 from npugen.graph.match import Region
 from npugen.graph.model import Graph, Node, TensorType, unique_name
+from npugen.graph.nodes.table import NodeTable
 
 # TensorFlow closes its loops with this node, and such a cycle is no fault.
 _BACK_EDGE = "NextIteration"
@@ -19,17 +20,15 @@ _BACK_EDGE = "NextIteration"
 class Rewriter:
     """`replaced_by` has the fused node for each node that is gone or has lost an output."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, table: NodeTable) -> None:
+        self.graph, self._table = graph, table
         self.replaced_by: dict[Node, Node] = {}
         self._numbers = Counter[str]()
 
     def draft(self, region: Region, node_type: str, attrs: Mapping[str, Any]) -> Node:
         """The fused node, not yet named or in the graph, or a `Miss` if it cannot stand there."""
         graph = self.graph
-        inner = region.nodes + [
-            graph.producers[t] for t in region.constants if t in graph.producers
-        ]
+        inner = region.nodes + self._makers_of(region.constants)
         after = [t for node in inner for t in node.after if graph.producers[t] not in region.nodes]
         devices = list(dict.fromkeys([node.device for node in region.nodes if node.device]))
         if len(devices) > 1:
@@ -67,6 +66,19 @@ class Rewriter:
         removed = graph.remove_unused(old)
         self.replaced_by.update(dict.fromkeys(removed, node))
         return len(removed)
+
+    def _makers_of(self, constants: Iterable[str]) -> list[Node]:
+        """The nodes that constants are folded from, whose control edges must outlive them."""
+        makers: dict[Node, None] = {}
+        pending = list(constants)
+        while pending:
+            node = self.graph.producers.get(pending.pop())
+            if node and node not in makers:
+                makers[node] = None
+                entry = self._table.get(node.type)
+                if entry and not entry.shape_only:
+                    pending += node.inputs
+        return list(makers)
 
     def _unique(self, name: str) -> str:
         unique = name
