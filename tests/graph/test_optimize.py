@@ -38,9 +38,9 @@ def snakes():
 def run(tmp_path, monkeypatch):
     from npugen.workflows.optimize import trials, whole
 
-    def run(line, regions=2.0, model=lambda: 2.0):
+    def run(line, regions=2.0, model=lambda: [2.0] * 24):
         monkeypatch.setattr(trials, "race", lambda *_: [regions * 1e-12, 1e-12])
-        monkeypatch.setattr(whole, "race", lambda *_: [model(), 1.0])
+        monkeypatch.setattr(whole, "time_blocks", lambda *_: [model(), [1.0] * 24])
         return CliRunner().invoke(app, line.split(), catch_exceptions=False)
 
     monkeypatch.chdir(tmp_path)
@@ -100,7 +100,10 @@ def test_repeats_fold_into_one_spec_that_the_user_may_edit(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("clock", "verdict"),
-    [({"regions": 1.0}, "not faster"), ({"model": lambda: 0.9}, "it was 0.90x as fast")],
+    [
+        ({"regions": 1.0}, "not faster"),
+        ({"model": lambda: [0.9] * 24}, "it was 0.90x as fast"),
+    ],
 )
 def test_model_is_left_as_it_was_where_nothing_wins(run, tmp_path, clock, verdict):
     printed = run("optimize model.onnx -o out --shape B=2 --shape T=3000", **clock).stdout
@@ -111,13 +114,24 @@ def test_model_is_left_as_it_was_where_nothing_wins(run, tmp_path, clock, verdic
     assert_computes_the_same("out/model.onnx", "out/generated")
 
 
+@pytest.mark.parametrize(("wins", "is_kept"), [(1, False), (9, False), (10, True)])
+def test_gain_that_luck_could_give_is_not_kept(wins, is_kept):
+    """A fair coin wins 9 or more of 12 in 7.3% of cases, and 10 or more in 1.9%."""
+    from npugen.workflows.optimize.whole import _doubt
+
+    doubt = _doubt([1.0, 3.0] * 12, [3.0, 0.8] * wins + [3.0, 1.01] * (12 - wins))
+    assert doubt == (
+        "" if is_kept else f"it was faster in only {wins} of 12 timings, which may be noise"
+    )
+
+
 def test_model_that_loses_is_tried_with_fewer_regions(run, tmp_path):
     text = """g (float[N] x, float[N] w) => (float[N] y, float[N] z) {
       a = Sin(x)  y = Mul(a, x)  b = Cos(w)  z = Add(b, w) }"""
     onnx.save(onnx_model(text), "model.onnx")
     assert run("extract model.onnx --scope / --part 1 -o out/ops").exit_code == 0
     extracted = sorted((tmp_path / "out/ops").iterdir())
-    speedups = [1.5, 0.9]
+    speedups = [[1.5] * 24, [0.9] * 24]
     printed = run("optimize model.onnx -o out --shape N=200000 --json", model=speedups.pop).stdout
     kept = [row["name"] for row in json.loads(printed)["regions"] if row["kept"]]
     assert (

@@ -79,8 +79,10 @@ class Session:
         return lambda: self.host.run_with_iobinding(binding)
 
 
-def race(calls: Sequence[Callable[[], object]], rounds: int, block: float) -> list[float]:
-    """The seconds of each call: the median in its best block, where the blocks take turns.
+def time_blocks(
+    calls: Sequence[Callable[[], object]], rounds: int, block: float
+) -> list[list[float]]:
+    """For each call, its median seconds in each block. Every other round goes in reverse.
 
     A session's threads spin for a while after a run, so single calls would slow each other.
     """
@@ -88,7 +90,12 @@ def race(calls: Sequence[Callable[[], object]], rounds: int, block: float) -> li
     for turn in range(rounds):
         for k in range(len(calls))[:: -1 if turn % 2 else 1]:
             times[k].append(median_seconds(calls[k], block))
-    return [min(each) for each in times]
+    return times
+
+
+def race(calls: Sequence[Callable[[], object]], rounds: int, block: float) -> list[float]:
+    """The seconds of each call, in its best block."""
+    return [min(each) for each in time_blocks(calls, rounds, block)]
 
 
 @dataclass

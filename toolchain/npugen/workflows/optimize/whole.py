@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from onnx import ModelProto
@@ -9,13 +11,13 @@ from onnx import ModelProto
 from npugen.workflows.optimize import agreement
 from npugen.workflows.optimize.feeds import Feed
 from npugen.workflows.optimize.outcome import Outcome
-from npugen.workflows.optimize.runner import HostError, Session, race
+from npugen.workflows.optimize.runner import HostError, Session, time_blocks
 from npugen.workflows.optimize.survey import Survey
 
-# The least speed-up that counts as more than noise.
-_WIN = 1.02
-# It is timed for about this many seconds, in blocks, and for at least a few rounds.
-_SECONDS, _BLOCK, _LEAST_ROUNDS = 5, 0.1, 5
+# The least speed-up that is worth a custom operator, and how often luck alone may show one.
+_WIN, _LUCK = 1.02, 0.05
+# It is timed for about this many seconds, in blocks. Fewer bouts could not rule luck out.
+_SECONDS, _BLOCK, _LEAST_BOUTS = 5, 0.1, 5
 # The outputs may be off by this many roundings, or this many times the host's own error.
 _ROUNDINGS, _MOST_ERROR, _OWN_ERRORS = 1000, 0.01, 4
 
@@ -24,8 +26,8 @@ class WholeModel:
     def __init__(self, survey: Survey, feed: Feed, threads: int) -> None:
         self._folder, self._threads = survey.graph.path.parent, threads
         self._feeds = [feed, *filter(None, [survey.other_feed])]
-        turn = 2 * max(_BLOCK, survey.profile.total)
-        self._rounds = max(_LEAST_ROUNDS, round(_SECONDS / turn))
+        bout = 4 * max(_BLOCK, survey.profile.total)
+        self._bouts = max(_LEAST_BOUTS, round(_SECONDS / bout))
         model = survey.graph.model
         self._original = Session(model, threads, folder=self._folder)
         self._expected = [self._original.run(each) for each in self._feeds]
@@ -53,6 +55,21 @@ class WholeModel:
                 return f"its outputs were off by {error:.1e} of their size"
         feed = self._feeds[0]
         calls = [lambda: self._original.run(feed), lambda: session.run(feed)]
-        outcome.before, outcome.after = race(calls, self._rounds, _BLOCK)
-        speedup = outcome.before / outcome.after
-        return "" if speedup >= _WIN else f"it was {speedup:.2f}x as fast"
+        before, after = time_blocks(calls, 2 * self._bouts, _BLOCK)
+        outcome.before, outcome.after = min(before), min(after)
+        return _doubt(before, after)
+
+
+def _doubt(before: Sequence[float], after: Sequence[float]) -> str:
+    """Why the blocks show no gain, if they do not. One quiet moment can make a best block.
+
+    A bout is two rounds, in which each model goes first once.
+    """
+    speedup = min(before) / min(after)
+    if speedup < _WIN:
+        return f"it was {speedup:.2f}x as fast"
+    bouts = len(before) // 2
+    wins = sum(min(after[k : k + 2]) < min(before[k : k + 2]) for k in range(0, 2 * bouts, 2))
+    if sum(math.comb(bouts, n) for n in range(wins, bouts + 1)) > _LUCK * 2**bouts:
+        return f"it was faster in only {wins} of {bouts} timings, which may be noise"
+    return ""
