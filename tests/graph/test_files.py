@@ -70,6 +70,17 @@ def test_external_data_goes_with_the_output(tmp_path, external, folder):
     np.testing.assert_array_equal(onnx.numpy_helper.to_array(fused.graph.initializer[0]), WEIGHTS)
 
 
+@pytest.mark.parametrize("weights", [1, 100_000])
+@pytest.mark.parametrize(("more_inputs", "shape"), [("", (2, 3)), (", int64[2] to", (None, None))])
+def test_inference_reads_only_what_no_caller_can_feed(tmp_path, weights, more_inputs, shape):
+    text = f"""g (float[6] x{more_inputs}) => (float[A, B] y, float[N] z) {{
+      r = Reshape(x, to)  y = Neg(r)  n = Neg(w)  z = Abs(n) }}"""
+    onnx.save(onnx_model(text, to=[2, 3], w=np.ones(weights, np.float32)), tmp_path / "model.onnx")
+    graph = load_model(tmp_path / "model.onnx")
+    assert graph.declared_type("r") == ("float32", shape)
+    assert graph.declared_type("n") == ("float32", (weights,))
+
+
 @pytest.mark.slow
 def test_model_over_2_gb(tmp_path):
     model, size = gelu_then_add(), 2**31 + 2**20
