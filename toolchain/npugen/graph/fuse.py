@@ -93,7 +93,9 @@ class _Run:
             for found in findings.candidates:
                 if only is None or found.place in only:
                     turns.append((_rank(each, found), len(turns), each, found))
-            near_misses += [(each, m) for m in findings.near_misses if not only or m.place in only]
+            for near in findings.near_misses:
+                if only is None or near.place in only:
+                    near_misses.append((each, near))
         for turn in sorted(turns):
             while self._put_off and self._put_off[0] < turn:
                 self._take(*heapq.heappop(self._put_off))
