@@ -307,6 +307,14 @@ def test_equal_overlaps_go_by_name(tmp_path):
     assert op_types(fuse_proto(model, tmp_path, specs)[1]) == ["A"]
 
 
+def test_longest_pattern_hits_no_recursion_limit(tmp_path):
+    lines = [f"t{k + 1} = Neg(t{k})" for k in range(150)]
+    model = onnx_model(f"g (float[N] t0) => (float[N] t150) {{{' '.join(lines)}}}")
+    pattern = "; ".join(f"{line[:-1]} | 0) | 1" for line in lines).replace("t0", "x")
+    specs = spec("y[...] = x[...]", pattern, fusion="only: [t150]")
+    assert op_types(fuse_proto(model, tmp_path, specs)[1]) == ["Op"]
+
+
 def test_only_limits_the_places(tmp_path):
     specs = spec("y[...] = -x[...]", "y = Neg(x)", fusion="only: [y]")
     model = onnx_model("g (float[N] x) => (float[N] y) {n = Neg(x) y = Neg(n)}")

@@ -73,6 +73,9 @@ class Search:
         self._facts, self._steps, self._attrs, self._outline = facts, steps, attrs, outline
         self._named: dict[str, _Goal] = {ANY: lambda attempt, tensor: True}
         self.judge = _Judge(facts, attrs, explains=outline is None)
+        # In their order, so that no line recurses into those before it.
+        for name in steps:
+            self._name(name)
 
     def fits(self, name: str, tensor: str, before: Attempt | None = None) -> Iterator[Attempt]:
         """Each way in which the line `name` stands for `tensor`, given what fitted `before`."""
@@ -133,7 +136,9 @@ class Search:
         def meet(attempt: Attempt, tensor: str) -> bool:
             names = attempt.names
             if name in names or not tensor:
-                return names.get(name) == tensor or judge.is_another(attempt, name, tensor)
+                return names.get(name) == tensor or judge.fail(
+                    attempt, lambda: f"'{tensor}' is not the `{name}` that the rest of it uses"
+                )
             if siblings and tensor in producers:
                 outputs = producers[tensor].outputs
                 if len(outputs) < len(siblings):
@@ -154,7 +159,9 @@ class Search:
         def meet(attempt: Attempt, tensor: str) -> bool:
             node = producers.get(tensor)
             if node is None or node.type != kind or node.outputs[port : port + 1] != [tensor]:
-                return judge.is_other_node(attempt, kind, node or repr(tensor))
+                return judge.fail(
+                    attempt, lambda: f"the pattern has {kind} for {node or repr(tensor)}"
+                )
             attempt.nodes.append(node)
             if keywords is None:
                 return enter(attempt, node)
@@ -196,6 +203,7 @@ class Search:
     def _pair(
         self, call: Call, goals: Sequence[_Goal], is_commutative: bool, otherwise: _Goal
     ) -> _Goal:
+        """Two operands, as most nodes have. Only these may match either way round."""
         (first, second), producers = goals, self._facts.graph.producers
         left, right = map(self._places, call.operands)
 
@@ -257,14 +265,6 @@ class _Judge:
         if self._explains and depth > self.nearest.depth:
             self.nearest = Failure(depth, tuple(attempt.nodes), reason)
         return False
-
-    def is_another(self, attempt: Attempt, name: str, tensor: str) -> bool:
-        return self.fail(
-            attempt, lambda: f"'{tensor}' is not the `{name}` that the rest of it uses"
-        )
-
-    def is_other_node(self, attempt: Attempt, kind: str, found: Node | str) -> bool:
-        return self.fail(attempt, lambda: f"the pattern has {kind} for {found}")
 
     def argument(self, node: Node, name: str) -> tuple[str, str, Any]:
         """What the node calls a keyword, and its input and its attribute of that name."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, islice, takewhile
 
 from npugen.graph.facts import Facts
@@ -30,7 +30,10 @@ class GraphMatcher:
         order = list(self._steps)
         self._last, *self._others = sorted(self._results, key=order.index, reverse=True)
         self._outline = Outline(sieve, self._steps)
-        self._search = Search(facts, self._steps, operator.attrs, self._outline)
+
+    @cached_property
+    def _search(self) -> Search:
+        return Search(self._facts, self._steps, self._operator.attrs, self._outline)
 
     def find(self, explain: bool) -> Findings:
         findings = Findings()

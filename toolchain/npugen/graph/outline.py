@@ -100,6 +100,9 @@ class Outline:
     def __init__(self, sieve: Sieve, steps: Mapping[str, Step]) -> None:
         self._sieve, self._steps = sieve, steps
         self._places: dict[int, Places] = {}
+        # In their order, so that no line recurses into those before it.
+        for step in steps.values():
+            self.places(step.term)
 
     def places(self, term: Term) -> Places:
         if id(term) not in self._places:
@@ -115,7 +118,7 @@ class Outline:
             case Call(type=node_type, operands=operands):
                 if not self._sieve.tree.by_type[node_type]:
                     return NOWHERE
-                # Earlier lines are mostly sieved already, and may rule the whole term out.
+                # Earlier lines are sieved already, and may rule the whole term out.
                 named_first = sorted(operands, key=lambda operand: not isinstance(operand, Ref))
                 if any(self.places(operand) is NOWHERE for operand in named_first):
                     return NOWHERE
