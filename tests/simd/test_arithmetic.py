@@ -93,9 +93,14 @@ def test_casts_to_narrow_integers_saturate(probe, narrow):
 @pytest.mark.parametrize("t", FLOATS)
 def test_an_accumulator_changes_its_bits_only_for_a_new_extreme(probe, t):
     a, b = operands_of(t, t)
-    for stem, beats in (("min", np.less), ("max", np.greater)):
+    for stem, beats, extreme in (
+        ("lowest", np.less, np.minimum),
+        ("highest", np.greater, np.maximum),
+    ):
         old = probe.apply(f"{stem}_{t}", a, a)
-        changed = probe.apply(f"differs_{t}", probe.apply(f"{stem}_{t}", old, b), old)
+        new = probe.apply(f"{stem}_{t}", old, b)
+        assert_same(new, np.where(a == b, a, extreme(a, b)), stem, a, b)
+        changed = probe.apply(f"differs_{t}", new, old)
         assert_same(changed, beats(b, a) | (np.isnan(b) & ~np.isnan(a)), stem, a, b)
 
 

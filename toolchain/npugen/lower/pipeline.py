@@ -30,6 +30,7 @@ from npugen.lower.vectors.axes import choose_vector_axes
 from npugen.lower.vectors.copies import jam_loops
 from npugen.lower.vectors.extremes import pair_extremes
 from npugen.lower.vectors.lanes import rebase_ragged_loops
+from npugen.lower.vectors.overlap import overlap_rows
 from npugen.lower.vectors.prefetch import add_prefetches
 from npugen.lower.vectors.primitives import use_primitives
 from npugen.lower.vectors.streams import stream_outputs
@@ -79,6 +80,7 @@ PASSES = (
     Pass("sums", compensate_sums),  # after the passes that cut loops, as it counts their steps
     Pass("primitives", use_primitives),
     Pass("jam", jam_loops),
+    Pass("overlap", overlap_rows),
     Pass("widen", widen),
     Pass("extremes", pair_extremes),
     Pass("sizes", define_sizes),

@@ -14,6 +14,7 @@
     NPG_UNARY(round, T, __builtin_rint##suffix(a))                       \
     NPG_UNARY(abs, T, __builtin_fabs##suffix(a))                         \
     NPG_BINARY(npg_copysign, T, __builtin_copysign##suffix(a, b))        \
+    NPG_BINARY(npg_one_nan, T, b == b ? a : NAN)                         \
     NPG_INLINE int npg_ordered_##T(T a, T b) { return a == a && b == b; } \
     NPG_INLINE T fma_##T(T a, T b, T c) {                                \
         return NPG_HAS_FMA ? __builtin_fma##suffix(a, b, c) : a * b + c; \
@@ -41,14 +42,22 @@ NPG_SCALAR(u64)
         return select_##T(npg_ordered_##T(b, c), pick##_##T(pick##_##T(c, b), a), splat_##T(NAN)); \
     }
 
-/* min and max suit an accumulator `a`: their latency from it is short, and they change its bits
-   only where `b` is a new extreme. To that end every NaN in `b` gives one and the same NaN. */
+/* highest(a, b) is max(a, b), and changes the bits of `a` only where `b` is a new extreme. */
+#define NPG_RECORD(name, T, pick)                    \
+    NPG_INLINE T name##_##T(T a, T b) {              \
+        NPG_KEEP_IN_REGISTER(b);                     \
+        return npg_one_nan_##T(pick##_##T(b, a), b); \
+    }
+
+/* min and max suit an accumulator `a`, as their latency from it is short. */
 #define NPG_FLOAT_NUMBER(T, Mask)                                                       \
     NPG_NUMBER(T)                                                                       \
     NPG_BINARY(div, T, a / b)                                                           \
     NPG_UNARY(rsqrt, T, 1 / sqrt_##T(a))                                                \
     NPG_BINARY(min, T, select_##T(eq_##T(b, b), npg_lesser_##T(b, a), splat_##T(NAN)))  \
     NPG_BINARY(max, T, select_##T(eq_##T(b, b), npg_greater_##T(b, a), splat_##T(NAN))) \
+    NPG_RECORD(lowest, T, npg_lesser)                                                   \
+    NPG_RECORD(highest, T, npg_greater)                                                 \
     NPG_EXTREME_OF_THREE(min3, T, npg_lesser)                                           \
     NPG_EXTREME_OF_THREE(max3, T, npg_greater)                                          \
     NPG_INLINE Mask isnan_##T(T a) { return ne_##T(a, a); }
@@ -140,6 +149,8 @@ NPG_HALVES_INTEGER(u64)
 NPG_HALVES_NUMBER(f64)
 NPG_HALVES_COMPARE(differs, f64)
 NPG_HALVES_2(div, f64)
+NPG_HALVES_2(lowest, f64)
+NPG_HALVES_2(highest, f64)
 NPG_HALVES_2(npg_copysign, f64)
 NPG_HALVES_1(sqrt, f64)
 NPG_HALVES_1(rsqrt, f64)

@@ -15,7 +15,7 @@ typedef __mmask16 vbool;
 typedef __mmask8 hbool;
 
 NPG_INLINE vbool splat_vbool(int value) { return value ? 0xffff : 0; }
-NPG_INLINE vbool lanes_below(int64_t n) { return (vbool)((1u << npg_limit(n, 16)) - 1); }
+NPG_INLINE vbool lanes_below(int64_t n) { return (vbool)_bzhi_u32(-1, npg_limit(n, 16)); }
 NPG_INLINE hbool npg_half_below(int64_t n) { return (hbool)((1u << npg_limit(n, 8)) - 1); }
 NPG_INLINE unsigned npg_mask_bits(vbool mask) { return mask; }
 NPG_INLINE hbool npg_low_mask(vbool mask) { return (hbool)mask; }
@@ -46,12 +46,17 @@ NPG_INTEGER(vu32, vbool, epu32, epi32)
 NPG_INTEGER(hi64, hbool, epi64, epi64)
 NPG_INTEGER(hu64, hbool, epu64, epi64)
 
-/* Floats. npg_scale(a, b) is a * 2**b, for a whole b. */
+/* Floats. npg_scale(a, b) is a * 2**b, for a whole b. npg_ordered(a, b) says that neither is NaN.
+   npg_one_nan(a, b) is `a`, but one fixed NaN where `b` is any NaN. */
+
+/* A table for fixupimm, which leaves numbers alone. 2 makes a NaN quiet, and 3 the default one. */
+#define NPG_FOR_NAN(response) _mm512_set1_epi32(0x11 * (response))
 
 #define NPG_FLOAT(T, Mask, Register, kind)                                      \
     NPG_ORDER(T, Mask, Register, kind, kind, _CMP_EQ_OQ, _CMP_NEQ_UQ,           \
               _CMP_LT_OQ, _CMP_LE_OQ, _CMP_GT_OQ, _CMP_GE_OQ)                   \
     NPG_COMPARE(npg_ordered, T, Mask, Register, kind, _CMP_ORD_Q)               \
+    NPG_BINARY(npg_one_nan, T, _mm512_fixupimm_##kind(a, b, NPG_FOR_NAN(3), 0)) \
     NPG_UNARY(sqrt, T, _mm512_sqrt_##kind(a))                                   \
     NPG_UNARY(floor, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_NEG_INF))     \
     NPG_UNARY(ceil, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_POS_INF))      \
@@ -112,10 +117,9 @@ NPG_INLINE npg_packed16 npg_high_parts(vu32 v) {
     return (npg_packed16)npg_low_words((vi32)_mm512_permutexvar_epi16(places, (__m512i)v));
 }
 NPG_INLINE vu32 npg_bf16_on_top(vf32 v) {
-    enum { QUIET_NAN_FOR_ANY_NAN = 0x22 };
     vbool is_odd = _mm512_test_epi32_mask((__m512i)v, _mm512_set1_epi32(0x10000));
     vu32 rounded = select_vu32(is_odd, (vu32)v + 0x8000, (vu32)v + 0x7fff);
-    return (vu32)_mm512_fixupimm_ps((vf32)rounded, v, _mm512_set1_epi32(QUIET_NAN_FOR_ANY_NAN), 0);
+    return (vu32)_mm512_fixupimm_ps((vf32)rounded, v, NPG_FOR_NAN(2), 0);
 }
 
 /* Memory */

@@ -30,6 +30,10 @@ NPG_INLINE vbool npg_join_masks(hbool low, hbool high) {
     return NPG_SHUFFLE((vbool)low, (vbool)high, NPG_EACH_LANE(NPG_EVERY_OTHER, 0));
 }
 
+/* A mask's true lane has the bits of a NaN. */
+NPG_BINARY(npg_one_nan, vf32, (vbool)a | ne_vf32(b, b))
+NPG_BINARY(npg_one_nan, hf64, (hbool)a | ne_hf64(b, b))
+
 /* a * 2**b, for a whole b of up to twice the largest exponent. Adding the constant leaves b and two
    biases in the low bits. It takes two factors to reach the subnormals and the infinities. */
 NPG_INLINE vf32 npg_scale_vf32(vf32 a, vf32 b) {

@@ -84,7 +84,8 @@ def _written(reduction: Reduction) -> Reduction:
     literals = {
         b: x for b, x in zip(old.right, reduction.values, strict=True) if isinstance(x, Const)
     }
-    step = _contracted(tuple(substitute(value, literals) for value in old.combine))
+    step = tuple(substitute(value, literals) for value in old.combine)
+    step = _contracted(_with_counts_together(old.left, step))
     a_seen, b_seen = (Var(DType.BOOL, f"{side}.seen", serial=-1) for side in "ab")
     merged = (
         select(a_seen, select(b_seen, both, a), b)
@@ -101,6 +102,22 @@ def _written(reduction: Reduction) -> Reduction:
         step=(*step, TRUE),
     )
     return replace(reduction, reducer=monoid)
+
+
+def _with_counts_together(state: tuple[Var, ...], step: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """Factors that no data reaches are multiplied first, so that rows can share their product."""
+    counts = set(state)
+    while lost := counts & {var for var, x in zip(state, step, strict=True) if x.free - counts}:
+        counts -= lost
+
+    def rule(node: Expr) -> Expr:
+        match node:
+            case Call(op="mul", args=(Call(op="mul", args=(x, a)), b)) if x.free - counts:
+                if a.free and b.free and a.free | b.free <= counts:
+                    return call("mul", x, call("mul", a, b))
+        return node
+
+    return tuple(map(rewriter(rule), step))
 
 
 def _contracted(values: tuple[Expr, ...]) -> tuple[Expr, ...]:
@@ -152,8 +169,10 @@ def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]
         wins = call("and", call("ne", b[1], nowhere), wins)
     no_label, worst = reduction.reducer.identity
     # The best value moves exactly when the new one beats it, and need not wait for a comparison.
-    best = call(reduction.reducer.name.removeprefix("arg"), a[0], b[0])
-    moved = Call(DType.BOOL, "differs", (best, a[0])) if value.dtype.is_float else beats
+    best, moved = call(reduction.reducer.name.removeprefix("arg"), a[0], b[0]), beats
+    if value.dtype.is_float:
+        best = call("highest" if reduction.reducer.name == "argmax" else "lowest", a[0], b[0])
+        moved = Call(DType.BOOL, "differs", (best, a[0]))
     moved = moved if mend_later else call("or", moved, unset)
     step = [best, *(select(moved, y, x) for x, y in zip(a[1:], b[1:], strict=True))]
     monoid = Monoid(

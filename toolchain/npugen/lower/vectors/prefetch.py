@@ -20,6 +20,7 @@ from npugen.lower.integers.algebra import (
     sub,
 )
 from npugen.lower.integers.polynomial import polynomial, slope
+from npugen.lower.layout import Stride
 from npugen.lower.nest import (
     Block,
     Buffer,
@@ -43,8 +44,9 @@ from npugen.lower.vectors.lanes import Lanes
 from npugen.lower.vectors.streams import is_beyond_caches
 from npugen.runtime.dtypes import DType
 
-_BYTES_AHEAD = 2048
+_BYTES_AHEAD = 4096
 _BYTES_AHEAD_IN_COLUMNS = 512
+_SHORT_ROW_BYTES = 2048
 # The next row is fetched only if it can wait in the second cache.
 _LONGEST_ROW = 1 << 16
 
@@ -77,14 +79,18 @@ class _Stream:
 
     def rows_ahead(self, rows: Loop, turn: Expr | int, column: Expr) -> Prefetch:
         """For the row that is `turn` further on, as far along it as `column` has come."""
-        if rows.mode is Mode.JAM and rows is self.outside[-1] and self.vector is self.around[-1]:
+        pitch, count = slope(self.offset, rows.var), _group_size(rows)
+        is_plain = rows is self.outside[-1] and self.vector is self.around[-1]
+        if count > 1 and is_plain and isinstance(pitch, Stride):
             # Memory serves one stream faster than several, so take dense rows as they lie there.
-            pitch = slope(self.offset, rows.var) or ZERO
-            is_short = call("le", pitch, _BYTES_AHEAD // self.access.buffer.dtype.itemsize)
+            row = (
+                COPY if rows.mode is Mode.JAM else polynomial(self.offset).split(pitch)[0].constant
+            )
+            is_short = call("le", pitch, _SHORT_ROW_BYTES // self.access.buffer.dtype.itemsize)
             pays = call("or", is_short, is_beyond_caches(self.access.buffer))
             as_one = call("and", call("eq", pitch, self.vector.stop), pays)
-            shift = mul(COPY, select(as_one, sub(self.width, pitch), 0))
-            column = add(mul(column, select(as_one, rows.copies, 1)), shift)
+            shift = mul(row, select(as_one, sub(self.width, pitch), 0))
+            column = add(mul(column, select(as_one, count, 1)), shift)
         return self.moved({self.vector.var: column, rows.var: add(rows.var, turn)})
 
 
@@ -148,7 +154,7 @@ def _hints(stream: _Stream, placed: _Hints) -> Iterator[tuple[Loop, Statement]]:
     elif len(passes) > 1 and loop.var is passes[0].var:
         # The first pass over a row waits for memory, so the later ones fetch the next row.
         later, rows = max(passes[1:], key=lambda x: _leisure(x, placed)), stream.outside[-1]
-        least = ceildiv(integer(2 * _BYTES_AHEAD // access.buffer.dtype.itemsize), loop.stop)
+        least = ceildiv(integer(_BYTES_AHEAD // access.buffer.dtype.itemsize), loop.stop)
         turn = select(call("le", loop.stop, _LONGEST_ROW), call("max", least, rows.copies), 0)
         yield later, stream.rows_ahead(rows, turn, later.var)
     else:
@@ -177,13 +183,16 @@ def _passes(stream: _Stream) -> list[Loop]:
     return [x for x in vectors if (x.start, x.stop) == (own.start, own.stop) and x.start is ZERO]
 
 
+def _group_size(rows: Loop) -> int:
+    """How many rows it takes at a time, side by side or in a sweep."""
+    return rows.copies if rows.mode is Mode.JAM else rows.step if rows.order is Order.KEPT else 1
+
+
 def _ahead(stream: _Stream) -> Iterator[Prefetch]:
     loop, offset = stream.around[-1], stream.offset
-    groups = [(x, x.copies) for x in stream.outside if x.mode is Mode.JAM]
-    groups += [(x, x.step) for x in stream.outside if x.order is Order.KEPT and x.step > 1]
-    if groups and slope(offset, groups[0][0].var) is not None:
-        # Rows are taken a few at a time, so fetch the next few.
-        yield stream.rows_ahead(*groups[0], stream.vector.var)
+    rows = next((x for x in stream.outside if _group_size(x) > 1), None)
+    if rows and slope(offset, rows.var) is not None:
+        yield stream.rows_ahead(rows, _group_size(rows), stream.vector.var)
     elif (step := slope(offset, loop.var)) is not None:
         # Down a column, each row is a stream of its own.
         along = loop.var is stream.vector.var or constant(step)

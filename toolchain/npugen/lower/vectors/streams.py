@@ -27,6 +27,7 @@ from npugen.lower.plan import Plan
 from npugen.lower.vectors.lanes import Lanes
 from npugen.runtime.dtypes import DType
 
+LINE_BYTES = 64
 # An output this large would be gone from the last cache before anything read it.
 _FAR_BYTES = float(16 << 20)
 
@@ -67,7 +68,7 @@ def _writes_lines(write: Store | Transfer, lanes: Lanes, depth: int) -> bool:
         return depth == 0
     span = lanes.loop.copies * lanes.width * write.buffer.dtype.itemsize
     is_dense = lanes.step(write.subscripts[0]) is ONE and not field_count(write.buffer)
-    return is_dense and (depth == 0 or span % 64 == 0)
+    return is_dense and (depth == 0 or span % LINE_BYTES == 0)
 
 
 def is_beyond_caches(buffer: Buffer) -> Expr:
@@ -86,7 +87,7 @@ def _is_far(buffer: Buffer) -> Expr | None:
     *outer, last = stored_axes(buffer)
     rows = product(buffer.shape[axis.axis] for axis in outer)
     row = buffer.shape[last.axis] if last.part == "whole" else integer(last.block)
-    has_whole_lines = call("eq", call("mod", mul(row, buffer.dtype.itemsize), 64), 0)
+    has_whole_lines = call("eq", call("mod", mul(row, buffer.dtype.itemsize), LINE_BYTES), 0)
     if field_count(buffer):
         return is_large
     return call("and", is_large, call("or", call("eq", rows, 1), has_whole_lines))

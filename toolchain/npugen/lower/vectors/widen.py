@@ -8,6 +8,7 @@ from itertools import starmap
 
 from npugen.ir.expr import TRUE, Axis, Expr, Kind, Var, integer, rewriter
 from npugen.lower.integers.algebra import (
+    ONE,
     ZERO,
     add,
     call,
@@ -15,6 +16,7 @@ from npugen.lower.integers.algebra import (
     replace_in,
     sub,
 )
+from npugen.lower.integers.polynomial import slope
 from npugen.lower.nest import (
     Assign,
     Block,
@@ -28,6 +30,7 @@ from npugen.lower.nest import (
     Monoid,
     Order,
     Parallel,
+    Prefetch,
     Statement,
     While,
     declared,
@@ -42,6 +45,7 @@ from npugen.lower.vectors.copies import side_by_side
 from npugen.lower.vectors.lanes import LANE, Lanes, aligned_vars, dependents, within_blocks
 from npugen.lower.vectors.merges import State, merged_lanes
 from npugen.lower.vectors.statements import Context, VectorStatements
+from npugen.lower.vectors.streams import LINE_BYTES
 from npugen.lower.vectors.values import (
     Int32Indices,
     VectorValues,
@@ -107,7 +111,7 @@ class _Region:
         aligned: frozenset[Var],
     ) -> None:
         self.block, self.width, self.aligned = block, width, aligned
-        counters = [loop.var for loop in vector_loops]
+        self.counters = counters = [loop.var for loop in vector_loops]
         varying = dependents(block, counters)
         self.differing = dependents(block, counters, of_lanes=False)
         own = [var for var in declared(block) if var in self.differing]
@@ -149,6 +153,10 @@ class _Region:
         def write(statement: Statement) -> list[Statement]:
             pairs = zip(writers, copies, strict=True)
             written = [x for writer, copy in pairs for x in writer(self._copied(statement, copy))]
+            if isinstance(statement, Prefetch) and self._is_dense(statement.offset):
+                return written[
+                    :: max(LINE_BYTES // (self.width * statement.buffer.dtype.itemsize), 1)
+                ]
             return list(dict.fromkeys(written)) if isinstance(statement, Let) else written
 
         def special(statement: Statement) -> Block | None:
@@ -156,6 +164,9 @@ class _Region:
             return self._loops(statement) if isinstance(statement, Loop) and is_vector else None
 
         return side_by_side(block, self.differing, write, special)
+
+    def _is_dense(self, offset: Expr) -> bool:
+        return any(slope(offset, counter) is ONE for counter in self.counters)
 
     def _copied(self, statement: Statement, copy: _Copy) -> Statement:
         def spread(node: Expr) -> Expr:
@@ -196,7 +207,8 @@ class _Region:
             away = While(call("and", whole, inside.test), fast)
             return start, While(more, (away, If(more, masked)))
         if inside.test is not TRUE:
-            return start, If(inside.test, (While(whole, fast),)), While(more, masked)
+            # In its own branch, what only the masked body needs is not computed for every row.
+            return start, If(inside.test, (While(whole, fast),)), If(more, (While(more, masked),))
         if extent is not None and extent % span == 0:
             return start, While(whole, fast)
         return start, While(whole, fast), While(more, masked)

@@ -1,0 +1,128 @@
+"""Writing each row out during a pass over the next one.
+
+A row's last pass mostly waits for its stores, and the passes before it leave the stores idle.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from npugen.ir.expr import TRUE, Expr, Var
+from npugen.ir.program import Role
+from npugen.lower.integers.algebra import call
+from npugen.lower.integers.polynomial import sort_key
+from npugen.lower.nest import (
+    Allocate,
+    Assign,
+    Block,
+    Buffer,
+    Fold,
+    If,
+    Let,
+    Loop,
+    Mode,
+    Order,
+    Prefetch,
+    Statement,
+    Store,
+    accesses,
+    copy_of,
+    loops,
+    nodes,
+    rename,
+    transform,
+    twin,
+)
+from npugen.lower.operations import is_slow
+from npugen.lower.plan import Plan
+from npugen.lower.vectors.primitives import number
+
+
+def overlap_rows(plan: Plan) -> Plan:
+    def rule(rows: Statement) -> Iterator[Statement]:
+        if isinstance(rows, Loop) and (last := _last_pass(rows)) and (host := _host(rows, last)):
+            yield from _overlapped(rows, last, host)
+        else:
+            yield rows
+
+    return replace(plan, body=transform(plan.body, rule)) if plan.tuned else plan
+
+
+def _is_plain_pass(loop: Loop) -> bool:
+    is_whole = loop.mode is Mode.VECTOR and loop.when is TRUE and not (loop.lean or loop.pinned)
+    return is_whole and not any(loops(loop.body))
+
+
+def _last_pass(rows: Loop) -> Loop | None:
+    last = rows.body[-1]
+    if (rows.order, rows.mode, rows.when) != (Order.FREE, Mode.SERIAL, TRUE):
+        return None
+    if not (isinstance(last, Loop) and last.is_fixed and _is_plain_pass(last)):
+        return None
+    stores = (access for access in accesses(last.body) if isinstance(access, Store))
+    return last if all(store.buffer.role is Role.OUTPUT for store in stores) else None
+
+
+def _host(rows: Loop, last: Loop) -> Loop | None:
+    """A fold's loop in which the buffers of the row before are still there to read."""
+    needed = {var for var in last.mentions if isinstance(var, Buffer)}
+    hosts = []
+    for statement in (x for x in rows.body if not isinstance(x, Allocate)):
+        written = needed & statement.changes
+        loop = _row_loop(statement, last) if isinstance(statement, Fold) else None
+        if loop and all(_is_read_in_step(buffer, loop, last) for buffer in written):
+            hosts.append(loop)
+        if written:
+            break
+    # A light pass gains only where it is the one that reads, and has registers to spare.
+    if rows.step == 1 and sum(isinstance(x, Fold) for x in rows.body) == 1:
+        return next(iter(hosts), None)
+    return next((x for x in hosts if any(map(is_slow, _work(x)))), None)
+
+
+def _work(loop: Loop) -> Iterator[Expr]:
+    return (node for node in nodes(loop.body) if loop.var in node.free)
+
+
+def _row_loop(fold: Fold, last: Loop) -> Loop | None:
+    """The fold's vector loop, if it goes once over the range of `last`, whole or in bursts."""
+    match list(loops(fold.body)):
+        case [outer]:
+            inner = outer
+        case [outer, inner] if inner.start is outer.var and outer.step > 1:
+            pass
+        case _:
+            return None
+    is_same = (outer.start, outer.stop) == (last.start, last.stop)
+    return inner if is_same and _is_plain_pass(inner) else None
+
+
+def _is_read_in_step(buffer: Var, host: Loop, last: Loop) -> bool:
+    both = host.body + rename(last.body, {last.var: host.var})
+    return {x.subscripts for x in accesses(both) if x.buffer is buffer} == {(host.var,)}
+
+
+def _overlapped(rows: Loop, last: Loop, host: Loop) -> Block:
+    own = (last.mentions & rows.changes) - last.changes
+    carried = sorted((var for var in own if not isinstance(var, Buffer)), key=sort_key)
+    earlier = {var: twin(var, name=f"last_{var.name}") for var in carried}
+    hints = tuple(x for x in last.body if isinstance(x, Prefetch))
+    work = rename(tuple(x for x in last.body if x not in hints), earlier)
+    guest = (*hints, If(call("lt", rows.start, rows.var), work))
+
+    def rule(statement: Statement) -> Iterator[Statement]:
+        if statement == host:
+            statement = replace(host, body=copy_of(guest, {last.var: host.var}) + host.body)
+        yield statement
+
+    rest = tuple(x for x in rows.body[:-1] if not isinstance(x, Allocate))
+    body = (*transform(rest, rule), Assign(tuple(earlier.values()), tuple(earlier)))
+    # Values are computed ahead of the `If`, so the first row's must be harmless.
+    firsts = {var: rows.start if var is rows.var else number(var.dtype, 1) for var in carried}
+    return (
+        *(x for x in rows.body if isinstance(x, Allocate)),
+        *(Let(earlier[var], first) for var, first in firsts.items()),
+        replace(rows, body=body),
+        If(call("lt", rows.start, rows.stop), (replace(last, body=work),)),
+    )
