@@ -53,9 +53,9 @@ cdef extern from "npugen/kernel.h" nogil:
 
     bint npg_rarely(bint)
     i64 npg_stride(const npg_tensor *, i64 axis)
-    i64 npg_batch_size(const npg_tensor *, i64 rank)
-    i64 npg_outer_size(const npg_tensor *, i64 rank)
-    i64 npg_batch_offset(const npg_tensor *, i64 rank, i64 index)
+    i64 npg_size(const npg_tensor *, i64 axis)
+    i64 npg_outer_size(const npg_tensor *, i64 batch)
+    i64 npg_batch_offset(const npg_tensor *, i64 batch, i64 index)
     void *npg_reserve(npg_frame *, f64 size)
     void npg_fetch_ahead(const void *, i64 bytes)
     npg_axis npg_cut(i64 extent, i64 grain)

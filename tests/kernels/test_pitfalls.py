@@ -260,3 +260,48 @@ def test_a_subscript_from_a_tensor_is_checked_in_every_lane(kernel):
             for bad in (-1, 7, 2**32, 2**62, -(2**63)):
                 with pytest.raises(IndexError):
                     take(x, np.where(np.arange(n) == at, bad, ids))
+
+
+def test_a_size_may_be_a_reduction_of_an_input(build_text):
+    owner = build_text(
+        """
+op: owner
+inputs:
+  counts: {shape: [N], dtype: int32, value_depend: true}
+outputs:
+  y: {shape: ["sum(counts[k] for k in N)"], dtype: int64}
+compute: |
+  end[j] = sum(counts[k] for k in range(j + 1))
+  y[i] = sum(end[j] <= i for j in N)
+locals: {end: {shape: [N]}}
+"""
+    ).owner
+    for counts in ([2, 0, 40, 1], [0, 0]):
+        assert_array_equal(owner(np.int32(counts)), np.repeat(range(len(counts)), counts))
+
+
+def test_a_kernel_keeps_to_the_size_that_its_caller_rounded(kernel):
+    count = kernel(
+        {"x": "float32[N]"},
+        {"y": "int64['int64(float32(N) ** float32(p)) % 1000']"},
+        "y[i] = i",
+        more="attrs: {p: {type: float}}",
+    )
+    for n in range(4097, 4140):
+        x, memory = np.zeros(n, np.float32), np.full(1010, -1)
+        size = len(count(x, p=2.0))
+        count(x, p=2.0, out=memory[:size])
+        assert_array_equal(memory, np.r_[:size, [-1] * (1010 - size)])
+
+
+@pytest.mark.parametrize(
+    ("output", "more"),
+    [
+        ("float32[1, 'sum(k for k in N)', 1, 1] NC1HWC0", ""),
+        ("float32[1, N, 1, 1]", "locals: {t: {shape: [1, 'sum(k for k in N)', 1, 1]}}"),
+    ],
+)
+def test_a_size_that_cannot_reach_the_kernel_is_refused(kernel, output, more):
+    lines = ["t[n, c, h, w] = x[0]"] * bool(more) + ["y[n, c, h, w] = x[0]"]
+    with pytest.raises(SpecError, match="cannot reach the kernel"):
+        kernel({"x": "float32[N]"}, {"y": output}, *lines, more=more)

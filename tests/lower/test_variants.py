@@ -159,3 +159,67 @@ def test_a_quotient_survives_a_divisor_whose_reciprocal_does_not(kernel):
     x = np.tile(np.array([0, 1e-42, 1e-3, 1, 3e38, np.inf], np.float32), (len(d), 7))
     with np.errstate(all="ignore"):
         assert_allclose(f(x, d), x / d[:, None], rtol=2.4e-7, atol=3e-45)
+
+
+@pytest.mark.parametrize("shape", [(1, 7), (6, 16), (9, 129), (203, 520), (67, 1100), (5, 5000)])
+def test_each_row_is_written_once_whichever_pass_carries_it(bundled, shape):
+    x = normal(3, *shape)
+    x[0, 0, -1], x[1, -1, 0] = np.nan, -np.inf
+    e = np.exp(x - x.max(axis=-1, keepdims=True), dtype=np.float64)
+    assert_allclose(bundled("softmax").softmax(x), e / e.sum(axis=-1, keepdims=True), rtol=3e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("size", [16, 33, 100, 2100])
+def test_extremes_of_rows_side_by_side_find_a_nan_in_any_place(kernel, dtype, size):
+    f = kernel(
+        "low[i], high[i] = min(x[i, k] for k in N), max(x[i, k] for k in N)",
+        {"x": f"{dtype} M, N"},
+        {"low": f"{dtype} M", "high": f"{dtype} M"},
+    )
+    x = normal(2 * size + 1, size).astype(dtype)
+    x[1::2][range(size), range(size)] = np.nan
+    assert_array_equal(f(x), [x.min(axis=1), x.max(axis=1)])
+
+
+@pytest.mark.parametrize("width", [*range(5, 150, 13), 64])
+def test_the_last_vectors_of_a_window_run_together(kernel, width):
+    f = kernel(
+        "y[i] = sum(x[k, i + s - 2] for k in M for s in range(5) if 0 <= i + s - 2 < N)",
+        ROWS,
+        {"y": "float32 N"},
+    )
+    x = np.round(normal(3, width) * 4)
+    assert_array_equal(f(x), np.convolve(x.sum(axis=0), np.ones(5), "same"))
+
+
+@pytest.mark.parametrize("size", [1, 50, 131_071, 131_073, 9_000_001])
+def test_a_sum_of_small_integers_outgrows_int32(kernel, size):
+    f = kernel(
+        "dot[i] = sum(x[i, k] * x[i, k] for k in N)\nfew[i] = sum(x[i, 0] * 9 for k in range(5))",
+        {"x": "int8 M, N"},
+        {"dot": "int64 M", "few": "int64 M"},
+    )
+    dot, few = f(np.full((5, size), -128, np.int8))
+    assert_array_equal([dot, few], [[128 * 128 * size] * 5, [-128 * 45] * 5])
+
+
+def test_a_register_tile_of_small_integers_outgrows_int32(kernel):
+    f = kernel(
+        "y[i, j] = sum(a[i, k] * b[k, j] for k in K)",
+        {"a": "uint8 M, K", "b": "uint8 K, N"},
+        {"y": "uint64 M, N"},
+    )
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(250, 256, shape, np.uint8) for shape in [(7, 70_001), (70_001, 90)])
+    assert_array_equal(f(a, b), a.astype(np.float64) @ b)
+
+
+@pytest.mark.parametrize("step", [0, 0.3, 1, 2.05, 2.2, -1.5])
+def test_a_gather_may_be_close_or_scattered(kernel, step):
+    f = kernel("y[i] = x[at[i]]", {"x": "float32 M", "at": "int32 N"}, {"y": "float32 N"})
+    at = np.int32(np.arange(200) * step)
+    at -= at.min()
+    at[100], at[150] = at.max(), 0
+    x = normal(at.max() + 1)
+    assert_array_equal(f(x, at), x[at])

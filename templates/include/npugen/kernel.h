@@ -26,15 +26,14 @@ static inline int64_t npg_stride(const npg_tensor *tensor, int64_t axis) {
     return tensor->strides[tensor->rank + axis];
 }
 
-/* Kernels loop over the last batch axis, which is the first of the last `rank` axes, and over
-   the outer batch axes before it as over one. */
-static inline int64_t npg_batch_size(const npg_tensor *tensor, int64_t rank) {
-    return tensor->sizes[tensor->rank - rank];
+static inline int64_t npg_size(const npg_tensor *tensor, int64_t axis) {
+    return tensor->sizes[tensor->rank + axis];
 }
 
-static inline int64_t npg_outer_size(const npg_tensor *tensor, int64_t rank) {
+/* Kernels loop over the last batch axis, `batch`, and over all before it as over one. */
+static inline int64_t npg_outer_size(const npg_tensor *tensor, int64_t batch) {
     int64_t size = 1;
-    for (int64_t axis = 0; axis < tensor->rank - rank; axis++) size *= tensor->sizes[axis];
+    for (int64_t axis = 0; axis < tensor->rank + batch; axis++) size *= tensor->sizes[axis];
     return size;
 }
 
@@ -48,8 +47,8 @@ static __attribute__((noinline, unused)) int64_t npg_deep_offset(const npg_tenso
     return offset + index * tensor->strides[0];
 }
 
-static inline int64_t npg_batch_offset(const npg_tensor *tensor, int64_t rank, int64_t index) {
-    int64_t axes = tensor->rank - rank;
+static inline int64_t npg_batch_offset(const npg_tensor *tensor, int64_t batch, int64_t index) {
+    int64_t axes = tensor->rank + batch;
     return axes <= 1 ? index * tensor->strides[0] : npg_deep_offset(tensor, axes, index);
 }
 

@@ -102,8 +102,8 @@ class Expressions:
                 return self.names(buffer), None
             case Address(buffer=buffer, offset=offset):
                 return f"&{self.names(buffer)}[{self(offset)}]", "&"
-            case BatchOffset(tensor=tensor, rank=rank, index=index):
-                return f"npg_batch_offset(&{self.tensor(tensor)}, {rank}, {self(index)})", None
+            case BatchOffset(tensor=tensor, axis=axis, index=index):
+                return f"npg_batch_offset(&{self.tensor(tensor)}, {axis}, {self(index)})", None
             case Load():
                 return self._load(expr)
             case Cast(value=value):

@@ -13,7 +13,7 @@ from npugen.ir.program import Program, Role
 from npugen.lower import Kernel, lower
 from npugen.lower.integers.algebra import constant
 from npugen.lower.integers.polynomial import sort_key
-from npugen.lower.layout import Stride, stored_axes
+from npugen.lower.layout import Stride
 from npugen.lower.names import Names
 from npugen.lower.nest import (
     Allocate,
@@ -33,7 +33,7 @@ from npugen.lower.nest import (
     While,
     statements,
 )
-from npugen.lower.stages.prepare import OUTER_SIZE, AttrValue
+from npugen.lower.stages.prepare import OUTER_SIZE, AttrValue, Extent
 from npugen.lower.vectors.values import address
 from npugen.runtime.dtypes import DType
 from npugen.runtime.targets import Target
@@ -130,14 +130,16 @@ class _Function:
                 return f"<{type_of(var)}>{self.text.tensor(var.name)}.data"
             case Stride():
                 return f"npg_stride(&{self.text.tensor(var.tensor)}, {var.axis})"
+            case Extent():
+                return f"npg_size(&{self.text.tensor(var.tensor)}, {var.axis})"
             case AttrValue():
                 pointer = "f64 *" if var.dtype.is_float else "i64 *"
                 value = f"(<{pointer}>call.attrs[{attrs.index(var.attr)}].values)[{var.position}]"
                 return f"{value} != 0" if var.dtype is DType.BOOL else value
         if var in (BATCH_SIZE, OUTER_SIZE):
             batched = next(x for x in self.program.arguments if x.shape[:1] == (OUTER_SIZE,))
-            function = "npg_batch_size" if var is BATCH_SIZE else "npg_outer_size"
-            return f"{function}(&{self.text.tensor(batched.name)}, {len(stored_axes(batched)) - 1})"
+            function = "npg_size" if var is BATCH_SIZE else "npg_outer_size"
+            return f"{function}(&{self.text.tensor(batched.name)}, {1 - len(batched.stored_axes)})"
         return f"call.symbols[{self.program.symbols.index(var)}]"
 
     def _block(self, block: Block) -> Iterator[str]:

@@ -9,7 +9,7 @@ from npugen.ir import interface, numbers
 from npugen.ir.expr import Expr, Kind, Var, integer
 from npugen.ir.linear import linear
 from npugen.ir.numbers import Rules, Type
-from npugen.ir.program import Directive, Program, Role
+from npugen.ir.program import Directive, Program, Role, is_callers_own
 from npugen.ir.scope import Scope
 from npugen.ir.stages import Stages
 from npugen.ir.syntax import Formula, integer_literal, is_ellipsis
@@ -39,6 +39,7 @@ def compile_program(
         if not compiler.widened:
             break
     schedule = _directives(operator, report)
+    _check_sizes_reach_the_kernel(scope, declared, report)
     report.raise_errors()
     if warnings is not None:
         warnings.add(*report.diagnostics)
@@ -91,6 +92,24 @@ def _declared_shapes(scope: Scope) -> dict[str, tuple[Expr, ...]]:
                     )
     report.raise_errors()
     return shapes
+
+
+def _check_sizes_reach_the_kernel(
+    scope: Scope, declared: Mapping[str, tuple[Expr, ...]], report: Report
+) -> None:
+    """A kernel reads a size that only its caller works out from an axis that is stored whole."""
+    operator = scope.operator
+    arguments = [scope.tensors[name] for name in operator.tensors]
+    passed = {
+        x.shape[axis.axis] for x in arguments for axis in x.stored_axes if axis.part == "whole"
+    }
+    shapes = {**declared, **{tensor.name: tensor.shape for tensor in arguments}}
+    for name, spec in {**operator.tensors, **operator.locals}.items():
+        for size, text in zip(shapes[name][spec.batched :], spec.shape or (), strict=True):
+            if size not in passed and is_callers_own(size):
+                message = "a size with a reduction or a float power cannot reach the kernel here"
+                help = "it must also be the size of an input's or output's axis that is not blocked"
+                report.error("bad-shape", message, text.place.span, help)
 
 
 def _is_natural(size: Expr) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from npugen.ir.expr import BATCH_SIZE, Axis, Expr, Var
+from npugen.ir.expr import BATCH_SIZE, Axis, Call, Component, Expr, Var, walk
 from npugen.runtime.dtypes import DType
-from npugen.runtime.formats import Format
+from npugen.runtime.formats import Format, StoredAxis
 from npugen.spec.diagnostics import Span
 
 
@@ -36,6 +36,19 @@ class Tensor:
     @property
     def is_batched(self) -> bool:
         return self.shape[:1] == (BATCH_SIZE,)
+
+    @property
+    def stored_axes(self) -> tuple[StoredAxis, ...]:
+        return self.format.stored_axes(len(self.shape), self.dtype)
+
+
+def is_callers_own(size: Expr) -> bool:
+    """Whether a kernel must take the size from its caller, as it might not find the same."""
+    return any(
+        isinstance(node, Component)
+        or (isinstance(node, Call) and node.op == "pow" and node.dtype.is_float)
+        for node in walk([size])
+    )
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from npugen.lower.nest import Block, Buffer, Load, Statement, Store, transform
 from npugen.lower.plan import Plan
 from npugen.lower.stages.prepare import OUTER_SIZE
 from npugen.runtime.dtypes import DType
-from npugen.runtime.formats import StoredAxis
 
 # A last axis up to this long, such as the 4 of a box, is taken for a record's fields.
 MOST_FIELDS = 8
@@ -27,10 +26,10 @@ class Stride(Var):
 
 
 class BatchOffset(Expr):
-    """Where element `index` of the outer batch axes of `tensor` starts; `rank` axes follow them."""
+    """Where element `index` of the outer batch axes of `tensor` starts. They end at `axis`."""
 
     tensor: str
-    rank: int
+    axis: int
     index: Expr
 
     @property
@@ -41,18 +40,14 @@ class BatchOffset(Expr):
         return replace(self, index=operands[0])
 
 
-def stored_axes(tensor: Tensor | Buffer) -> tuple[StoredAxis, ...]:
-    return tensor.format.stored_axes(len(tensor.shape), tensor.dtype)
-
-
 def stride(tensor: Tensor | Buffer, position: int) -> Stride:
-    name, axis = f"{tensor.name}_stride{position}", position - len(stored_axes(tensor))
+    name, axis = f"{tensor.name}_stride{position}", position - len(tensor.stored_axes)
     return Stride(DType.INT64, name, Kind.ATTR, tensor=tensor.name, axis=axis)
 
 
 def field_count(buffer: Buffer) -> int | None:
     """The size of its last stored axis, if that is fixed and short."""
-    last = stored_axes(buffer)[-1]
+    last = buffer.stored_axes[-1]
     size = constant(buffer.shape[last.axis]) if last.part == "whole" else None
     return size if size is not None and size <= MOST_FIELDS else None
 
@@ -64,7 +59,7 @@ def dense_strides(buffers: Iterable[Buffer]) -> dict[Var, Expr]:
 
 def _dense_strides(buffer: Buffer) -> Iterator[tuple[Var, Expr]]:
     step = 1
-    for position, stored in reversed(list(enumerate(stored_axes(buffer)))):
+    for position, stored in reversed(list(enumerate(buffer.stored_axes))):
         size = buffer.shape[stored.axis]
         if buffer.role not in (Role.INPUT, Role.OUTPUT) or size is OUTER_SIZE:
             return
@@ -106,11 +101,11 @@ def _offset(buffer: Buffer, subscripts: tuple[Expr, ...]) -> Expr:
         for subscript, size in zip(subscripts, buffer.shape, strict=True):
             offset = add(mul(offset, _flat(size)), subscript)
         return offset
-    axes = stored_axes(buffer)
+    axes = buffer.stored_axes
     for position, stored in enumerate(axes):
         index = subscripts[stored.axis]
         if buffer.shape[stored.axis] is OUTER_SIZE:
-            offset = BatchOffset(DType.INT64, buffer.name, len(axes) - 1, index)
+            offset = BatchOffset(DType.INT64, buffer.name, 1 - len(axes), index)
             continue
         if stored.part != "whole":
             index = call("floordiv" if stored.part == "outer" else "mod", index, stored.block)

@@ -20,7 +20,7 @@ from npugen.ir.expr import TRUE, Axis, Expr, Kind, Reducer, Var, walk
 from npugen.ir.program import Role
 from npugen.lower.integers.algebra import is_call_wide, replace_in, sub
 from npugen.runtime.dtypes import DType
-from npugen.runtime.formats import Format
+from npugen.runtime.formats import Format, StoredAxis
 
 _serials = itertools.count(1)
 _AnyVar = TypeVar("_AnyVar", bound=Var)
@@ -45,6 +45,10 @@ class Buffer(Var):
     role: Role = Role.LOCAL
     shape: tuple[Expr, ...] = ()
     format: Format = Format.ND
+
+    @property
+    def stored_axes(self) -> tuple[StoredAxis, ...]:
+        return self.format.stored_axes(len(self.shape), self.dtype)
 
 
 def scratch(name: str, dtype: DType, shape: tuple[Expr, ...]) -> Buffer:
@@ -77,11 +81,13 @@ class Monoid(Reducer):
 
     `step` folds `items` into the state `left`. `combine` merges two states, if the laws allow.
     With `in_order`, steps must come in sequence order, though lanes may still interleave.
+    A 64-bit sum of small integers may add up as many as `int32_terms` in an int32.
     """
 
     items: tuple[Var, ...] = ()
     step: tuple[Expr, ...] = ()
     in_order: bool = False
+    int32_terms: int = 0
 
     def stepped(self, state: Iterable[Expr], items: Iterable[Expr]) -> tuple[Expr, ...]:
         values = dict(zip((*self.left, *self.items), (*state, *items), strict=True))
@@ -199,6 +205,10 @@ class Loop(Statement):
     @property
     def extent(self) -> Expr:
         return sub(self.stop, self.start)
+
+    def span(self, lanes: int) -> int:
+        """How many iterations it takes at a time."""
+        return self.copies * (lanes if self.mode is Mode.VECTOR else 1)
 
     @property
     def is_fixed(self) -> bool:

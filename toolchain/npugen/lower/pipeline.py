@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from npugen.lower.layout import flatten
+from npugen.lower.loops.bursts import sum_in_bursts
 from npugen.lower.loops.forward import forward_stores
 from npugen.lower.loops.fusion import fuse_loops
 from npugen.lower.loops.masks import mask_loads
@@ -24,6 +25,7 @@ from npugen.lower.stages.lift import lift_invariants
 from npugen.lower.stages.monoids import make_monoids
 from npugen.lower.stages.prepare import prepare
 from npugen.lower.stages.reciprocals import use_reciprocals
+from npugen.lower.stages.small_sums import narrow_sums
 from npugen.lower.stages.windows import anchor_windows
 from npugen.lower.values import hoist_allocations, name_values
 from npugen.lower.vectors.axes import choose_vector_axes
@@ -55,6 +57,7 @@ PASSES = (
     Pass("reciprocals", use_reciprocals),  # before inlining, so that an element has one value
     Pass("monoids", make_monoids),  # likewise for fused multiply-adds
     Pass("inline", inline_stages),
+    Pass("narrow", narrow_sums),  # after inlining, which shows what the terms are made of
     Pass("collapse", collapse_axes),
     Pass("lift", lift_invariants),
     Pass("chunks", cut_reductions),
@@ -78,6 +81,7 @@ PASSES = (
     Pass("streams", stream_outputs),
     Pass("prefetch", add_prefetches),
     Pass("sums", compensate_sums),  # after the passes that cut loops, as it counts their steps
+    Pass("bursts", sum_in_bursts),
     Pass("primitives", use_primitives),
     Pass("jam", jam_loops),
     Pass("overlap", overlap_rows),

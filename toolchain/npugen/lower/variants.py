@@ -9,7 +9,6 @@ from typing import Any
 from npugen.ir.expr import TRUE, Const, Expr
 from npugen.ir.program import Program, Role
 from npugen.lower.integers.algebra import all_of, any_of, call, constant
-from npugen.lower.layout import stored_axes
 from npugen.lower.loops.directives import check_directives
 from npugen.lower.loops.stencils import step_attributes
 from npugen.lower.nest import Block, Check, If, Loop, Mode, Run, loops, nodes, statements
@@ -124,8 +123,9 @@ def _for_records(start: Plan, others: list[Plan]) -> list[Variant]:
     if start.program.schedule or len(values) > _MOST_NODES or max(values, default=0) > _SLOW:
         return []
     inputs = (tensor for tensor in main.program.with_role(Role.INPUT) if len(tensor.shape) > 1)
-    lasts = dict.fromkeys(tensor.shape[stored_axes(tensor)[-1].axis] for tensor in inputs)
-    for size in (size for size in start.program.symbols if size in lasts):
+    lasts = dict.fromkeys(tensor.shape[tensor.stored_axes[-1].axis] for tensor in inputs)
+    extents = {loop.extent for loop in loops(main.body)}
+    for size in (size for size in start.program.symbols if size in lasts and size in extents):
         short = frozenset[Expr]({size})
         cycles = min(estimate(plan.body, width).guess(short) for plan in others)
         trial = _scheduled(start, fixed=((size, SHORT),))

@@ -141,7 +141,18 @@ NPG_MOVES(64, hu64, hbool, __m512i, _mm512, si512)
 
 NPG_INLINE void stream_fence(void) { _mm_sfence(); }
 
+/* Resampling reads places that lie close together, and two loads fetch those much faster. They
+   touch nothing outside the first lane's element and the last one's. */
 NPG_INLINE vu32 npg_gather_near32(const void *p, vi32 offsets, vbool mask) {
+    __m512i places = (__m512i)(offsets - offsets[0]);
+    int64_t reach = (int64_t)offsets[15] - offsets[0];
+    if ((uint64_t)reach < 32 &&
+        _mm512_mask_cmple_epu32_mask(mask, places, _mm512_set1_epi32((int)reach)) == 0xffff) {
+        const u32 *first = (const u32 *)p + offsets[0];
+        u32 wanted = _bzhi_u32(-1, (u32)reach + 1);
+        return (vu32)_mm512_permutex2var_epi32(_mm512_maskz_loadu_epi32(wanted, first), places,
+                                               _mm512_maskz_loadu_epi32(wanted >> 16, first + 16));
+    }
     return (vu32)_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), mask, (__m512i)offsets, p, 4);
 }
 NPG_INLINE hf32 npg_gather_half32(const void *p, hi64 offsets, hbool mask) {

@@ -9,7 +9,6 @@ from npugen.ir.expr import Axis, Component, Expr, Kind, Read, Reduction, Var, wa
 from npugen.ir.program import Directive, Role, Stage
 from npugen.lower.integers.algebra import add, constant
 from npugen.lower.integers.intervals import bound
-from npugen.lower.layout import stored_axes
 from npugen.lower.loops.directives import Nesting
 from npugen.lower.loops.stored_states import StoredStates
 from npugen.lower.nest import (
@@ -176,7 +175,7 @@ class _Builder:
         for access in accesses_of(self.stage):
             buffer = self.buffers[access.tensor]
             places: dict[Var, int] = {}
-            for position, stored in reversed(list(enumerate(stored_axes(buffer)))):
+            for position, stored in reversed(list(enumerate(buffer.stored_axes))):
                 places |= dict.fromkeys(mine & access.subscripts[stored.axis].free, position)
             if (score := (len(places), buffer.role is not Role.LOCAL)) > best_score:
                 best, best_score = places, score

@@ -70,7 +70,7 @@ def _is_short(fold: Fold, lanes: int) -> Expr | None:
     """When a sum along one row needs no compensation."""
     match list(loops(fold.body)):
         case [Loop(mode=Mode.VECTOR, is_fixed=True) as row] if constant(row.extent) is None:
-            return call("le", row.extent, 2 * _BURST * _width(row, lanes))
+            return call("le", row.extent, 2 * _BURST * row.span(lanes))
     return None
 
 
@@ -94,7 +94,7 @@ def _compensated(fold: Fold, burst: int, lanes: int) -> Fold:
             yield loop
             return
         counts.append(count := fresh("pending"))
-        width = _width(loop, lanes)
+        width = loop.span(lanes)
         first = fresh(f"{loop.var.name}_burst")
         stop = call("min", add(first, burst * width), loop.stop)
         length = call("max", sub(stop, first), width)
@@ -116,15 +116,11 @@ def _updates(block: Block, part: Var) -> bool:
     return any(isinstance(x, Assign) and part in x.vars for x in block)
 
 
-def _width(loop: Loop, lanes: int) -> int:
-    return loop.copies * (lanes if loop.mode is Mode.VECTOR else 1)
-
-
 def _steps(block: Block, parts: list[Var], lanes: int) -> float:
     """How often one lane adds to a part, where that is known."""
     steps = 1.0
     for loop in (loop for loop in loops(block) if not loop.changes.isdisjoint(parts)):
         extent = constant(loop.extent)
-        share = _width(loop, lanes) if loop.mode is Mode.VECTOR else 1
+        share = loop.span(lanes) if loop.mode is Mode.VECTOR else 1
         steps *= float("inf") if extent is None else max(extent / share, 1)
     return steps

@@ -9,7 +9,7 @@ from itertools import pairwise
 from npugen.ir.expr import Axis, Component, Expr, Read, Var, rewriter, walk
 from npugen.ir.program import Result, Role, Stage, Tensor
 from npugen.lower.integers.algebra import ONE, ZERO, call, mul, replace_in, sub
-from npugen.lower.layout import stored_axes, stride
+from npugen.lower.layout import stride
 from npugen.lower.nest import Monoid, twin
 from npugen.lower.plan import Plan, accesses_of, all_axes, is_rectangular, map_stage, stage_nodes
 from npugen.lower.stages.prepare import OUTER_SIZE
@@ -29,9 +29,7 @@ def collapse_axes(plan: Plan) -> Plan:
 
 
 def _neighbours(tensor: Tensor) -> Iterator[tuple[int, int]]:
-    stored = [
-        a for a in stored_axes(tensor) if a.part != "whole" or tensor.shape[a.axis] is not ONE
-    ]
+    stored = [a for a in tensor.stored_axes if a.part != "whole" or tensor.shape[a.axis] is not ONE]
     for a, b in pairwise(stored):
         if a.part == b.part == "whole" and tensor.shape[a.axis] is not OUTER_SIZE:
             yield a.axis, b.axis
@@ -73,7 +71,7 @@ def _collapsed(plan: Plan, name: str, seed: tuple[int, int]) -> Plan | None:
 
 
 def _stride(tensor: Tensor, axis: int) -> Expr:
-    return stride(tensor, [stored.axis for stored in stored_axes(tensor)].index(axis))
+    return stride(tensor, [stored.axis for stored in tensor.stored_axes].index(axis))
 
 
 def _closure(

@@ -47,7 +47,7 @@ def make_monoids(plan: Plan) -> Plan:
         name = node.reduction.reducer.name
         if name in ("argmax", "argmin"):
             return _best(node.reduction, assumed if plan.tuned else None)[node.position]
-        build = _plain if name in _OPERATIONS else _written
+        build = plain_monoid if name in _OPERATIONS else _written
         return replace(node, reduction=build(node.reduction))
 
     rewrite = rewriter(rule)
@@ -59,7 +59,7 @@ def _variables(side: str, **dtypes: DType) -> tuple[Var, ...]:
     return tuple(Var(dtype, f"{side}.{name}") for name, dtype in dtypes.items())
 
 
-def _plain(reduction: Reduction) -> Reduction:
+def plain_monoid(reduction: Reduction) -> Reduction:
     reducer, (value,) = reduction.reducer, reduction.values
     (a,), (b,) = (_variables(side, **{reducer.name: value.dtype}) for side in "ab")
     combine = (call(_OPERATIONS[reducer.name], a, b),)

@@ -18,9 +18,10 @@ from npugen.ir.expr import (
     Reduction,
     Var,
     rewriter,
+    substitute,
     walk,
 )
-from npugen.ir.program import Program, Result, Role, Stage
+from npugen.ir.program import Program, Result, Role, Stage, is_callers_own
 from npugen.lower.integers.algebra import SMALL, ZERO, call, simplify
 from npugen.lower.nest import twin
 from npugen.lower.plan import Plan, map_program, map_stage, stage_nodes
@@ -38,8 +39,16 @@ class AttrValue(Var):
     position: int = 0
 
 
+class Extent(Var):
+    """The size of a stored axis of the argument `tensor`; the last axis is -1."""
+
+    tensor: str = ""
+    axis: int = -1
+
+
 def prepare(plan: Plan) -> Plan:
-    program = _with_attr_values(_with_two_batch_axes(move_bits(plan.program)), plan.tuned)
+    program = _with_two_batch_axes(_with_extents(move_bits(plan.program)))
+    program = _with_attr_values(program, plan.tuned)
     program = replace(program, stages=tuple(map(with_fresh_indices, program.stages)))
     plan = replace(plan, program=map_program(program, simplify))
     if not plan.tuned:
@@ -52,6 +61,19 @@ def prepare(plan: Plan) -> Plan:
         + [call("le", -SMALL, var) for var in variables if var.kind is Kind.SMALL]
         + [call("le", var, SMALL) for var in variables if var.kind is Kind.SMALL]
     )
+
+
+def _with_extents(program: Program) -> Program:
+    """Takes the caller's word for the sizes that it alone works out, and proves nothing by them."""
+    extents = {
+        size: Extent(DType.INT64, f"{x.name}_size{stored.axis}", Kind.SIZE, 0, x.name, axis)
+        for x in program.arguments
+        for axis, stored in enumerate(x.stored_axes, -len(x.stored_axes))
+        if stored.part == "whole" and is_callers_own(size := x.shape[stored.axis])
+    }
+    program = map_program(program, lambda expr: substitute(expr, extents))
+    requires = (x for x in program.requires if not is_callers_own(x.condition))
+    return replace(program, requires=tuple(requires))
 
 
 def _with_two_batch_axes(program: Program) -> Program:

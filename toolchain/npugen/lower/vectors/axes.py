@@ -9,7 +9,6 @@ from functools import lru_cache
 
 from npugen.ir.expr import TRUE, Call, Expr
 from npugen.lower.integers.algebra import constant
-from npugen.lower.layout import stored_axes
 from npugen.lower.nest import (
     Assign,
     Block,
@@ -98,7 +97,7 @@ def _options(loop: Loop, aim: _Aim) -> tuple[Statement, ...]:
 
 def _fastest_subscript(access: Load | Store) -> Expr:
     """The last subscript in memory that is not a literal."""
-    stored = (access.subscripts[axis.axis] for axis in reversed(stored_axes(access.buffer)))
+    stored = (access.subscripts[axis.axis] for axis in reversed(access.buffer.stored_axes))
     return next((subscript for subscript in stored if subscript.free), TRUE)
 
 

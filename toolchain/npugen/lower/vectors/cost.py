@@ -196,9 +196,9 @@ class _Counter:
                 merges = sum(1 for monoid in statement.monoids for _ in walk(monoid.combine))
                 steps = math.log2(self.width)
                 rows = math.prod(loop.copies for loop, _ in stack if loop.mode is Mode.JAM)
-                # All that follows waits for the merge, unless another row has work to offer.
+                # All that follows waits for the merge, unless other rows have work to offer.
                 work = (rows - 1 + steps - math.log2(rows)) * merges * 0.4
-                yield (work + 20 + steps * (6 + merges)) / rows, ()
+                yield (work + (20 + steps * (6 + merges)) / rows) / rows, ()
 
 
 def shares_states(fold: Fold) -> bool:

@@ -49,7 +49,7 @@ def _narrowed(statement: Statement, most: int = 1) -> Statement:
 
 
 def _stays_in_cache(rows: Loop) -> Iterator[Expr]:
-    """Rows that are passed over again must fit, along with the inputs' next rows."""
+    """The rows must fit the first cache, along with those of the inputs that are fetched ahead."""
     passes = [loop for loop in loops(rows.body) if loop.mode is Mode.VECTOR]
     buffers = {
         access.buffer
@@ -58,6 +58,6 @@ def _stays_in_cache(rows: Loop) -> Iterator[Expr]:
         if access.buffer in rows.changes or any(rows.var in x.free for x in access.subscripts)
     }
     column = sum(x.dtype.itemsize * (2 if x.role is Role.INPUT else 1) for x in buffers)
-    for loop in passes if len(passes) > 1 and column else ():
-        if loop.is_fixed:
+    for loop in passes:
+        if loop.is_fixed and column:
             yield call("le", loop.extent, _FIRST_CACHE_BYTES // (rows.copies * column))

@@ -8,7 +8,7 @@ from functools import partial
 from npugen.ir.expr import FALSE, Call, Const, Expr, integer
 from npugen.ir.program import Role
 from npugen.lower.integers.algebra import ONE, call, cast, mul, product
-from npugen.lower.layout import field_count, stored_axes
+from npugen.lower.layout import field_count
 from npugen.lower.nest import (
     Block,
     Buffer,
@@ -84,7 +84,7 @@ def _is_far(buffer: Buffer) -> Expr | None:
     if (is_large := is_beyond_caches(buffer)) is FALSE:
         return None
     # Where rows end inside a cache line, plain and streaming stores would fight over that line.
-    *outer, last = stored_axes(buffer)
+    *outer, last = buffer.stored_axes
     rows = product(buffer.shape[axis.axis] for axis in outer)
     row = buffer.shape[last.axis] if last.part == "whole" else integer(last.block)
     has_whole_lines = call("eq", call("mod", mul(row, buffer.dtype.itemsize), LINE_BYTES), 0)

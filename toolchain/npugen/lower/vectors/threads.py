@@ -58,9 +58,7 @@ def _can_share(loop: Loop) -> bool:
 
 
 def _grain(loop: Loop, width: int) -> int:
-    if loop.mode is Mode.VECTOR:
-        return loop.copies * width
-    return loop.copies * (_TILES_PER_TASK if is_register_tile(loop) else 1)
+    return loop.span(width) * (_TILES_PER_TASK if is_register_tile(loop) else 1)
 
 
 def most_tasks(nest: list[Loop], width: int) -> Expr:

@@ -14,7 +14,7 @@ from npugen.ir.expr import TRUE, Expr, Var, integer, substitute
 from npugen.ir.program import Role
 from npugen.lower.integers.algebra import ONE, ZERO, add, call, constant, replace_in, sub
 from npugen.lower.integers.polynomial import polynomial, slope, sort_key
-from npugen.lower.layout import MOST_FIELDS, dense_strides, field_count, stored_axes, stride
+from npugen.lower.layout import MOST_FIELDS, dense_strides, field_count, stride
 from npugen.lower.nest import (
     Allocate,
     Block,
@@ -199,7 +199,7 @@ class _Stager:
 
 def _unit(buffer: Buffer) -> Expr:
     is_argument = buffer.role in (Role.INPUT, Role.OUTPUT)
-    return stride(buffer, len(stored_axes(buffer)) - 1) if is_argument else ONE
+    return stride(buffer, len(buffer.stored_axes) - 1) if is_argument else ONE
 
 
 def _through_tiles(loop: Loop, moved: list[Load | Store], size: Expr) -> tuple[Block, Loop, Block]:

@@ -26,7 +26,7 @@ from npugen.lower.integers.algebra import (
 )
 from npugen.lower.integers.intervals import bound
 from npugen.lower.integers.polynomial import polynomial, slope, sort_key
-from npugen.lower.layout import BatchOffset, stored_axes, stride
+from npugen.lower.layout import BatchOffset, stride
 from npugen.lower.nest import Buffer, Load
 from npugen.lower.stages.prepare import OUTER_SIZE
 from npugen.lower.vectors.lanes import LANE
@@ -119,7 +119,7 @@ class Int32Indices:
             span = mul(product(buffer.shape), 64)
         else:
             span = ZERO
-            for position, stored in enumerate(stored_axes(buffer)):
+            for position, stored in enumerate(buffer.stored_axes):
                 if (size := buffer.shape[stored.axis]) is not OUTER_SIZE:
                     span = add(span, mul(size, call("abs", stride(buffer, position))))
         if any(var.kind is Kind.INDEX for var in span.free):

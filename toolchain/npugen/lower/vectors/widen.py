@@ -11,10 +11,7 @@ from npugen.lower.integers.algebra import (
     ONE,
     ZERO,
     add,
-    call,
-    constant,
     replace_in,
-    sub,
 )
 from npugen.lower.integers.polynomial import slope
 from npugen.lower.nest import (
@@ -32,7 +29,6 @@ from npugen.lower.nest import (
     Parallel,
     Prefetch,
     Statement,
-    While,
     declared,
     loops,
     statements,
@@ -40,11 +36,11 @@ from npugen.lower.nest import (
     twin,
 )
 from npugen.lower.plan import Plan
-from npugen.lower.vectors.borders import interior
 from npugen.lower.vectors.copies import side_by_side
-from npugen.lower.vectors.lanes import LANE, Lanes, aligned_vars, dependents, within_blocks
+from npugen.lower.vectors.lanes import LANE, aligned_vars, dependents, within_blocks
 from npugen.lower.vectors.merges import State, merged_lanes
 from npugen.lower.vectors.statements import Context, VectorStatements
+from npugen.lower.vectors.steps import steps
 from npugen.lower.vectors.streams import LINE_BYTES
 from npugen.lower.vectors.values import (
     Int32Indices,
@@ -111,9 +107,9 @@ class _Region:
         aligned: frozenset[Var],
     ) -> None:
         self.block, self.width, self.aligned = block, width, aligned
-        self.counters = counters = [loop.var for loop in vector_loops]
-        varying = dependents(block, counters)
-        self.differing = dependents(block, counters, of_lanes=False)
+        self.counters = [loop.var for loop in vector_loops]
+        varying = dependents(block, self.counters)
+        self.differing = dependents(block, self.counters, of_lanes=False)
         own = [var for var in declared(block) if var in self.differing]
         inner = {var for loop in vector_loops for var in declared(loop.body)}
         self.copies = [
@@ -147,16 +143,17 @@ class _Region:
         return (*self.widened(), *(statement for merge in merges for statement in merge))
 
     def _written(self, block: Block, copies: Sequence[_Copy], live: Expr | None) -> Block:
-        """With `live`, only that many lanes from the first take part."""
-        writers = [VectorStatements(self.context, live) for _ in copies]
+        """With `live`, only that many lanes of the last copy take part."""
+        writers = [
+            VectorStatements(self.context, live if x is copies[-1] else None) for x in copies
+        ]
 
         def write(statement: Statement) -> list[Statement]:
             pairs = zip(writers, copies, strict=True)
             written = [x for writer, copy in pairs for x in writer(self._copied(statement, copy))]
             if isinstance(statement, Prefetch) and self._is_dense(statement.offset):
-                return written[
-                    :: max(LINE_BYTES // (self.width * statement.buffer.dtype.itemsize), 1)
-                ]
+                vector_bytes = self.width * statement.buffer.dtype.itemsize
+                return written[:: max(LINE_BYTES // vector_bytes, 1)]
             return list(dict.fromkeys(written)) if isinstance(statement, Let) else written
 
         def special(statement: Statement) -> Block | None:
@@ -183,35 +180,15 @@ class _Region:
         return transform((statement,), lambda inner: [inner.map_exprs(copied)])[0]
 
     def _loops(self, loop: Loop) -> Block:
-        """Whole vectors away from the edges in a fast body, and the rest in a masked one."""
-        var, span = loop.var, loop.copies * self.width
-        inside = interior(Lanes.of(loop, self.width))
-
         def body(block: Block, count: int, live: Expr | None) -> Block:
-            firsts = (add(var, at * self.width) for at in range(count))
-            copies = [{**c, var: add(x, LANE)} for c, x in zip(self.copies, firsts, strict=False)]
+            copies = [
+                {**copy, loop.var: add(add(loop.var, at * self.width), LANE)}
+                for at, copy in enumerate(self.copies[:count])
+            ]
             guarded = block if loop.when is TRUE else (If(loop.when, block),)
             return self._written(guarded, copies, live)
 
-        def advance(step: int) -> Block:
-            return (Assign((var,), (add(var, step),)),)
-
-        start, more = Let(var, loop.start), call("lt", var, loop.stop)
-        extent = constant(loop.extent)
-        masked = body(loop.body, 1, sub(loop.stop, var)) + advance(self.width)
-        if loop.lean or (extent is not None and extent < span):
-            return start, While(more, masked)
-        fast = body(inside.body, loop.copies, None) + advance(span)
-        whole = call("le", add(var, span), loop.stop)
-        if var in inside.test.free:
-            away = While(call("and", whole, inside.test), fast)
-            return start, While(more, (away, If(more, masked)))
-        if inside.test is not TRUE:
-            # In its own branch, what only the masked body needs is not computed for every row.
-            return start, If(inside.test, (While(whole, fast),)), If(more, (While(more, masked),))
-        if extent is not None and extent % span == 0:
-            return start, While(whole, fast)
-        return start, While(whole, fast), While(more, masked)
+        return tuple(steps(loop, self.width, body))
 
 
 def _twin(var: Var, is_vector: bool) -> Var:

@@ -1,0 +1,59 @@
+"""How a vector loop steps through its range: fast where it can, and masked elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from npugen.ir.expr import TRUE, Expr
+from npugen.lower.integers.algebra import add, call, constant, sub
+from npugen.lower.nest import Assign, Block, If, Let, Loop, Order, Statement, While, loops
+from npugen.lower.vectors.borders import interior
+from npugen.lower.vectors.lanes import Lanes
+
+# Writes a body for some vectors at once. Of the last, only so many lanes may take part.
+Writer = Callable[[Block, int, Expr | None], Block]
+
+
+def steps(loop: Loop, width: int, write: Writer) -> Iterator[Statement]:
+    var, span, extent = loop.var, loop.span(width), constant(loop.extent)
+
+    def advance(count: int) -> Block:
+        return (Assign((var,), (add(var, count * width),)),)
+
+    def masked(count: int) -> Block:
+        live = sub(loop.stop, add(var, (count - 1) * width))
+        return write(loop.body, count, live) + advance(count)
+
+    def reaches(count: int) -> Expr:
+        return call("lt", add(var, (count - 1) * width), loop.stop)
+
+    yield Let(var, loop.start)
+    if loop.lean or (extent is not None and extent < span):
+        yield While(reaches(1), masked(1))
+        return
+    inside = interior(Lanes.of(loop, width))
+    fast = write(inside.body, loop.copies, None) + advance(loop.copies)
+    whole = call("le", add(var, span), loop.stop)
+    if var in inside.test.free:
+        # Only one of the masked bodies runs, so that the fast one takes over past the edge.
+        counts = _masked_counts(loop, loop.copies)
+        fewer = [TRUE, *(call("not", reaches(count)) for count in counts[:-1])]
+        edges = (
+            If(call("and", x, reaches(n)), masked(n)) for x, n in zip(fewer, counts, strict=True)
+        )
+        yield While(reaches(1), (While(call("and", whole, inside.test), fast), *edges))
+        return
+    tails = tuple(While(reaches(n), masked(n)) for n in _masked_counts(loop, loop.copies // 2))
+    if inside.test is not TRUE:
+        # In its own branch, what only the tails need is not computed for every row.
+        yield from (If(inside.test, (While(whole, fast),)), If(reaches(1), tails))
+    else:
+        yield While(whole, fast)
+        yield from () if extent is not None and extent % span == 0 else tails
+
+
+def _masked_counts(loop: Loop, most: int) -> list[int]:
+    """A single vector would wait for itself in each turn of a loop inside."""
+    if loop.order is not Order.FREE or not any(loops(loop.body)):
+        return [1]
+    return [1 << power for power in reversed(range(max(most, 1).bit_length()))]
