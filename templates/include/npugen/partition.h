@@ -61,12 +61,19 @@ static __attribute__((unused)) void npg_run_task(void *argument, int64_t index) 
     if (fault) __atomic_store_n(&job->fault, fault, __ATOMIC_RELAXED);
 }
 
+/* Each task has to start up, so once there are enough for a few threads they grow longer. */
+static inline int64_t npg_tasks_for(double cycles) {
+    int64_t tasks = 1;
+    while (tasks < NPG_MOST_TASKS && cycles >= 2.0 * tasks * NPG_TASK_CYCLES * (tasks < 8 ? 1 : 4))
+        tasks *= 2;
+    return tasks;
+}
+
 /* Runs `part` over the whole box, which should take about `cycles`. Outer loops are cut first. */
 static __attribute__((noinline, unused)) int32_t npg_share(const npg_call *call, npg_part part,
                                                            const npg_slot *shared, npg_axis *axes,
                                                            int64_t rank, double cycles) {
-    int64_t wanted = 1, tasks = 1;
-    while (wanted < NPG_MOST_TASKS && cycles >= 2.0 * wanted * NPG_TASK_CYCLES) wanted *= 2;
+    int64_t wanted = npg_tasks_for(cycles), tasks = 1;
     for (int64_t at = 0; at < rank; at++) {
         if (axes[at].units == 0) return 0;
         if (tasks >= wanted) continue;

@@ -12,7 +12,7 @@
    are inlined, so that a small tile can stay in registers. */
 
 /* How far ahead to fetch: bytes along one stream, bytes along each of many, and rows. */
-enum { NPG_AHEAD_ALONE = 2048, NPG_AHEAD_EACH = 256, NPG_AHEAD_ROWS = 8 };
+enum { NPG_AHEAD_ALONE = 4096, NPG_AHEAD_EACH = 256, NPG_AHEAD_ROWS = 8 };
 
 #define NPG_PASTE(a, b) a##b
 #define NPG_JOIN(a, b) NPG_PASTE(a, b)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import starmap
 
 from npugen.ir.expr import TRUE, Expr, Var, integer
 from npugen.ir.program import Role
@@ -15,6 +16,7 @@ from npugen.lower.integers.algebra import (
     ceildiv,
     constant,
     mul,
+    product,
     replace_in,
     select,
     sub,
@@ -36,7 +38,7 @@ from npugen.lower.nest import (
     loops,
     nodes,
 )
-from npugen.lower.operations import cycles_of
+from npugen.lower.operations import cycles_of, is_slow
 from npugen.lower.plan import Plan
 from npugen.lower.stages.prepare import OUTER_INDEX
 from npugen.lower.vectors.copies import COPY
@@ -83,9 +85,8 @@ class _Stream:
         is_plain = rows is self.outside[-1] and self.vector is self.around[-1]
         if count > 1 and is_plain and isinstance(pitch, Stride):
             # Memory serves one stream faster than several, so take dense rows as they lie there.
-            row = (
-                COPY if rows.mode is Mode.JAM else polynomial(self.offset).split(pitch)[0].constant
-            )
+            swept = polynomial(self.offset).split(pitch)[0].constant
+            row = COPY if rows.mode is Mode.JAM else swept
             is_short = call("le", pitch, _SHORT_ROW_BYTES // self.access.buffer.dtype.itemsize)
             pays = call("or", is_short, is_beyond_caches(self.access.buffer))
             as_one = call("and", call("eq", pitch, self.vector.stop), pays)
@@ -111,9 +112,18 @@ def add_prefetches(plan: Plan) -> Plan:
                     hints.setdefault(loop, []).append(hint)
 
     def hinted(statement: Statement) -> Statement:
-        return statement.map_blocks(lambda body: (*hints.get(statement, ()), *map(hinted, body)))
+        own = _grouped(hints.get(statement, []))
+        return statement.map_blocks(lambda body: (*own, *map(hinted, body)))
 
     return replace(plan, body=tuple(map(hinted, plan.body)))
+
+
+def _grouped(hints: list[Statement]) -> Block:
+    """Those that have one condition share a branch."""
+    branches: dict[Expr, Block] = {}
+    for hint in (x for x in hints if isinstance(x, If)):
+        branches[hint.condition] = branches.get(hint.condition, ()) + hint.body
+    return (*(x for x in hints if not isinstance(x, If)), *starmap(If, branches.items()))
 
 
 def _streams(
@@ -149,7 +159,7 @@ def _hints(stream: _Stream, placed: _Hints) -> Iterator[tuple[Loop, Statement]]:
         if access.far is None:
             return
         # A stencil's rows often end inside a line, and are then too ragged to stream.
-        if any(isinstance(x, Load) and x.when is not TRUE for x in nodes(loop.body)):
+        if _has_edges(loop):
             yield loop, If(call("not", access.far), (stream.bytes_ahead(_BYTES_AHEAD),))
     elif len(passes) > 1 and loop.var is passes[0].var:
         # The first pass over a row waits for memory, so the later ones fetch the next row.
@@ -157,8 +167,22 @@ def _hints(stream: _Stream, placed: _Hints) -> Iterator[tuple[Loop, Statement]]:
         least = ceildiv(integer(_BYTES_AHEAD // access.buffer.dtype.itemsize), loop.stop)
         turn = select(call("le", loop.stop, _LONGEST_ROW), call("max", least, rows.copies), 0)
         yield later, stream.rows_ahead(rows, turn, later.var)
+    elif _only_streams(loop):
+        # From a cache, the processor's own fetching keeps up, and hints get in the stores' way.
+        yield loop, If(is_beyond_caches(access.buffer), tuple(_ahead(stream)))
     else:
         yield from ((loop, hint) for hint in _ahead(stream))
+
+
+def _has_edges(loop: Loop) -> bool:
+    return any(isinstance(x, Load) and x.when is not TRUE for x in nodes(loop.body))
+
+
+def _only_streams(loop: Loop) -> bool:
+    is_map = loop.mode is Mode.VECTOR and loop.order is Order.FREE and not _has_edges(loop)
+    stores = (x for x in accesses(loop.body) if isinstance(x, Store))
+    is_light = not any(is_slow(x) for x in nodes(loop.body) if _is_work(x, loop))
+    return is_map and is_light and all(x.buffer.role is Role.OUTPUT for x in stores)
 
 
 def _leisure(loop: Loop, placed: _Hints) -> float:
@@ -198,12 +222,20 @@ def _ahead(stream: _Stream) -> Iterator[Prefetch]:
         along = loop.var is stream.vector.var or constant(step)
         yield stream.bytes_ahead(_BYTES_AHEAD if along else _BYTES_AHEAD_IN_COLUMNS)
     elif outer := [x for x in stream.outside if x.var in offset.free]:
-        # Rows picked by data: fetch those of the next turn of the loop outside the vectors.
-        turn = call("min", add(outer[-1].var, 1), sub(outer[-1].stop, 1))
-        if not any(outer[-1].var in x.control for x in stream.around):
-            row = stream.moved({outer[-1].var: turn})
-            yield row
-            # Rows need not start on a cache line, and nothing else would fetch their last one.
-            if slope(row.offset, stream.vector.var) is ONE:
-                end = replace_in(row.offset, {stream.vector.var: sub(stream.vector.stop, 1)})
-                yield replace(row, offset=end)
+        yield from _picked_rows(stream, outer[-1])
+
+
+def _picked_rows(stream: _Stream, outer: Loop) -> Iterator[Prefetch]:
+    """For rows that data picks: those of a later turn of the loop outside the vectors."""
+    if any(outer.var in x.control for x in stream.around):
+        return
+    inside = stream.around[len(stream.outside) :]
+    each = product(x.extent for x in inside if x.is_fixed or x is stream.vector)
+    wanted = integer(2 * _BYTES_AHEAD // stream.access.buffer.dtype.itemsize)
+    turns = ceildiv(wanted, call("max", each, 1))
+    row = stream.moved({outer.var: call("min", add(outer.var, turns), sub(outer.stop, 1))})
+    yield row
+    # Rows need not start on a cache line, and nothing else would fetch their last one.
+    if slope(row.offset, stream.vector.var) is ONE:
+        end = replace_in(row.offset, {stream.vector.var: sub(stream.vector.stop, 1)})
+        yield replace(row, offset=end)
