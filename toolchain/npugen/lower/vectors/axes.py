@@ -122,7 +122,9 @@ def _vectorised(loop: Loop, aim: _Aim, jam: bool) -> Loop:
     # Tiles serve any number of lanes alike, so a second body would gain little.
     if aim.short and not _has_jam(loop) and estimate((loop,), target.lanes).has_tiles:
         return replace(loop, lean=True)
-    copies = min(_copies(loop, lanes, target), 2 if aim.chunked else target.registers)
+    copies = _copies(loop, lanes, target)
+    if aim.chunked and _is_heavy(list(nodes(loop.body))):
+        copies = min(copies, 2)
     extent = constant(loop.extent)
     return replace(loop, copies=min(copies, max(extent // target.lanes, 1)) if extent else copies)
 

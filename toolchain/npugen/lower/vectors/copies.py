@@ -81,8 +81,7 @@ def jam_loops(plan: Plan) -> Plan:
 
 def _jammed(loop: Loop) -> Loop:
     """Past the end, a copy repeats the last iteration, and leaves the outer states alone."""
-    differing = dependents(loop.body, [loop.var], of_lanes=False)
-    differing -= _common_components(loop.body, differing)
+    differing = per_iteration(loop)
     own = [var for var in declared(loop.body) if var in differing]
     # Every update of an outer state counts, even one that is the same for all iterations.
     outer = {var for x in loop.body if isinstance(x, Assign) for var in x.vars}
@@ -120,6 +119,12 @@ def _jammed(loop: Loop) -> Loop:
 
     body = side_by_side(loop.body, differing | outer, write, fold)
     return replace(loop, body=body, mode=Mode.SERIAL, step=loop.copies, copies=1)
+
+
+def per_iteration(loop: Loop) -> frozenset[Var]:
+    """The variables that iterations side by side cannot share."""
+    differing = dependents(loop.body, [loop.var], of_lanes=False)
+    return differing - _common_components(loop.body, differing)
 
 
 def _common_components(block: Block, differing: frozenset[Var]) -> frozenset[Var]:

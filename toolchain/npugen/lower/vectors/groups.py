@@ -13,7 +13,7 @@ from npugen.ir.program import Role
 from npugen.lower.integers.algebra import call
 from npugen.lower.nest import Fold, Loop, Mode, Order, Statement, accesses, loops, transform
 from npugen.lower.plan import Plan
-from npugen.lower.vectors.copies import can_jam
+from npugen.lower.vectors.copies import can_jam, per_iteration
 from npugen.lower.vectors.cost import shares_states
 
 _FIRST_CACHE_BYTES = 40 << 10
@@ -24,7 +24,8 @@ def group_rows(plan: Plan) -> Plan:
 
     def rule(loop: Statement) -> Iterator[Statement]:
         if isinstance(loop, Loop) and _merges_lanes(loop):
-            states = sum(len(x.targets) for x in loop.body if isinstance(x, Fold))
+            own = per_iteration(loop)
+            states = max(len(own.intersection(x.targets)) for x in loop.body if isinstance(x, Fold))
             rows = plan.rows if 2 * states * plan.rows <= plan.target.registers else plan.rows // 2
             loop = replace(loop, mode=Mode.JAM, copies=rows, body=tuple(map(_narrowed, loop.body)))
             assumed.extend(_stays_in_cache(loop))
