@@ -223,3 +223,22 @@ def test_a_gather_may_be_close_or_scattered(kernel, step):
     at[100], at[150] = at.max(), 0
     x = normal(at.max() + 1)
     assert_array_equal(f(x, at), x[at])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_power_in_quarters_is_as_good_as_any_other(kernel, dtype):
+    exponents = [0.25, 0.75, 1.5, -0.25, -0.5, -0.75]
+    f = kernel(
+        "\n".join(f"y[{at}, i] = x[i] ** {exponent}" for at, exponent in enumerate(exponents)),
+        {"x": f"{dtype} N"},
+        {"y": f"{dtype} 6, N"},
+    )
+    info = np.finfo(dtype)
+    edges = [0, -0.0, -1, np.inf, -np.inf, np.nan, 16, info.smallest_subnormal, info.max]
+    x = np.array([*edges, *np.exp(normal(100_000) * 10)], dtype)
+    with np.errstate(all="ignore"):
+        wanted = np.array([x.astype(np.longdouble) ** [e] for e in exponents]).astype(dtype)
+    got = f(x)
+    assert_array_equal(got[:, :7], wanted[:, :7])
+    assert not np.signbit(got[:, 1]).any()
+    np.testing.assert_array_max_ulp(got[:, 7:], wanted[:, 7:], 4)

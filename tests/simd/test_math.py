@@ -92,6 +92,11 @@ def test_powers(probe, t):
     x, y = operands_of(t, t)
     # C leaves open what a signalling NaN does to pow(1, y) and pow(x, 0).
     x, y = x * 1, y * 1
+    # Bases near 1 with huge exponents need the most of the logarithm.
+    rng = np.random.default_rng(0)
+    bases = np.exp(rng.standard_normal(50_000) * 10 ** rng.uniform(-6, 1, 50_000)).astype(x.dtype)
+    exponents = (rng.uniform(-100, 88, 50_000) / np.log(bases)).astype(x.dtype)
+    x, y = np.r_[x, bases], np.r_[y, exponents]
     exact = np.power(x, y, dtype=np.float64)
     assert worst_error(probe.apply(f"pow_{t}", x, y), exact, x, y)[0] <= 1
 

@@ -20,7 +20,7 @@ _FLOAT_CYCLES = {
     "erf": 8.0,
     "sin": 10.0,
     "cos": 10.0,
-    "pow": 100.0,
+    "pow": 30.0,
     "floordiv": 30.0,
     "mod": 30.0,
 }

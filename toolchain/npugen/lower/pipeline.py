@@ -23,6 +23,7 @@ from npugen.lower.stages.collapse import collapse_axes
 from npugen.lower.stages.inline import inline_stages
 from npugen.lower.stages.lift import lift_invariants
 from npugen.lower.stages.monoids import make_monoids
+from npugen.lower.stages.powers import use_roots
 from npugen.lower.stages.prepare import prepare
 from npugen.lower.stages.reciprocals import use_reciprocals
 from npugen.lower.stages.small_sums import narrow_sums
@@ -54,6 +55,7 @@ PASSES = (
     Pass("specialise", specialise),
     Pass("bounds", check_reads),  # while each read still stands under the guards of its stage
     Pass("windows", anchor_windows),
+    Pass("roots", use_roots),
     Pass("reciprocals", use_reciprocals),  # before inlining, so that an element has one value
     Pass("monoids", make_monoids),  # likewise for fused multiply-adds
     Pass("inline", inline_stages),

@@ -40,6 +40,19 @@ NPG_INLINE vf32 expm1_vf32(vf32 x) {
     return npg_signed_as(npg_scale_vf32(npg_expm1_small(r) + offset, n), x);
 }
 
+/* m from sqrt(1/2) to sqrt(2), where x = m * 2**n. If log(x) is not finite, n is that logarithm. */
+NPG_INLINE vf32 npg_mantissa(vf32 x, vf32 *n) {
+    vf32 zero = splat_vf32(0);
+    vbool subnormal = lt_vf32(x, splat_vf32(0x1p-126f));
+    vi32 bits = (vi32)select_vf32(subnormal, x * 0x1p23f, x);
+    vi32 octaves = (bits - (vi32)splat_vf32(0x1.6a09e6p-1f)) >> 23;
+    vf32 finite = vf32_from_vi32(select_vi32(subnormal, octaves - 23, octaves));
+    vf32 limit = select_vf32(eq_vf32(x, zero), splat_vf32(-INFINITY), splat_vf32(NAN));
+    *n = select_vf32(gt_vf32(x, zero), select_vf32(eq_vf32(x, splat_vf32(INFINITY)), x, finite),
+                     limit);
+    return (vf32)(bits - shl_by_vi32(octaves, 23));
+}
+
 /* Each of these gives exp, exp2, tanh, erf and npg_log_parts. That is log(m), where x = m * 2**n
    and m is near 1. Where the logarithm of x is not finite, n is that logarithm. */
 #if NPG_HAS_TABLES
@@ -113,19 +126,40 @@ NPG_INLINE vf32 cos_vf32(vf32 x) {
     return select_vf32(lt_vf32(abs_vf32(x), splat_vf32(0x1p-12f)), splat_vf32(1), result);
 }
 
-/* Through f64, which leaves whole results exact. The special cases are C's. */
-NPG_OUTLINE vf32 pow_vf32(vf32 x, vf32 y) {
-    vf32 size = abs_vf32(x), zero = splat_vf32(0), one = splat_vf32(1),
-         infinity = splat_vf32(INFINITY);
-    vf32 power =
-        vf32_from_vf64(exp2_vf64(mul_vf64(vf64_from_vf32(y), log2_vf64(vf64_from_vf32(size)))));
+/* Powers go through f64, which leaves whole results exact. The series stop at 32 bits. */
+
+/* (m * 2**n) ** y, for m near 1 */
+NPG_INLINE hf64 npg_power_of_parts(hf64 m, hf64 n, hf64 y) {
+    static const f64 atanh_terms[] = {1, 1. / 3, 1. / 5, 1. / 7, 1. / 9, 1. / 11};
+    static const f64 exp_terms[] = {1,        1,        1. / 2,    1. / 6,    1. / 24,
+                                    1. / 120, 1. / 720, 1. / 5040, 1. / 40320};
+    hf64 s = (m - 1) / (m + 1);
+    hf64 octaves = y * fma_hf64(s * (2 * NPG_LOG2E), NPG_SERIES(s * s, atanh_terms), n);
+    octaves = npg_clamp_hf64(octaves, -200, 200);
+    hf64 whole = (octaves + NPG_WHOLE_F64) - NPG_WHOLE_F64;
+    return npg_scale_hf64(NPG_SERIES((octaves - whole) * NPG_LN2, exp_terms), whole);
+}
+
+/* From the power of the size of x. The special cases are C's. */
+NPG_OUTLINE vf32 npg_signed_power(vf32 power, vf32 x, vf32 y) {
+    vf32 size = abs_vf32(x), zero = splat_vf32(0), one = splat_vf32(1);
     vbool whole = eq_vf32(floor_vf32(y), y),
           odd = and_vbool(whole, ne_vf32(floor_vf32(y * 0.5f) * 2, y));
-    vbool negative = and_vbool(lt_vf32(x, zero), lt_vf32(size, infinity));
+    vbool negative = and_vbool(lt_vf32(x, zero), lt_vf32(size, splat_vf32(INFINITY)));
     vbool unit = or_vbool(eq_vf32(y, zero), eq_vf32(select_vf32(whole, size, x), one));
     power = select_vf32(and_vbool(negative, not_vbool(whole)), splat_vf32(NAN), power);
     power = select_vf32(unit, one, power);
     return select_vf32(odd, npg_signed_as(power, x), power);
+}
+
+NPG_INLINE vf32 pow_vf32(vf32 x, vf32 y) {
+    vf32 n, m = npg_mantissa(abs_vf32(x), &n);
+    vf64 ms = vf64_from_vf32(m), ns = vf64_from_vf32(n), ys = vf64_from_vf32(y);
+    vf32 power = vf32_from_vf64((vf64){npg_power_of_parts(ms.low, ns.low, ys.low),
+                                       npg_power_of_parts(ms.high, ns.high, ys.high)});
+    if (NPG_LIKELY(!any_vbool(or_vbool(lt_vi32((vi32)x, splat_vi32(0)), isnan_vf32(power)))))
+        return power;
+    return npg_signed_power(power, x, y);
 }
 NPG_BINARY(pow, f32, pow_vf32(splat_vf32(a), splat_vf32(b))[0])
 

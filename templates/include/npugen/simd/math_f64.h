@@ -7,6 +7,7 @@
 #define NPG_LN2_REST 0x1.a39ef35793c76p-33
 
 /* Coefficients run from the constant term up. */
+#define NPG_SERIES(x, coefficients) npg_series(x, coefficients, NPG_COUNT(coefficients))
 NPG_INLINE hf64 npg_series(hf64 x, const f64 *coefficients, int count) {
     hf64 sum = splat_hf64(coefficients[count - 1]);
     NPG_UNROLL for (int k = count - 2; k >= 0; k--)
@@ -19,7 +20,7 @@ NPG_INLINE hf64 npg_expm1_small_hf64(hf64 r) {
     static const f64 terms[] = {1. / 2,       1. / 6,        1. / 24,        1. / 120,
                                 1. / 720,     1. / 5040,     1. / 40320,     1. / 362880,
                                 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
-    return fma_hf64(r * r, npg_series(r, terms, NPG_COUNT(terms)), r);
+    return fma_hf64(r * r, NPG_SERIES(r, terms), r);
 }
 
 /* x - n ln 2, for the nearest whole n */
@@ -72,7 +73,7 @@ NPG_INLINE hf64 npg_log_parts_hf64(hf64 x, hf64 *n) {
 
     /* log(1 + f) = 2 atanh(s), and 2 s = f - s f. */
     hf64 f = (hf64)(bits - ((biased - 1023) << 52)) - 1, s = f / (f + 2), square = s * s;
-    return fma_hf64(s, fma_hf64(square, npg_series(square, terms, NPG_COUNT(terms)), -f), f);
+    return fma_hf64(s, fma_hf64(square, NPG_SERIES(square, terms), -f), f);
 }
 
 NPG_INLINE hf64 log_hf64(hf64 x) {
@@ -112,7 +113,7 @@ NPG_INLINE hf64 npg_wave_hf64(hf64 x, hf64 n, hf64 parity, f64 (*function)(f64))
                                 -1. / 121645100408832000, 1. / 51090942171709440000.};
     hf64 r = x;
     NPG_UNROLL for (int k = 0; k < 4; k++) r = fma_hf64(n, splat_hf64(-npg_pi_parts[k]), r);
-    hf64 sine = fma_hf64(r * r * r, npg_series(r * r, terms, NPG_COUNT(terms)), r);
+    hf64 sine = fma_hf64(r * r * r, NPG_SERIES(r * r, terms), r);
     hf64 result = (hf64)((hu64)npg_clamp_hf64(sine, -1, 1) ^ (hu64)parity << 63);
     hbool large = gt_hf64(abs_hf64(x), splat_hf64(NPG_LARGEST_REDUCED));
     if (NPG_LIKELY(!any_vbool(npg_join_masks(large, large)))) return result;

@@ -38,15 +38,6 @@ NPG_INLINE vf32 erf_vf32(vf32 x) {
 }
 
 NPG_INLINE vf32 npg_log_parts(vf32 x, vf32 *n) {
-    vf32 zero = splat_vf32(0);
-    vbool subnormal = lt_vf32(x, splat_vf32(0x1p-126f));
-    vi32 bits = (vi32)select_vf32(subnormal, x * 0x1p23f, x);
-    vi32 octaves = (bits - (vi32)splat_vf32(0x1.6a09e6p-1f)) >> 23;
-    vf32 finite = vf32_from_vi32(octaves - (subnormal & 23));
-    vf32 limit = select_vf32(eq_vf32(x, zero), splat_vf32(-INFINITY), splat_vf32(NAN));
-    *n = select_vf32(gt_vf32(x, zero), select_vf32(eq_vf32(x, splat_vf32(INFINITY)), x, finite),
-                     limit);
-
-    vf32 f = (vf32)(bits - shl_by_vi32(octaves, 23)) - 1;
+    vf32 f = npg_mantissa(x, n) - 1;
     return fma_vf32(f * f, NPG_POLYNOMIAL(f, npg_log_terms), f);
 }
