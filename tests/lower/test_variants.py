@@ -242,3 +242,17 @@ def test_a_power_in_quarters_is_as_good_as_any_other(kernel, dtype):
     assert_array_equal(got[:, :7], wanted[:, :7])
     assert not np.signbit(got[:, 1]).any()
     np.testing.assert_array_max_ulp(got[:, 7:], wanted[:, 7:], 4)
+
+
+@pytest.mark.parametrize(("dtype", "fields"), [("uint8", 3), ("float32", 4), ("float64", 2)])
+def test_a_lane_may_take_two_neighbouring_records(kernel, dtype, fields):
+    f = kernel(
+        "half[i, c] = max(x[2 * i, c], x[2 * i + 1, c])\ntwice[i, c] = x[i // 2, c]",
+        {"x": f"{dtype} 2 * N, {fields}"},
+        {"half": f"{dtype} N, {fields}", "twice": f"{dtype} 4 * N, {fields}"},
+    )
+    wide = np.random.default_rng(0).integers(256, size=(70, fields + 1)).astype(dtype)
+    for x in (wide[:, 1:], wide[:, 1:].copy()):
+        half, twice = f(x)
+        assert_array_equal(half, np.maximum(x[::2], x[1::2]))
+        assert_array_equal(twice, x.repeat(2, axis=0))

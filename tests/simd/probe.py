@@ -112,7 +112,7 @@ def tile_calls():
         p = f"(uint{bits}_t *)a[1] + k[0]"
         yield f"load_tile_{bits}", f"load_tile_{bits}(a[0], k[1], {p}, k[2], k[3], k[4], k[5]);"
         yield f"store_tile_{bits}", f"store_tile_{bits}({p}, k[2], k[3], a[0], k[1], k[4], k[5]);"
-        for n in (2, 3, 4):
+        for n in (2, 3, 4, 6, 8):
             yield f"load_records{n}_{bits}", f"load_records_{bits}(a[0], k[1], {p}, {n}, k[5]);"
             yield f"store_records{n}_{bits}", f"store_records_{bits}({p}, a[0], k[1], {n}, k[5]);"
 
@@ -125,6 +125,8 @@ def lane_calls():
     for t in INTEGERS:
         for stem in ("shl_by", "shr_by"):
             yield f"{stem}_{t}", store(t, 0, f"{stem}_v{t}({load(t, 1)}, k[0])")
+    for t in ("i32", "u32"):
+        yield f"mul_by_{t}", store(t, 0, f"mul_by_v{t}({load(t, 1)}, k[0])")
     yield from ((f"iota_{t}", store(t, 0, f"iota_v{t}()")) for t in ("i32", "i64"))
     yield from ((f, store("bool", 0, f"{f}(k[0])")) for f in ("lanes_below", "lanes_from"))
     yield from ((f, store("bool", 0, f"{f}_vbool({load('bool', 1)})", "")) for f in ("any", "all"))

@@ -178,3 +178,9 @@ def test_shifts_by_one_count(probe, t):
     for count in (0, 1, 13, 8 * values.itemsize - 1):
         for stem, wanted in (("shl_by", values << count), ("shr_by", values >> count)):
             assert_same(probe.call(f"{stem}_{t}", [np.empty_like(values), values], count), wanted)
+
+
+@pytest.mark.parametrize("t", ["i32", "u32"])
+def test_a_product_with_one_factor_wraps(probe, t):
+    values = random_values(t, probe.lanes, np.random.default_rng(0))
+    assert_same(probe.call(f"mul_by_{t}", [np.empty_like(values), values], 298), values * 298)

@@ -85,7 +85,7 @@ def test_streaming_stores_take_any_alignment(probe, s):
 def tile_shapes(width):
     """The function's kind, then lane stride, step, count and lanes."""
     for lanes in sorted({1, width // 2, width // 2 + 1, width - 1, width}):
-        yield from ((f"records{n}", n, 1, n, lanes) for n in (2, 3, 4))
+        yield from ((f"records{n}", n, 1, n, lanes) for n in (2, 3, 4, 6, 8))
         for count in (*range(1, 11), 15, 16, 17, 37):
             strides = ((count, 1), (count + 3, 1), (-count, 1), (1, 19), (1, -16), (2, 33))
             yield from (("tile", *pair, count, lanes) for pair in strides)

@@ -108,6 +108,16 @@ NPG_INTEGERS(i64, u64, 64)
 NPG_INTEGERS(vi32, vu32, 32)
 NPG_INTEGERS(hi64, hu64, 64)
 
+/* Knowing the factor, GCC would multiply by a longer chain of shifts and additions. */
+#define NPG_MUL_BY(T)                                   \
+    NPG_INLINE v##T mul_by_v##T(v##T a, T factor) {     \
+        v##T factors = splat_v##T(factor);              \
+        NPG_KEEP_IN_REGISTER(factors);                  \
+        return a * factors;                             \
+    }
+NPG_MUL_BY(i32)
+NPG_MUL_BY(u32)
+
 /* A 64-bit vector does to each half what the half does. */
 
 #define NPG_HALVES_1(name, T) \

@@ -8,7 +8,7 @@
    count, lanes) is its reverse, and touches those elements alone.
 
    load_records_B(tile, pitch, source, fields, lanes) and store_records_B(target, tile, pitch,
-   fields, lanes) do the same for dense records with a constant number of fields, from 2 to 4. They
+   fields, lanes) do the same for dense records with a constant 2, 3, 4, 6 or 8 fields. They
    are inlined, so that a small tile can stay in registers. */
 
 /* How far ahead to fetch: bytes along one stream, bytes along each of many, and rows. */

@@ -52,7 +52,7 @@ NPG_INLINE void W(npg_zip)(Row *a, Row *b) {
     *a = low, *b = high;
 }
 
-NPG_INLINE void W(npg_records_to_fields)(Row *rows, i64 fields) {
+NPG_INLINE void W(npg_split_records)(Row *rows, i64 fields) {
     if (fields == 3) {
 #define COLLECT(k) PICK(PICK(rows[0], rows[1], NPG_TAKE_ROW_1, k), rows[2], NPG_TAKE_ROW_2, k)
         Row a = COLLECT(0), b = COLLECT(1), c = COLLECT(2);
@@ -75,7 +75,7 @@ NPG_INLINE void W(npg_records_to_fields)(Row *rows, i64 fields) {
     }
 }
 
-NPG_INLINE void W(npg_fields_to_records)(Row *rows, i64 fields) {
+NPG_INLINE void W(npg_join_records)(Row *rows, i64 fields) {
     if (fields == 3) {
         Row a = PICK(rows[0], rows[0], NPG_RECORD_OF_LANE, 0);
         Row b = PICK(rows[1], rows[1], NPG_RECORD_OF_LANE, 1);
@@ -100,6 +100,26 @@ NPG_INLINE void W(npg_fields_to_records)(Row *rows, i64 fields) {
 
 #undef BY_SQUARES
 
+/* A record of six or eight fields is two of half as many. */
+
+NPG_INLINE void W(npg_records_to_fields)(Row *rows, i64 fields) {
+    if (fields <= 4) return W(npg_split_records)(rows, fields);
+    i64 half = fields / 2;
+    W(npg_split_records)(rows, half);
+    W(npg_split_records)(rows + half, half);
+    NPG_UNROLL for (int k = 0; k < 4; k++)
+        if (k < half) W(npg_unzip)(&rows[k], &rows[half + k]);
+}
+
+NPG_INLINE void W(npg_fields_to_records)(Row *rows, i64 fields) {
+    if (fields <= 4) return W(npg_join_records)(rows, fields);
+    i64 half = fields / 2;
+    NPG_UNROLL for (int k = 0; k < 4; k++)
+        if (k < half) W(npg_zip)(&rows[k], &rows[half + k]);
+    W(npg_join_records)(rows, half);
+    W(npg_join_records)(rows + half, half);
+}
+
 /* The first `count` elements of a row, for any count. */
 NPG_INLINE Row W(npg_load_start)(const Element *p, i64 count) {
     if (!MASKED && count >= NPG_N) return NPG_LOAD_ROW(p);
@@ -113,8 +133,8 @@ NPG_INLINE void W(npg_store_start)(Element *p, Row row, i64 count) {
 
 NPG_INLINE void W(load_records_)(void *tile, i64 pitch, const void *source, i64 fields, i64 lanes) {
     NPG_UNROLL for (int first = 0; first < NPG_LANES; first += NPG_N) {
-        Row rows[4] = {{0}};
-        NPG_UNROLL for (int k = 0; k < 4; k++) {
+        Row rows[8] = {{0}};
+        NPG_UNROLL for (int k = 0; k < 8; k++) {
             if (k >= fields) continue;
             i64 at = first * fields + k * NPG_N;
             const Element *p = (const Element *)source + at;
@@ -123,7 +143,7 @@ NPG_INLINE void W(load_records_)(void *tile, i64 pitch, const void *source, i64 
                 lanes == NPG_LANES ? NPG_LOAD_ROW(p) : W(npg_load_start)(p, lanes * fields - at);
         }
         W(npg_records_to_fields)(rows, fields);
-        NPG_UNROLL for (int k = 0; k < 4; k++)
+        NPG_UNROLL for (int k = 0; k < 8; k++)
             if (k < fields) NPG_STORE_ROW((Element *)tile + k * pitch + first, rows[k]);
     }
 }
@@ -131,11 +151,11 @@ NPG_INLINE void W(load_records_)(void *tile, i64 pitch, const void *source, i64 
 NPG_INLINE void W(store_records_)(void *target, const void *tile, i64 pitch, i64 fields,
                                   i64 lanes) {
     NPG_UNROLL for (int first = 0; first < NPG_LANES; first += NPG_N) {
-        Row rows[4] = {{0}};
-        NPG_UNROLL for (int k = 0; k < 4; k++)
+        Row rows[8] = {{0}};
+        NPG_UNROLL for (int k = 0; k < 8; k++)
             if (k < fields) rows[k] = NPG_LOAD_ROW((const Element *)tile + k * pitch + first);
         W(npg_fields_to_records)(rows, fields);
-        NPG_UNROLL for (int k = 0; k < 4; k++) {
+        NPG_UNROLL for (int k = 0; k < 8; k++) {
             if (k >= fields) continue;
             i64 at = first * fields + k * NPG_N;
             if (lanes == NPG_LANES) NPG_STORE_ROW((Element *)target + at, rows[k]);

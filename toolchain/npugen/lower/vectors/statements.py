@@ -46,7 +46,7 @@ from npugen.lower.vectors.values import (
 )
 from npugen.runtime.dtypes import DType
 
-_MOST_SHUFFLED_FIELDS = 4
+_SHUFFLED_FIELDS = (2, 3, 4, 6, 8)
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class VectorStatements:
         tile: tuple[Expr, ...] = address(transfer.tile, ZERO), width
         memory: tuple[Expr, ...] = (address(transfer.buffer, first_lane(transfer.offset)),)
         is_dense = transfer.step is ONE and apart is count
-        is_record = is_dense and 2 <= (constant(count) or 0) <= _MOST_SHUFFLED_FIELDS
+        is_record = is_dense and constant(count) in _SHUFFLED_FIELDS
         memory += () if is_record else (apart, transfer.step)
         name = f"{'store' if transfer.outward else 'load'}_{'records' if is_record else 'tile'}"
         if is_record and transfer.far is not None and self.live is None:

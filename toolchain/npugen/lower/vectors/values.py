@@ -171,6 +171,8 @@ class VectorValues:
                 return self._from_int64(to, value)
             case Call(op=op, args=(a, b)) if op in COMPARISONS and a.dtype is DType.INT64:
                 return self._comparison(expr, op, a, b)
+            case Call(op="mul", args=(a, Const() as n) | (Const() as n, a)) if _is_awkward(n):
+                return vector_call("mul_by", a.dtype, self(a), n)
             case Call(op=op, args=(a, Const(value=int(n)))) if a.dtype.is_integer:
                 if op in ("shl", "shr") and 0 <= n < 8 * a.dtype.itemsize:
                     return vector_call(f"{op}_by", a.dtype, self(a), integer(n))
@@ -224,6 +226,11 @@ class VectorValues:
         if low is not Cast(DType.INT32, DType.INT32, rest) and self.indices.spans_little(buffer):
             return vector_call("gather32", dtype, start, self(low), self(mask))
         return vector_call("gather", dtype, start, self(rest), self(mask))
+
+
+def _is_awkward(factor: Const) -> bool:
+    """Whether a 32-bit factor takes more than a shift or two."""
+    return factor.dtype in (DType.INT32, DType.UINT32) and int(factor.value).bit_count() > 2
 
 
 def _splat(scalar: Expr) -> Expr:

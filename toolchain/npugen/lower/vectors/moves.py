@@ -1,0 +1,52 @@
+"""Which accesses of a vector loop can go through a tile, and sending them there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from npugen.ir.expr import TRUE, Expr, Var, substitute
+from npugen.ir.program import Role
+from npugen.lower.integers.algebra import ZERO, constant, replace_in
+from npugen.lower.nest import Block, Buffer, Load, Statement, Store, load, transform
+from npugen.lower.vectors.lanes import Lanes
+
+
+@dataclass(frozen=True)
+class Moves:
+    """`strides` are those that are constants when the arguments are contiguous."""
+
+    lanes: Lanes
+    strides: Mapping[Var, Expr]
+
+    def dense(self, expr: Expr | None) -> int | None:
+        return None if expr is None else constant(replace_in(expr, self.strides))
+
+    def lane_step(self, access: Load | Store) -> int | None:
+        return self.dense(self.lanes.step(access.subscripts[0]))
+
+    def is_contiguous(self, access: Load | Store) -> bool:
+        return self.lane_step(access) == 1
+
+    def is_movable(self, access: Load | Store) -> bool:
+        """Whether each lane has its own run of elements, all of which exist."""
+        if isinstance(access, Load) and access.when is not TRUE:
+            return False
+        # An offset may read a tile by now, and so differ between lanes in ways unknown here.
+        if any(isinstance(x, Buffer) and x.role is Role.LOCAL for x in access.subscripts[0].free):
+            return False
+        step = self.lanes.step(access.subscripts[0])
+        return access.buffer not in self.lanes.varying and step is not None and step is not ZERO
+
+
+def redirected(block: Block, places: Mapping[Load | Store, Expr], tile: Buffer) -> Block:
+    loads = {old: load(tile, at) for old, at in places.items() if isinstance(old, Load)}
+    stores = {(x.buffer, x.subscripts): at for x, at in places.items() if isinstance(x, Store)}
+
+    def rule(statement: Statement) -> Iterator[Statement]:
+        if isinstance(statement, Store) and (statement.buffer, statement.subscripts) in stores:
+            place = stores[statement.buffer, statement.subscripts]
+            statement = Store(tile, (place,), statement.value)
+        yield statement.map_exprs(lambda expr: substitute(expr, loads))
+
+    return transform(block, rule)

@@ -1,0 +1,87 @@
+"""Moving whole records, such as boxes or pixels, where accesses differ only in a literal field."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from npugen.ir.expr import Expr, Var, integer
+from npugen.ir.program import Role
+from npugen.lower.integers.algebra import ONE, add, mul, replace_in, sub
+from npugen.lower.integers.polynomial import polynomial
+from npugen.lower.layout import MOST_FIELDS, field_count, stride
+from npugen.lower.nest import Allocate, Block, Buffer, Load, Store, Transfer, accesses, scratch
+from npugen.lower.vectors.moves import Moves, redirected
+
+
+@dataclass(frozen=True)
+class _Record:
+    buffer: Buffer
+    start: Expr
+    size: int
+    outward: bool
+
+
+def through_records(block: Block, moves: Moves) -> Block:
+    for locate in (_in_pair, _in_record):
+        changed = frozenset[Var]().union(*(statement.changes for statement in block))
+        groups: dict[_Record, dict[int, Load | Store]] = {}
+        for access in accesses(tuple(x for x in block if not x.children)):
+            if moves.is_movable(access) and (found := locate(access, moves)):
+                start, field, size = found
+                record = _Record(access.buffer, start, size, isinstance(access, Store))
+                groups.setdefault(record, {})[field] = access
+        for record, fields in groups.items():
+            buffer, is_whole = record.buffer, len(fields) == record.size
+            if record.outward:
+                users = (x for x in accesses(block) if x.buffer is buffer)
+                can_move = is_whole and all(isinstance(x, Store) for x in users)
+            else:
+                exists = is_whole or field_count(buffer) == record.size
+                can_move = exists and buffer not in changed
+            block = _through_tile(block, record, fields) if can_move else block
+    return block
+
+
+def _in_record(access: Load | Store, moves: Moves) -> tuple[Expr, int, int] | None:
+    """The offset where the access's record starts, its field and the number of fields."""
+    buffer, (offset,) = access.buffer, access.subscripts
+    unit = _unit(buffer)
+    position = polynomial(offset) if unit is ONE else polynomial(offset).split(unit)[0]
+    size = field_count(buffer) if position.is_constant else None
+    if field_count(buffer) is None:
+        size = moves.lane_step(access)
+    if size is None or not 2 <= size <= MOST_FIELDS:
+        return None
+    field = position.constant % size
+    return sub(offset, mul(unit, field)), field, size
+
+
+def _in_pair(access: Load | Store, moves: Moves) -> tuple[Expr, int, int] | None:
+    """The same for two neighbouring records, if each lane has two, as when an image is halved."""
+    buffer, (offset,) = access.buffer, access.subscripts
+    half, size = field_count(buffer) or 0, moves.lane_step(access)
+    if buffer.role is Role.LOCAL or size != 2 * half or not 4 <= size <= MOST_FIELDS:
+        return None
+    pitch = stride(buffer, len(buffer.stored_axes) - 2)
+    if pitch not in moves.strides or moves.lanes.step(offset) is not mul(pitch, 2):
+        return None
+    field = polynomial(replace_in(offset, moves.strides)).constant % size
+    inside = add(mul(pitch, field // half), mul(_unit(buffer), field % half))
+    return sub(offset, inside), field, size
+
+
+def _unit(buffer: Buffer) -> Expr:
+    is_argument = buffer.role in (Role.INPUT, Role.OUTPUT)
+    return stride(buffer, len(buffer.stored_axes) - 1) if is_argument else ONE
+
+
+def _through_tile(block: Block, record: _Record, fields: dict[int, Load | Store]) -> Block:
+    buffer, size = record.buffer, integer(record.size)
+    tile = scratch(f"{buffer.name}_fields", buffer.dtype, (size,))
+    transfer = Transfer(tile, buffer, record.start, _unit(buffer), size, record.outward)
+    block = redirected(block, {access: integer(at) for at, access in fields.items()}, tile)
+    users = [at for at, statement in enumerate(block) if tile in statement.mentions]
+    if not users:
+        return block
+    first, at = users[0], users[-1] + 1 if record.outward else users[0]
+    return (*block[:first], Allocate(tile, tile.shape), *block[first:at], transfer, *block[at:])
