@@ -57,6 +57,15 @@ def _rotations(n: int) -> list[Array]:
     return [normal(n, 256, 128), np.cos(angles), np.sin(angles)]
 
 
+def _optimiser_state(n: int) -> list[Array]:
+    *signed, v = normals(*[(n,)] * 4)
+    return [*signed, np.abs(v)]
+
+
+def _frame(n: int) -> list[Array]:
+    return [integers(256, *shape, dtype=np.uint8) for shape in [(2 * n, 1280), (n, 640, 2)]]
+
+
 def _dense_layer(n: int) -> list[Array]:
     x, weight, bias = normals((n, 256), (256, 512), (512,))
     return [x, weight / 16, bias]
@@ -113,12 +122,24 @@ WORKLOADS = {
     "instance_norm": Workload(
         "instance_norm", lambda n: normals((n, 64, 56, 56), (64,), (64,)), (2, 160)
     ),
-    # The compiler was not tuned on these three.
     "cross_entropy": Workload(
         "cross_entropy", lambda n: [normal(n, 1000), integers(1000, n)], (512, 65536)
     ),
     "max_pool": Workload("max_pool", lambda n: normals((n, 32, 112, 112)), (2, 128)),
     "quantize_rows": Workload(
         "quantize_rows", lambda n: normals((n, 1024)), (512, 53248), ties=1e-3
+    ),
+    "response_norm": Workload(
+        "response_norm", lambda n: normals((n, 96, 55, 55)), (1, 110), memory_bound=False
+    ),
+    "nv12_to_rgb": Workload("nv12_to_rgb", _frame, (180, 23040), memory_bound=False),
+    # These three were written after the compiler was tuned.
+    "lstm_cell": Workload("lstm_cell", lambda n: normals((n, 2048), (n, 512)), (128, 18432)),
+    "adam_step": Workload("adam_step", _optimiser_state, (2**17, 9_000_000)),
+    "batch_norm": Workload(
+        "batch_norm",
+        lambda n: normals((n, 1024), (1024,), (1024,)),
+        (256, 32768),
+        memory_bound=False,
     ),
 }

@@ -123,3 +123,32 @@ def instance_norm(x: jax.Array, gamma: jax.Array, beta: jax.Array) -> jax.Array:
 def quantize_rows(x: jax.Array) -> Pair:
     step = jnp.abs(x).max(1) / 127
     return jnp.round(x * (1 / step[:, None])).astype(jnp.int8), step
+
+
+def lstm_cell(gates: jax.Array, cell: jax.Array) -> Pair:
+    entry, forget, new, out = jnp.split(gates, 4, 1)
+    next_cell = jax.nn.sigmoid(forget) * cell + jax.nn.sigmoid(entry) * jnp.tanh(new)
+    return jax.nn.sigmoid(out) * jnp.tanh(next_cell), next_cell
+
+
+def adam_step(
+    weight: jax.Array, gradient: jax.Array, m: jax.Array, v: jax.Array
+) -> tuple[jax.Array, ...]:
+    m, v = 0.9 * m + 0.1 * gradient, 0.999 * v + 0.001 * gradient**2
+    return weight - 0.01 * m / (jnp.sqrt(v) + 1e-8), m, v
+
+
+def response_norm(x: jax.Array) -> jax.Array:
+    squares = jnp.pad(x * x, [(0, 0), (2, 2), (0, 0), (0, 0)])
+    return x / (2 + 0.1 * sum(squares[:, k : k + x.shape[1]] for k in range(5))) ** 0.75
+
+
+def nv12_to_rgb(luma: jax.Array, chroma: jax.Array) -> jax.Array:
+    y = luma.astype(jnp.int32) * 298 + (128 - 298 * 16)
+    u, v = (chroma[..., k].astype(jnp.int32).repeat(2, 0).repeat(2, 1) - 128 for k in (0, 1))
+    planes = [((y + x) >> 8).clip(0, 255) for x in (409 * v, -100 * u - 208 * v, 516 * u)]
+    return jnp.stack(planes, 2).astype(jnp.uint8)
+
+
+def batch_norm(x: jax.Array, gamma: jax.Array, beta: jax.Array) -> jax.Array:
+    return jax.nn.standardize(x, 0, epsilon=1e-5) * gamma + beta

@@ -14,7 +14,7 @@ from benchmarks.peers import Prepared
 from benchmarks.workloads import Array, Workload
 
 Pair = tuple[Array, Array]
-f32 = np.float32
+f32, i32 = np.float32, np.int32
 
 
 def prepare(workload: Workload, inputs: list[Array], threads: int) -> Prepared:
@@ -324,3 +324,88 @@ def quantize_rows(x: Array) -> Pair:
         for k in range(len(bits)):
             q[i, k] = np.int32(np.rint(x[i, k] * scale))
     return q, step
+
+
+@numba.njit(fastmath=True, inline="always")
+def _sigmoid(x: Any) -> Any:
+    return f32(1) / (f32(1) + math.exp(-x))
+
+
+def lstm_cell(gates: Array, cell: Array) -> Pair:
+    hidden, next_cell, h = np.empty_like(cell), np.empty_like(cell), cell.shape[1]
+    for b in prange(len(cell)):
+        for j in range(h):
+            new = _sigmoid(gates[b, j]) * math.tanh(gates[b, 2 * h + j])
+            next_cell[b, j] = _sigmoid(gates[b, h + j]) * cell[b, j] + new
+            hidden[b, j] = _sigmoid(gates[b, 3 * h + j]) * math.tanh(next_cell[b, j])
+    return hidden, next_cell
+
+
+def adam_step(weight: Array, gradient: Array, m: Array, v: Array) -> tuple[Array, ...]:
+    next_weight, next_m, next_v = np.empty_like(m), np.empty_like(m), np.empty_like(m)
+    for i in prange(len(weight)):
+        mean = f32(0.9) * m[i] + f32(0.1) * gradient[i]
+        square = f32(0.999) * v[i] + f32(0.001) * gradient[i] * gradient[i]
+        next_weight[i] = weight[i] - f32(0.01) * mean / (np.sqrt(square) + f32(1e-8))
+        next_m[i], next_v[i] = mean, square
+    return next_weight, next_m, next_v
+
+
+def response_norm(x: Array) -> Array:
+    n, channels, h, w = x.shape
+    planes = x.reshape(n * channels, h * w)
+    y = np.empty_like(planes)
+    for i in prange(len(planes)):
+        c, total = np.int64(i) % channels, y[i]
+        total[:] = 0
+        for k in range(max(c - 2, 0), min(c + 3, channels)):
+            plane = planes[i - c + k]
+            for p in range(h * w):
+                total[p] += plane[p] * plane[p]
+        for p in range(h * w):
+            # Two square roots vectorise, and a power does not.
+            root = np.sqrt(f32(2) + f32(0.1) * total[p])
+            total[p] = planes[i, p] / (root * np.sqrt(root))
+    return y.reshape(x.shape)
+
+
+@numba.njit(inline="always")
+def _to_byte(scaled: Any) -> Any:
+    return min(max(i32(i32(scaled) >> 8), i32(0)), i32(255))
+
+
+def nv12_to_rgb(luma: Array, chroma: Array) -> Array:
+    h, w = luma.shape
+    rgb, pairs = np.empty((h, 3 * w), np.uint8), chroma.reshape(h // 2, w)
+    for i in prange(h):
+        row, grey, colour = rgb[i], luma[i], pairs[i // 2]
+        for j in range(w // 2):
+            u, v = i32(colour[np.uint64(2 * j)]) - 128, i32(colour[np.uint64(2 * j + 1)]) - 128
+            for side in range(2):
+                y, at = 298 * (i32(grey[np.uint64(2 * j + side)]) - 16) + 128, 6 * j + 3 * side
+                row[np.uint64(at)] = _to_byte(y + 409 * v)
+                row[np.uint64(at + 1)] = _to_byte(y - 100 * u - 208 * v)
+                row[np.uint64(at + 2)] = _to_byte(y + 516 * u)
+    return rgb.reshape(h, w, 3)
+
+
+def batch_norm(x: Array, gamma: Array, beta: Array) -> Array:
+    y, share = np.empty_like(x), f32(1 / len(x))
+    for part in prange(x.shape[1] // 512):
+        block = slice(part * 512, (part + 1) * 512)
+        mean, scale, shift = np.zeros(512, f32), np.zeros(512, f32), beta[block]
+        for b in range(len(x)):
+            row = x[b, block]
+            for j in range(512):
+                mean[j] += row[j] * share
+        for b in range(len(x)):
+            row = x[b, block]
+            for j in range(512):
+                scale[j] += (row[j] - mean[j]) * (row[j] - mean[j])
+        for j in range(512):
+            scale[j] = gamma[part * 512 + j] / np.sqrt(scale[j] * share + f32(1e-5))
+        for b in range(len(x)):
+            row, result = x[b, block], y[b, block]
+            for j in range(512):
+                result[j] = (row[j] - mean[j]) * scale[j] + shift[j]
+    return y

@@ -157,3 +157,50 @@ def quantize_rows(x: Array) -> Pair:
     step = y.max(1) / 127
     np.multiply(x, 1 / step[:, None], out=y)
     return np.rint(y, out=y).astype(np.int8), step
+
+
+def _sigmoid(x: Array) -> Array:
+    y = np.negative(x)
+    np.exp(y, out=y)
+    y += 1
+    return np.asarray(np.reciprocal(y, out=y))
+
+
+def lstm_cell(gates: Array, cell: Array) -> Pair:
+    entry, forget, new, out = np.split(gates, 4, 1)
+    next_cell = _sigmoid(forget) * cell + _sigmoid(entry) * np.tanh(new)
+    return _sigmoid(out) * np.tanh(next_cell), next_cell
+
+
+def adam_step(weight: Array, gradient: Array, m: Array, v: Array) -> tuple[Array, ...]:
+    m, v = 0.9 * m + 0.1 * gradient, 0.999 * v + 0.001 * gradient * gradient
+    return weight - 0.01 * m / (np.sqrt(v) + 1e-8), m, v
+
+
+def response_norm(x: Array) -> Array:
+    squares = x * x
+    y = squares.copy()
+    for shift in (1, 2):
+        y[:, shift:] += squares[:, :-shift]
+        y[:, :-shift] += squares[:, shift:]
+    y *= 0.1
+    y += 2
+    np.power(y, 0.75, out=y)
+    return np.asarray(np.divide(x, y, out=y))
+
+
+def nv12_to_rgb(luma: Array, chroma: Array) -> Array:
+    h, w, _ = chroma.shape
+    y = luma.reshape(h, 2, 2 * w) * np.int32(298) + (128 - 298 * 16)
+    u, v = (chroma[:, None, :, k].repeat(2, 2) - np.int32(128) for k in (0, 1))
+    rgb = np.empty((h, 2, 2 * w, 3), np.uint8)
+    for k, colour in enumerate((409 * v, -100 * u - 208 * v, 516 * u)):
+        rgb[..., k] = ((y + colour) >> 8).clip(0, 255)
+    return rgb.reshape(2 * h, 2 * w, 3)
+
+
+def batch_norm(x: Array, gamma: Array, beta: Array) -> Array:
+    y = x - np.ones(len(x), x.dtype) @ x / len(x)
+    y *= gamma / np.sqrt(np.einsum("bc,bc->c", y, y) / len(x) + 1e-5)
+    y += beta
+    return np.asarray(y)

@@ -178,3 +178,37 @@ def instance_norm(g: Graph, x: Array, gamma: Array, beta: Array) -> Any:
 def quantize_rows(g: Graph, x: Array) -> Any:
     step = g.Div(g.ReduceMax(g.Abs(fed := g.feed(x)), [1], keepdims=0), 127.0)
     return [g.QuantizeLinear(fed, step, np.zeros(len(x), np.int8), axis=0), step]
+
+
+def lstm_cell(g: Graph, gates: Array, cell: Array) -> Any:
+    entry, forget, new, out = g.Split(g.feed(gates), axis=1, num_outputs=4, results=4)
+    next_cell = g.Add(g.Mul(g.Sigmoid(forget), g.feed(cell)), g.Mul(g.Sigmoid(entry), g.Tanh(new)))
+    return [g.Mul(g.Sigmoid(out), g.Tanh(next_cell)), next_cell]
+
+
+def adam_step(g: Graph, *inputs: Array) -> Any:
+    weight, gradient, m, v = map(g.feed, inputs)
+    m = g.Add(g.Mul(m, 0.9), g.Mul(gradient, 0.1))
+    v = g.Add(g.Mul(v, 0.999), g.Mul(g.Mul(gradient, gradient), 0.001))
+    return [g.Sub(weight, g.Div(g.Mul(m, 0.01), g.Add(g.Sqrt(v), 1e-8))), m, v]
+
+
+def response_norm(g: Graph, x: Array) -> Any:
+    return g.LRN(g.feed(x), size=5, alpha=0.5, beta=0.75, bias=2.0)
+
+
+def nv12_to_rgb(g: Graph, luma: Array, chroma: Array) -> Any:
+    # float32 holds every step exactly, and has the quicker kernels.
+    h, w, _ = chroma.shape
+    y = g.Cast(g.feed(luma.reshape(h, 2, w, 2, 1)), to=TensorProto.FLOAT)
+    uv = g.Sub(g.Cast(g.feed(chroma.reshape(-1, 2)), to=TensorProto.FLOAT), 128.0)
+    weights = np.array([[0, -100, 516], [409, -208, 0]], np.float32) / 256
+    colour = g.Gemm(uv, weights, np.full(3, (128 - 298 * 16) / 256, np.float32))
+    rgb = g.Add(g.Mul(y, 298 / 256), g.Reshape(colour, [h, 1, w, 1, 3]))
+    return g.Reshape(g.Cast(g.Clip(rgb, 0.0, 255.0), to=TensorProto.UINT8), [2 * h, 2 * w, 3])
+
+
+def batch_norm(g: Graph, x: Array, gamma: Array, beta: Array) -> Any:
+    centred = g.Sub(fed := g.feed(x), g.ReduceMean(fed, [0]))
+    deviation = g.Sqrt(g.Add(g.ReduceMean(g.Mul(centred, centred), [0]), 1e-5))
+    return g.Add(g.Mul(centred, g.Div(gamma, deviation)), beta)

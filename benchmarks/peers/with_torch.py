@@ -137,3 +137,33 @@ def instance_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
 def quantize_rows(x: Tensor) -> Pair:
     step = x.abs().amax(1) / 127
     return (x * (1 / step[:, None])).round_().to(torch.int8), step
+
+
+def lstm_cell(gates: Tensor, cell: Tensor) -> Pair:
+    entry, forget, new, out = gates.chunk(4, 1)
+    next_cell = forget.sigmoid().mul_(cell).addcmul_(entry.sigmoid(), new.tanh())
+    return out.sigmoid().mul_(next_cell.tanh()), next_cell
+
+
+def adam_step(weight: Tensor, gradient: Tensor, m: Tensor, v: Tensor) -> tuple[Tensor, ...]:
+    m, v = m.lerp(gradient, 0.1), (v * 0.999).addcmul_(gradient, gradient, value=0.001)
+    return weight.addcdiv(m, v.sqrt().add_(1e-8), value=-0.01), m, v
+
+
+def response_norm(x: Tensor) -> Tensor:
+    # `local_response_norm` sums by a slow pooling.
+    squares, channels = functional.pad(x * x, (0, 0, 0, 0, 2, 2)), x.shape[1]
+    total = sum((squares[:, k : k + channels] for k in range(1, 5)), squares[:, :channels])
+    return x / total.mul_(0.1).add_(2).pow_(0.75)
+
+
+def nv12_to_rgb(luma: Tensor, chroma: Tensor) -> Tensor:
+    h, w, _ = chroma.shape
+    y = luma.view(h, 2, 2 * w).int() * 298 + (128 - 298 * 16)
+    u, v = (chroma.int() - 128).repeat_interleave(2, 1)[:, None].unbind(3)
+    planes = [((y + x) >> 8).clamp_(0, 255).byte() for x in (409 * v, -100 * u - 208 * v, 516 * u)]
+    return torch.stack(planes, 3).view(2 * h, 2 * w, 3)
+
+
+def batch_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    return functional.batch_norm(x, None, None, gamma, beta, training=True)

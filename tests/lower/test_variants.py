@@ -256,3 +256,14 @@ def test_a_lane_may_take_two_neighbouring_records(kernel, dtype, fields):
         half, twice = f(x)
         assert_array_equal(half, np.maximum(x[::2], x[1::2]))
         assert_array_equal(twice, x.repeat(2, axis=0))
+
+
+@pytest.mark.parametrize("shape", [(2, 31, 512), (3, 130, 512), (1, 70, 2048), (2, 70, 530)])
+def test_columns_that_are_passed_over_again_may_be_far_apart(kernel, shape):
+    f = kernel(
+        "mean[b, j] = sum(x[b, k, j] for k in M) / M\ny[b, i, j] = x[b, i, j] - mean[b, j]",
+        {"x": "float32 B, M, N"},
+        {"y": "float32 B, M, N"},
+    )
+    x = normal(*shape)
+    assert_allclose(f(x), x - x.mean(axis=1, keepdims=True, dtype=np.float64), atol=1e-6)

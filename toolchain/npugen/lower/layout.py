@@ -80,7 +80,7 @@ def flattened(block: Block) -> Block:
     def rule(statement: Statement) -> Iterator[Statement]:
         statement = statement.map_exprs(_flat)
         if isinstance(statement, Store):
-            offset = _offset(statement.buffer, statement.subscripts)
+            offset = offset_of(statement.buffer, statement.subscripts)
             statement = replace(statement, subscripts=(offset,))
         yield statement
 
@@ -91,11 +91,11 @@ def flattened(block: Block) -> Block:
 def _flat(node: Expr) -> Expr:
     node = node.with_operands(tuple(map(_flat, node.operands)))
     if isinstance(node, Load):
-        return replace(node, subscripts=(_offset(node.buffer, node.subscripts),))
+        return replace(node, subscripts=(offset_of(node.buffer, node.subscripts),))
     return node
 
 
-def _offset(buffer: Buffer, subscripts: tuple[Expr, ...]) -> Expr:
+def offset_of(buffer: Buffer, subscripts: tuple[Expr, ...]) -> Expr:
     offset: Expr = ZERO
     if buffer.role in (Role.LOCAL, Role.LIST_ATTR):
         for subscript, size in zip(subscripts, buffer.shape, strict=True):

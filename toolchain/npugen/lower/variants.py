@@ -19,7 +19,7 @@ from npugen.lower.stages.prepare import OUTER_INDEX, prepare
 from npugen.lower.values import named
 from npugen.lower.vectors.axes import choose_vector_axes
 from npugen.lower.vectors.cost import SHORT, estimate
-from npugen.lower.vectors.sweeps import sweep_columns
+from npugen.lower.vectors.sweeps import crowded_columns, sweep_columns
 from npugen.lower.vectors.threads import most_tasks, shared_loops
 from npugen.runtime.dtypes import DType
 from npugen.runtime.targets import TARGETS, Target
@@ -82,11 +82,12 @@ def plan_variants(program: Program, target: Target) -> list[Variant]:
     if steps := step_attributes(prepare(start).program):
         halving = _scheduled(start, fixed=tuple((step, 2) for step in steps))
         found.append(Variant("stride_2", "windows that move by 2", halving))
-    if (starved := _is_starved(main)) is not None:
+    if not program.schedule and (cases := [*_starved_nests(main), *crowded_columns(main)]):
         outer = (loop for statement in main.body for loop in shared_loops(statement))
         few = frozenset(loop.extent for loop in outer if loop.mode is not Mode.VECTOR)
         chunked = _scheduled(start, chunked=True, short=few)
-        found.append(Variant("long_rows", "a few long rows, which threads share", chunked, starved))
+        purpose = "long reductions, cut into pieces"
+        found.append(Variant("long_rows", purpose, chunked, any_of(cases)))
     return [*found, Variant("general", "any strides and sizes", _scheduled(start, tuned=False))]
 
 
@@ -138,11 +139,9 @@ def _for_records(start: Plan, others: list[Plan]) -> list[Variant]:
     return []
 
 
-def _is_starved(plan: Plan) -> Expr | None:
-    """When some long nest has too few independent iterations for threads; None if never likely."""
-    if plan.program.schedule:
-        return None
-    width, cases = plan.target.lanes, []
+def _starved_nests(plan: Plan) -> Iterator[Expr]:
+    """When a long nest has too few independent iterations for threads, if that is at all likely."""
+    width = plan.target.lanes
     for statement in sweep_columns(plan).body:
         outer = shared_loops(statement)
         inner = loops(outer[-1].body if outer else [statement])
@@ -151,8 +150,7 @@ def _is_starved(plan: Plan) -> Expr | None:
         if len(axes) <= 1 and not checks and any(map(_may_be_long, inner)):
             cycles = estimate((statement,), width).expr()
             is_long = call("gt", cycles, Const(DType.FLOAT64, _LONG_CYCLES))
-            cases.append(call("and", call("lt", most_tasks(outer, width), _FEW_TASKS), is_long))
-    return any_of(cases) if cases else None
+            yield call("and", call("lt", most_tasks(outer, width), _FEW_TASKS), is_long)
 
 
 def _may_be_long(loop: Loop) -> bool:

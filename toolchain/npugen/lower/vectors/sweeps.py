@@ -11,7 +11,9 @@ from dataclasses import replace
 
 from npugen.ir.expr import Expr, Var, integer
 from npugen.ir.program import Role
-from npugen.lower.integers.algebra import ZERO, add, call, ceildiv, constant, mul, sub
+from npugen.lower.integers.algebra import ZERO, add, call, ceildiv, constant, is_fixed, mul, sub
+from npugen.lower.integers.polynomial import slope
+from npugen.lower.layout import offset_of
 from npugen.lower.loops.stored_states import StoredStates
 from npugen.lower.nest import (
     Allocate,
@@ -35,6 +37,8 @@ from npugen.lower.vectors.cost import estimate
 
 _COLUMNS = 1024
 _ROWS = 3
+_SET_PERIOD = 2048  # bytes
+_CROWD = 32
 
 
 def sweep_columns(plan: Plan) -> Plan:
@@ -54,14 +58,30 @@ def _walks_down(loop: Loop, plan: Plan) -> bool:
     rows = inner[0]
     if (constant(loop.extent) or 2 * span) <= span or (constant(rows.extent) or _ROWS + 1) <= _ROWS:
         return False
-    inputs = [
-        node
-        for node in nodes(rows.body)
-        if isinstance(node, Load) and node.buffer.role is Role.INPUT and loop.var in node.free
-    ]
-    # A window that slides along a row, or rows picked by data, gain nothing.
-    plain = (node for node in inputs if {loop.var, rows.var} <= set(node.subscripts))
-    return any(plain) and not estimate((loop,), plan.target.lanes).has_tiles
+    return bool(_column_loads(loop, rows, plan))
+
+
+def _column_loads(columns: Loop, rows: Loop, plan: Plan) -> list[Load]:
+    """A window that slides along a row, and rows that data picks, do not count."""
+    inputs = (x for x in nodes(rows.body) if isinstance(x, Load) and x.buffer.role is Role.INPUT)
+    plain = [x for x in inputs if {columns.var, rows.var} <= set(x.subscripts)]
+    return plain if plain and not estimate((columns,), plan.target.lanes).has_tiles else []
+
+
+def crowded_columns(plan: Plan) -> Iterator[Expr]:
+    """When columns that are passed over again do not stay in the cache, as they share one set."""
+    for columns in (x for x in loops(plan.body) if x.mode is Mode.VECTOR):
+        passes = list(loops(columns.body))
+        if len(passes) < 2 or any(x.mode is Mode.JAM or any(loops(x.body)) for x in passes):
+            continue
+        # A column that is kept in a buffer lies close together there.
+        if any(isinstance(x, Allocate) for x in columns.body):
+            continue
+        for load in _column_loads(columns, passes[0], plan) if passes[0].is_fixed else ():
+            pitch = slope(offset_of(load.buffer, load.subscripts), passes[0].var)
+            if pitch is not None and is_fixed(pitch):
+                rest = call("mod", pitch, _SET_PERIOD // load.buffer.dtype.itemsize)
+                yield call("and", call("eq", rest, 0), call("ge", passes[0].extent, _CROWD))
 
 
 def _swept(columns: Loop) -> Loop:
