@@ -5,7 +5,7 @@ from formulas import program
 from lower.plans import TARGET, bundled_program, main_nest, variants
 
 from npugen.codegen.kernel import render_kernel
-from npugen.ir.expr import TRUE
+from npugen.ir.expr import FALSE, TRUE
 from npugen.ir.printer import format_expr
 from npugen.lower.nest import (
     Allocate,
@@ -110,6 +110,15 @@ def test_a_concatenation_is_cut_at_its_seam():
     nest = main_nest("y[i] = a[i] if i < M else b[i - M]", inputs, {"y": "float32 M + N"})
     assert [format_expr(loop.stop) for loop in nest] == ["M", "N"]
     assert masked_loads(nest) == []
+
+
+def test_a_choice_in_a_subscript_is_cut_and_does_not_rule_out_the_tuned_variant():
+    lowered = program(
+        "y[i] = x[3 - i if i < 3 else i - 3]", {"x": "float32 N"}, {"y": "float32 N + 3"}
+    )
+    main = variants(lowered)["main"]
+    assert FALSE not in main.assumptions
+    assert [format_expr(loop.stop) for loop in main.body[-2:]] == ["3", "N"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Each variant and each pass that only large or odd sizes reach, against NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 from formulas import spec_text
@@ -267,3 +269,28 @@ def test_columns_that_are_passed_over_again_may_be_far_apart(kernel, shape):
     )
     x = normal(*shape)
     assert_allclose(f(x), x - x.mean(axis=1, keepdims=True, dtype=np.float64), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("subscript", "mode"),
+    [
+        ("N - 1 - abs(N - 1 - abs(j - 3))", "reflect"),
+        ("3 - j if j < 3 else (j - 3 if j < N + 3 else 2 * N + 1 - j)", "reflect"),
+        ("clip(j - 3, 0, N - 1)", "edge"),
+        ("(j - 3) % N", "wrap"),
+    ],
+)
+def test_a_padded_row_is_cut_at_its_seams(kernel, subscript, mode):
+    f = kernel(f"y[i, j] = x[i, {subscript}]", ROWS, {"y": "float32 M, N + 6"})
+    for size in (4, 5, 16, 77):
+        x = normal(3, size)
+        assert_array_equal(f(x), np.pad(x, [(0, 0), (3, 3)], mode))
+
+
+def test_a_row_rolls_by_any_shift(kernel):
+    f = kernel(
+        "y[i, j] = x[i, (j - by) % N]", ROWS, {"y": "float32 M, N"}, attrs={"by": {"type": "int"}}
+    )
+    for size, by in itertools.product((1, 5, 77), (-100, -1, 0, 4, 77, 2**40)):
+        x = normal(3, size)
+        assert_array_equal(f(x, by=by), np.roll(x, by, axis=1))

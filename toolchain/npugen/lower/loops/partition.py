@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from npugen.ir.expr import FALSE, TRUE, Call, Const, Expr, Var, walk
+from npugen.ir.expr import FALSE, TRUE, Call, Const, Expr, Var, substitute, walk
 from npugen.lower.integers.algebra import (
     ZERO,
     add,
@@ -23,6 +23,7 @@ from npugen.lower.integers.algebra import (
 )
 from npugen.lower.integers.polynomial import slope
 from npugen.lower.integers.prover import proves
+from npugen.lower.loops.seams import as_choice, seams
 from npugen.lower.loops.stage_loops import SHORT_AXIS
 from npugen.lower.nest import (
     Block,
@@ -72,6 +73,8 @@ class _Cutter:
 
     def _halves(self, loop: Loop) -> list[Loop]:
         """The iterations before and after the first choice that is worth a loop for each side."""
+        choices = {seam: as_choice(seam, loop, self.plan.facts) for seam in seams(loop)[:1]}
+        loop = replace(loop, body=map_exprs(loop.body, partial(substitute, values=choices)))
         values = list(nodes(loop.body))
         for node in values if len(values) <= _MOST_NODES else ():
             if not (isinstance(node, Call) and node.op == "select"):
@@ -81,7 +84,7 @@ class _Cutter:
                 return _split(loop, condition, TRUE, select(condition, loop.stop, 0))
             margin = slack(condition)
             step = margin and constant(slope(margin.expr(), loop.var) or ZERO)
-            if margin and step in (1, -1) and all(map(_loads, sides)):
+            if margin and step in (1, -1) and (all(map(_loads, sides)) or node in choices.values()):
                 rest = margin.split(loop.var)[1].expr()
                 edge = add(rest, 1) if step == -1 else sub(0, rest)
                 if is_fixed(edge):

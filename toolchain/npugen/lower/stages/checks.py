@@ -88,7 +88,12 @@ class _Checker:
             if proves(known, goal):
                 continue
             worst = bound(subscript, place.axes, upper=upper) if not guards else None
-            if self.plan.tuned and worst is not None and is_fixed(worst, size):
+            if (
+                self.plan.tuned
+                and worst is not None
+                and is_fixed(worst, size)
+                and _is_tight(subscript)
+            ):
                 self.assumed.append(_within(worst, size, upper))
             else:
                 failures.append(goal)
@@ -112,6 +117,11 @@ def _at_the_ends(
         return condition, axes
     holds = all_of(replace_in(condition, {last.var: end}) for end in ends)
     return call("or", call("le", last.stop, last.start), holds), tuple(outer)
+
+
+def _is_tight(subscript: Expr) -> bool:
+    """A choice is bounded by both its sides everywhere, which could rule out every valid call."""
+    return not any(isinstance(node, Call) and node.op == "select" for node in walk([subscript]))
 
 
 def _within(subscript: Expr, size: Expr, upper: bool) -> Expr:

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from npugen.ir.expr import Expr, Var, integer
+from npugen.ir.expr import FALSE, TRUE, Expr, Var, integer
 from npugen.ir.program import Role
-from npugen.lower.integers.algebra import ZERO, add, call, ceildiv, constant, is_fixed, mul, sub
+from npugen.lower.integers.algebra import ZERO, add, call, ceildiv, is_fixed, mul, sub
 from npugen.lower.integers.polynomial import slope
 from npugen.lower.layout import offset_of
 from npugen.lower.loops.stored_states import StoredStates
@@ -19,6 +19,7 @@ from npugen.lower.nest import (
     Allocate,
     Block,
     Fold,
+    If,
     Let,
     Load,
     Loop,
@@ -43,7 +44,9 @@ _CROWD = 32
 
 def sweep_columns(plan: Plan) -> Plan:
     def rule(loop: Statement) -> Iterator[Statement]:
-        yield _swept(loop) if isinstance(loop, Loop) and _walks_down(loop, plan) else loop
+        if isinstance(loop, Loop) and _walks_down(loop, plan):
+            loop = _swept(loop, plan.target.lanes)
+        yield loop
 
     return replace(plan, body=transform(plan.body, rule))
 
@@ -54,11 +57,14 @@ def _walks_down(loop: Loop, plan: Plan) -> bool:
     fold, inner = loop.body[0], list(loops(loop.body))
     if not isinstance(fold, Fold) or len(inner) != 1 or fold.body != (inner[0],):
         return False
-    span = loop.copies * plan.target.lanes
-    rows = inner[0]
-    if (constant(loop.extent) or 2 * span) <= span or (constant(rows.extent) or _ROWS + 1) <= _ROWS:
-        return False
-    return bool(_column_loads(loop, rows, plan))
+    is_short = call("le", inner[0].extent, _ROWS)
+    is_small = TRUE in (_is_narrow(loop, plan.target.lanes), is_short)
+    return not is_small and bool(_column_loads(loop, inner[0], plan))
+
+
+def _is_narrow(columns: Loop, lanes: int) -> Expr:
+    """The states of a few vectors stay in registers, so those are walked down after all."""
+    return call("le", columns.stop, 2 * columns.span(lanes))
 
 
 def _column_loads(columns: Loop, rows: Loop, plan: Plan) -> list[Load]:
@@ -84,7 +90,7 @@ def crowded_columns(plan: Plan) -> Iterator[Expr]:
                 yield call("and", call("eq", rest, 0), call("ge", passes[0].extent, _CROWD))
 
 
-def _swept(columns: Loop) -> Loop:
+def _swept(columns: Loop, lanes: int) -> Loop:
     fold, *rest = columns.body
     assert isinstance(fold, Fold)
     (rows,) = loops(fold.body)
@@ -117,10 +123,12 @@ def _swept(columns: Loop) -> Loop:
     results: dict[Var, Expr] = {
         v: x for s in states for v, x in zip(s.state, s.results, strict=True)
     }
-    body = (
+    swept = (
         *(Allocate(buffer, buffer.shape) for stored in states for buffer in stored.buffers),
         *across(*(x for stored in states for x in stored.cleared()), lean=True),
         *sweeps,
         *across(*(Let(*pair) for pair in results.items()), *placed(tuple(rest)), lean=True),
     )
-    return Loop(strip, ZERO, ceildiv(columns.stop, _COLUMNS), body)
+    is_narrow = _is_narrow(columns, lanes)
+    body = If(is_narrow, copy_of((columns,), {})), If(call("not", is_narrow), swept)
+    return Loop(strip, ZERO, ceildiv(columns.stop, _COLUMNS), swept if is_narrow is FALSE else body)
