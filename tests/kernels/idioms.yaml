@@ -180,3 +180,37 @@ sum_outside_its_axis:
     y[h, i] = sum(x[k, i, h] ^ B for k in A)
   schedule: |
     y.reorder(k, i)
+
+rows_over_a_tiny_divisor:
+  most: [[70, 300, 1], [9, 5000, 1]]
+  inputs: {x: [..., A, B]}
+  outputs: {y: [..., A, B]}
+  compute: |
+    unit[..., i] = float32(2.0 ** -130 if max(x[..., i, k] for k in B) > x[..., i, 0] else 4)
+    y[..., i, j] = x[..., i, j] * unit[..., i] / unit[..., i]
+
+rows_kept_between_passes:
+  most: [[70, 300, 1], [9, 5000, 1]]
+  inputs: {x: [A, B]}
+  outputs: {y: [A, B]}
+  compute: |
+    e[i, j] = exp2(x[i, j])
+    total[i] = sum(e[i, k] for k in B)
+    y[i, j] = e[i, j] + total[i] + (x[i, j - 1] if j > 0 else 0)
+
+small_integers_in_bursts:
+  most: [[9, 3000, 70], [3, 70000, 3]]
+  inputs: {a: [A, B, int16], b: [B, C, int8]}
+  outputs: {y: [A, C, int64], rows: [A, int64]}
+  compute: |
+    y[i, j] = sum(a[i, k] * b[k, j] for k in B)
+    rows[i] = sum(a[i, k] * 1000 for k in B if a[i, k] != 2)
+
+several_folds_of_a_row:
+  most: [[70, 300, 1]]
+  inputs: {x: [A, B, float64]}
+  outputs: {high: [A, float64], low: [A, float64], first: [A, int64], last: [A, int64]}
+  compute: |
+    high[i], low[i] = max(x[i, k] for k in B), -max(-x[i, k] for k in B)
+    first[i], _ = argmax((k, x[i, k]) for k in B)
+    last[i], _ = argmax((k, x[i, B - 1 - k]) for k in B)
