@@ -58,6 +58,25 @@ def test_loads_under_a_mask(probe, s):
         assert_same(got, wanted, f"{name} by {stride} under {mask}")
 
 
+@pytest.mark.parametrize("reach", [0, 1, 15, 16, 17, 31, 32])
+def test_a_gather_of_close_places_stays_between_them(probe, reach):
+    rng = np.random.default_rng(0)
+    rising = np.linspace(-5, reach - 5, probe.lanes).round().astype(np.int32)
+    shuffled, below, above = (rising.copy() for _ in range(3))
+    rng.shuffle(shuffled[1:-1])
+    below[1], above[1] = rising[0] - 1, rising[-1] + 1
+    patterns = (rising, rising[::-1], shuffled, below, above)
+    for offsets, mask, at_end in itertools.product(
+        patterns, masks(probe.lanes, rng), (False, True)
+    ):
+        start, size = span(offsets[mask])
+        stored, wanted = random_values("u32", size, rng), np.zeros(probe.lanes, np.uint32)
+        wanted[mask] = stored[start + offsets[mask]]
+        arrays = [np.ones_like(wanted), stored, mask, offsets.copy()]
+        got = probe.call("gather32_u32", arrays, start, at_end=at_end)
+        assert_same(got, wanted, f"{offsets} under {mask}")
+
+
 @pytest.mark.parametrize("s", DTYPES)
 def test_stores_under_a_mask(probe, s):
     rng = np.random.default_rng(0)
