@@ -68,11 +68,8 @@ def measure(name: str, folder: Path, voice: Path | None, rounds: int) -> None:
     if not (out / "report.html").exists():
         np.savez(folder / "feed.npz", allow_pickle=False, **feed(name, profiled, voice))
         optimize(path, out, inputs=folder / "feed.npz")
-    original, fused, threads = (
-        onnx.load(path),
-        onnx.load(out / "model.onnx"),
-        npugen.get_num_threads(),
-    )
+    original, fused = onnx.load(path), onnx.load(out / "model.onnx")
+    threads = npugen.get_num_threads()
     count = sum(node.domain == "npugen" for node in fused.graph.node)
     theirs, plain = Session(original, threads), Session(original, threads, is_optimized=False)
     ours = Session(fused, threads, library=npugen.load(out / "generated") if count else None)
@@ -83,16 +80,9 @@ def measure(name: str, folder: Path, voice: Path | None, rounds: int) -> None:
             agreement.error(each.run(inputs), expected, on_average=True) for each in (ours, plain)
         ]
         before, after = race([theirs.timed_call(inputs), ours.timed_call(inputs)], rounds, 0.1)
-        cells = [
-            name,
-            count,
-            profiled,
-            size,
-            duration(before),
-            duration(after),
-            f"{before / after:.2f}x",
-        ]
-        print(f"| {' | '.join([*map(str, cells), *(f'{e:.0e}' for e in errors)])} |", flush=True)
+        cells = [name, count, profiled, size, duration(before), duration(after)]
+        cells += [f"{before / after:.2f}x", *(f"{error:.0e}" for error in errors)]
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def main() -> None:

@@ -10,18 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 FLOATS = ("float32",) * 6 + ("float16", "bfloat16", "float64")
-INTEGERS = (
-    "int8",
-    "int16",
-    "int32",
-    "int32",
-    "int32",
-    "int64",
-    "int64",
-    "uint8",
-    "uint16",
-    "uint32",
-)
+INTEGERS = ("int8", "int16", *["int32"] * 3, *["int64"] * 2, "uint8", "uint16", "uint32")
 LARGEST_INPUT = 4
 EXACT_BELOW = 2**22
 ROUNDING = 2.0**-21

@@ -69,6 +69,11 @@ class Case:
     attrs: list = field(default_factory=lambda: [{}])
     dtypes: tuple = ()
 
+    def inputs(self, m, n, rng, float_type=np.float32):
+        shapes = self.shapes(m, n)
+        dtypes = self.dtypes or [float_type] * len(shapes)
+        return [draw(shape, dtype, rng) for shape, dtype in zip(shapes, dtypes, strict=True)]
+
 
 def rows(count, vectors=0):
     return lambda m, n: [(m, n)] * count + [(n,)] * vectors
@@ -144,9 +149,7 @@ def check(operator, case, inputs, attrs):
 def check_sizes_and_strides(operator, case, float_type):
     rng = np.random.default_rng(0)
     for m, n in [*((m, n) for n in SIZES for m in (1, 19)), *((m, 5) for m in SIZES)]:
-        shapes = case.shapes(m, n)
-        dtypes = case.dtypes or [float_type] * len(shapes)
-        values = [draw(shape, dtype, rng) for shape, dtype in zip(shapes, dtypes, strict=True)]
+        values = case.inputs(m, n, rng, float_type)
         mixed = rng.choice(LAYOUTS, len(values))
         for layouts in (*([layout] * len(values) for layout in LAYOUTS), mixed):
             inputs = [laid_out(x, layout, rng) for x, layout in zip(values, layouts, strict=True)]
@@ -165,9 +168,7 @@ def test_sizes_and_strides(first_column, name):
 def test_large_inputs_give_the_same_bits_on_any_number_of_threads(first_column, name):
     case, operator, rng = CASES[name], first_column(name), np.random.default_rng(0)
     for m, n in ((301, 517), (2, 70001)):
-        shapes = case.shapes(m, n)
-        dtypes = case.dtypes or [np.float32] * len(shapes)
-        inputs = [draw(shape, dtype, rng) for shape, dtype in zip(shapes, dtypes, strict=True)]
+        inputs = case.inputs(m, n, rng)
         check(operator, case, inputs, case.attrs[-1])
 
         # With full mantissas, another order of summing would show.

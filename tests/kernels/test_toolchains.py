@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from kernels.test_operators import CASES, check, draw
+from kernels.test_operators import CASES, check
 from support import ROOT, require_program
 
 from npugen.build import build
@@ -97,5 +97,4 @@ def test_aarch64_under_qemu(emulated_runner, name, tmp_path):
 
     rng = np.random.default_rng(0)
     for m, n in ((1, 1), (3, 4), (19, 7), (5, 66), (130, 301)):
-        dtype = (case.dtypes or [np.float32])[0]
-        check(run, case, [draw(shape, dtype, rng) for shape in case.shapes(m, n)], {})
+        check(run, case, case.inputs(m, n, rng), {})

@@ -13,31 +13,8 @@ import npugen
 from npugen.ir import evaluate
 from npugen.runtime.dtypes import DType
 
-EDGE_SIZES = (
-    1,
-    1,
-    2,
-    3,
-    4,
-    5,
-    7,
-    8,
-    9,
-    15,
-    16,
-    17,
-    31,
-    32,
-    33,
-    63,
-    64,
-    65,
-    66,
-    128,
-    129,
-    257,
-    1025,
-)
+EDGE_SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 66, 128, 129)
+EDGE_SIZES += (257, 1025)
 BATCHES = ((), (1,), (3,), (17,), (2, 3), (3, 1, 5), (2, 9))
 OUTPUT_LAYOUTS = ("dense", "transposed", "sliced", "padded", "reversed")
 

@@ -13,12 +13,12 @@ FORMULA = """
     y[i, j] = b1[i, j] / total[i] + best[i] + where[i]
 """
 SIMPLE = "b0[i, j], b1[i, j] = x[i, j] + 2, x[i, j] * 3\ny[i, j] = b0[i, j] + b1[i, j]"
+TENSORS = {"x": "float32 M, N"}, {"y": "float32 M, N"}
 
 
 def refusal(schedule, formula=FORMULA):
     with pytest.raises(SpecError) as caught:
-        tensors = {"x": "float32 M, N"}, {"y": "float32 M, N"}
-        check_schedule(program(formula, *tensors, schedule=schedule))
+        check_schedule(program(formula, *TENSORS, schedule=schedule))
     (found,) = caught.value.diagnostics
     return found
 
@@ -64,5 +64,4 @@ def test_compute_at_is_refused_where_a_reader_would_be_left_outside():
 
 def test_a_directive_may_be_repeated_for_a_sibling():
     schedule = "b0.compute_at(y, i)\nb1.compute_at(y, i)"
-    tensors = {"x": "float32 M, N"}, {"y": "float32 M, N"}
-    assert check_schedule(program(SIMPLE, *tensors, schedule=schedule)) is None
+    assert check_schedule(program(SIMPLE, *TENSORS, schedule=schedule)) is None
