@@ -5,9 +5,8 @@ import itertools
 import numpy as np
 import pytest
 from formulas import spec_text
+from kernels.trials import threads
 from numpy.testing import assert_allclose, assert_array_equal
-
-import npugen
 
 ROWS = {"x": "float32 M, N"}
 
@@ -39,10 +38,10 @@ def test_columns_are_swept_chunked_or_read_as_records(kernel, shape):
 @pytest.mark.parametrize("shape", [(1, 5), (7, 130), (101, 3), (6, 9000), (2, 300_001)])
 def test_rows_of_any_length_give_the_same_bits_on_any_threads(bundled, shape):
     f, x = bundled("mean_var").mean_var, normal(*shape) + 100
-    before, results = npugen.get_num_threads(), []
-    for threads in (1, 3, before):
-        npugen.set_num_threads(threads)
-        results.append(f(x))
+    results = []
+    for count in (1, 3):
+        with threads(count):
+            results.append(f(x))
     assert_array_equal(results[0], results[1])
     assert_allclose(results[0][0], x.mean(axis=1, dtype=np.float64), rtol=1e-6)
     assert_allclose(results[0][1], x.var(axis=1, dtype=np.float64), rtol=1e-4)
@@ -110,6 +109,20 @@ def test_folds_that_share_an_outer_loop_keep_their_own_lanes(kernel):
     )
     x = np.round(normal(300, 77) * 4)
     assert tuple(f(x)) == (x[:, 0].sum(), x[:, 1:].sum())
+
+
+def test_a_sum_of_each_row_and_one_of_all_keep_their_own_lanes(kernel):
+    f = kernel(
+        "t[i, k] = w[i]\n"
+        "rows[i] = sum(x[i, k] * t[i, k] for k in N)\n"
+        "spread = sum(t[i, k] for i in M for k in N)\n"
+        "total = sum(x[i, k] for i in M for k in N)",
+        {"x": "int64 M, N", "w": "int64 M"},
+        {"t": "int64 M, N", "rows": "int64 M", "spread": "int64", "total": "int64"},
+    )
+    x, w = np.arange(3 * 130).reshape(3, 130), np.array([1, 5, -2])
+    _, rows, spread, total = f(x, w)
+    assert_array_equal([*rows, spread, total], [*x.sum(axis=1) * w, 130 * w.sum(), x.sum()])
 
 
 def test_lanes_that_share_an_outer_axis_of_a_sum_count_its_terms_together(kernel):

@@ -373,6 +373,12 @@ def declared(block: Block) -> list[Var]:
     return list(dict.fromkeys(var for targets in found for var in targets))
 
 
+def outer_states(block: Block) -> set[Var]:
+    """The variables that `block` updates, and that come from outside it."""
+    updated = {var for x in statements(block) if isinstance(x, Assign) for var in x.vars}
+    return updated.difference(declared(block))
+
+
 def loops(block: Iterable[Statement]) -> Iterator[Loop]:
     return (statement for statement in statements(block) if isinstance(statement, Loop))
 

@@ -17,6 +17,7 @@ from npugen.lower.nest import (
     Order,
     Statement,
     nested,
+    outer_states,
     perfect_nest,
     rename,
     statements,
@@ -108,6 +109,9 @@ class _Fuser:
         if any(not isinstance(var, Buffer) or var.name in self.placed for var in shared):
             return False
         if any(isinstance(statement, Check) for statement in statements((first, second))):
+            return False
+        # Lanes share out the states of the nearest fold only.
+        if Fold in (type(first), type(second)) and outer_states((first, second)):
             return False
         if a.pinned or b.pinned:
             is_map = a.order is b.order is Order.FREE

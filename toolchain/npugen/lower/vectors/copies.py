@@ -18,6 +18,7 @@ from npugen.lower.nest import (
     Statement,
     declared,
     loops,
+    outer_states,
     rename,
     statements,
     transform,
@@ -60,14 +61,10 @@ def can_jam(loop: Loop) -> bool:
         return False
     if any(x.mode is Mode.JAM or x.pinned or loop.var in x.control for x in loops(loop.body)):
         return False
-    declared: set[Var] = {
-        v for x in statements(loop.body) if isinstance(x, Fold) for v in x.targets
-    }
-    deeper = statements(child for x in loop.body for child in x.children)
+    compound = tuple(x for x in loop.body if x.children)
     # Updates of an outer state stay in sequence only if no loop inside interleaves them.
-    return not any(
-        isinstance(x, Allocate) or (isinstance(x, Assign) and not declared.issuperset(x.vars))
-        for x in deeper
+    return not outer_states(compound) and not any(
+        isinstance(x, Allocate) for x in statements(compound)
     )
 
 

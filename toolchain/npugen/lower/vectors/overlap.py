@@ -107,8 +107,9 @@ def _overlapped(rows: Loop, last: Loop, host: Loop) -> Block:
     own = (last.mentions & rows.changes) - last.changes
     carried = sorted((var for var in own if not isinstance(var, Buffer)), key=sort_key)
     earlier = {var: twin(var, name=f"last_{var.name}") for var in carried}
-    hints = tuple(x for x in last.body if isinstance(x, Prefetch))
-    work = rename(tuple(x for x in last.body if x not in hints), earlier)
+    work = rename(tuple(x for x in last.body if not isinstance(x, Prefetch)), earlier)
+    # Hints go on looking ahead from this row, of which nothing but its number is known yet.
+    hints = (x for x in last.body if isinstance(x, Prefetch) and x.mentions & own <= {rows.var})
     guest = (*hints, If(call("lt", rows.start, rows.var), work))
 
     def rule(statement: Statement) -> Iterator[Statement]:

@@ -31,6 +31,7 @@ from npugen.lower.nest import (
     Statement,
     declared,
     loops,
+    outer_states,
     statements,
     transform,
     twin,
@@ -106,6 +107,9 @@ class _Region:
         indices: Int32Indices,
         aligned: frozenset[Var],
     ) -> None:
+        assert not outer_states(tuple(vector_loops)).difference(declared(block)), (
+            "a state has no lanes"
+        )
         self.block, self.width, self.aligned = block, width, aligned
         self.counters = [loop.var for loop in vector_loops]
         varying = dependents(block, self.counters)
