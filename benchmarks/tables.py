@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 from benchmarks.compare import Row
-from benchmarks.workloads import WORKLOADS
 
 
 def line(cells: Iterable[str]) -> str:
@@ -38,8 +37,7 @@ def body(row: Row, peers: Sequence[str]) -> str:
     speedup, rate = row.speedup(row.rival), ""
     if "npugen" in row.seconds:
         moved = row.bytes / row.seconds["npugen"]
-        bounded = row.size == "memory" and WORKLOADS[row.case].memory_bound
-        rate = figure(moved / 1e9) + f" ({moved / row.limit:.0%})" * bounded
+        rate = figure(moved / 1e9) + f" ({moved / row.limit:.0%})"
     return line([row.case, row.shape, *times, f"{speedup:.2f}x" if speedup else "", rate])
 
 

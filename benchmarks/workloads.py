@@ -24,7 +24,6 @@ class Workload:
     inputs: Callable[[int], list[Array]]
     n: tuple[int, int]
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    memory_bound: bool = True
     bytes_read: Callable[..., int] = lambda *inputs: sum(x.nbytes for x in inputs)
     # The share of results that may differ from NumPy's, where rounding breaks near ties.
     ties: float = 0
@@ -105,20 +104,12 @@ WORKLOADS = {
         "depthwise_conv", lambda n: normals((n, 64, 56, 56), (64, 3, 3), (64,)), (2, 160)
     ),
     "nearest_centroid_3": Workload(
-        "nearest_centroid",
-        lambda n: normals((n, 3), (32, 3)),
-        (16384, 6_000_000),
-        memory_bound=False,
-        ties=1e-3,
+        "nearest_centroid", lambda n: normals((n, 3), (32, 3)), (16384, 6_000_000), ties=1e-3
     ),
     "nearest_centroid_128": Workload(
-        "nearest_centroid",
-        lambda n: normals((n, 128), (64, 128)),
-        (2048, 393216),
-        memory_bound=False,
-        ties=1e-3,
+        "nearest_centroid", lambda n: normals((n, 128), (64, 128)), (2048, 393216), ties=1e-3
     ),
-    "matmul_gelu": Workload("matmul_gelu", _dense_layer, (256, 49152), memory_bound=False),
+    "matmul_gelu": Workload("matmul_gelu", _dense_layer, (256, 49152)),
     "instance_norm": Workload(
         "instance_norm", lambda n: normals((n, 64, 56, 56), (64,), (64,)), (2, 160)
     ),
@@ -129,17 +120,13 @@ WORKLOADS = {
     "quantize_rows": Workload(
         "quantize_rows", lambda n: normals((n, 1024)), (512, 53248), ties=1e-3
     ),
-    "response_norm": Workload(
-        "response_norm", lambda n: normals((n, 96, 55, 55)), (1, 110), memory_bound=False
+    "response_norm": Workload("response_norm", lambda n: normals((n, 96, 55, 55)), (1, 110)),
+    "nv12_to_rgb": Workload("nv12_to_rgb", _frame, (180, 23040)),
+    "batch_norm": Workload(
+        "batch_norm", lambda n: normals((n, 1024), (1024,), (1024,)), (256, 32768)
     ),
-    "nv12_to_rgb": Workload("nv12_to_rgb", _frame, (180, 23040), memory_bound=False),
-    # These three were written after the compiler was tuned.
+    # The compiler was not tuned on these three.
     "lstm_cell": Workload("lstm_cell", lambda n: normals((n, 2048), (n, 512)), (128, 18432)),
     "adam_step": Workload("adam_step", _optimiser_state, (2**17, 9_000_000)),
-    "batch_norm": Workload(
-        "batch_norm",
-        lambda n: normals((n, 1024), (1024,), (1024,)),
-        (256, 32768),
-        memory_bound=False,
-    ),
+    "top_two": Workload("top_two", lambda n: normals((n, 1024)), (512, 65536)),
 }

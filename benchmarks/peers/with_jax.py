@@ -152,3 +152,8 @@ def nv12_to_rgb(luma: jax.Array, chroma: jax.Array) -> jax.Array:
 
 def batch_norm(x: jax.Array, gamma: jax.Array, beta: jax.Array) -> jax.Array:
     return jax.nn.standardize(x, 0, epsilon=1e-5) * gamma + beta
+
+
+def top_two(x: jax.Array) -> Pair:
+    at, first = _first_peak(x, 1)
+    return first, jnp.where(jnp.arange(x.shape[1]) == at[:, None], -jnp.inf, x).max(1)

@@ -409,3 +409,22 @@ def batch_norm(x: Array, gamma: Array, beta: Array) -> Array:
             for j in range(512):
                 result[j] = (row[j] - mean[j]) * scale[j] + shift[j]
     return y
+
+
+def top_two(x: Array) -> Pair:
+    # Integers in the order of the floats, since only their maximum vectorises.
+    keys, least = np.empty((2, len(x)), i32), i32(-(2**31))
+    for i in prange(len(x)):
+        bits, first, second, ties = x[i].view(i32), least, least, i32(0)
+        for k in range(len(bits)):
+            first = max(first, _ordered(bits[k]))
+        for k in range(len(bits)):
+            key = _ordered(bits[k])
+            second, ties = max(second, least if key == first else key), i32(ties + (key == first))
+        keys[0, i], keys[1, i] = _ordered(first), _ordered(first if ties > 1 else second)
+    return keys[0].view(f32), keys[1].view(f32)
+
+
+@numba.njit(inline="always")
+def _ordered(bits: Any) -> Any:
+    return i32(bits ^ i32(i32(bits >> 31) & 0x7FFFFFFF))

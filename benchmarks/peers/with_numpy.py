@@ -204,3 +204,10 @@ def batch_norm(x: Array, gamma: Array, beta: Array) -> Array:
     y *= gamma / np.sqrt(np.einsum("bc,bc->c", y, y) / len(x) + 1e-5)
     y += beta
     return np.asarray(y)
+
+
+def top_two(x: Array) -> Pair:
+    at, first = argmax(x)
+    rest = x.copy()
+    rest[np.arange(len(x)), at] = -np.inf
+    return first, rest.max(1)

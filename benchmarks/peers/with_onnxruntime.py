@@ -212,3 +212,8 @@ def batch_norm(g: Graph, x: Array, gamma: Array, beta: Array) -> Any:
     centred = g.Sub(fed := g.feed(x), g.ReduceMean(fed, [0]))
     deviation = g.Sqrt(g.Add(g.ReduceMean(g.Mul(centred, centred), [0]), 1e-5))
     return g.Add(g.Mul(centred, g.Div(gamma, deviation)), beta)
+
+
+def top_two(g: Graph, x: Array) -> Any:
+    values, _ = g.TopK(g.feed(x), [2], results=2)
+    return [g.Gather(values, np.array(k), axis=1) for k in (0, 1)]

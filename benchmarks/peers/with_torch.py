@@ -167,3 +167,8 @@ def nv12_to_rgb(luma: Tensor, chroma: Tensor) -> Tensor:
 
 def batch_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
     return functional.batch_norm(x, None, None, gamma, beta, training=True)
+
+
+def top_two(x: Tensor) -> Pair:
+    first, second = x.topk(2).values.unbind(1)
+    return first, second

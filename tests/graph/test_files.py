@@ -8,6 +8,7 @@ from graphs import TensorFlowBuilder, fuse_file, onnx_model, op_types, public_fi
 
 from npugen.graph.errors import ModelError
 from npugen.graph.files import load_model
+from npugen.runtime.errors import NpugenError
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("tensorboard")
@@ -141,7 +142,7 @@ def test_bad_file_gets_a_clear_error(tmp_path, content, message):
 def test_input_is_never_the_output(tmp_path, external):
     (tmp_path / "link.onnx").symlink_to(external)
     for output in (external, tmp_path / "link.onnx", external.parent / "weights"):
-        with pytest.raises(ModelError, match="never modified"):
+        with pytest.raises(NpugenError, match="never modified"):
             load_model(external).save(output)
 
 
@@ -151,7 +152,7 @@ def test_failed_write_leaves_the_old_output(tmp_path, external, monkeypatch):
 
     (tmp_path / "out.onnx").write_text("old")
     monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(ModelError, match="No space left"):
+    with pytest.raises(NpugenError, match="No space left"):
         load_model(external).save(tmp_path / "out.onnx")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out.onnx"]
     assert (tmp_path / "out.onnx").read_text() == "old"

@@ -307,3 +307,23 @@ def test_a_row_rolls_by_any_shift(kernel):
     for size, by in itertools.product((1, 5, 77), (-100, -1, 0, 4, 77, 2**40)):
         x = normal(3, size)
         assert_array_equal(f(x, by=by), np.roll(x, by, axis=1))
+
+
+def test_a_batched_tensor_may_subscript_itself(kernel):
+    f = kernel(
+        "y[..., i] = x[..., x[..., x[..., i]]]", {"x": "int64 ..., N"}, {"y": "int64 ..., N"}
+    )
+    x = np.random.default_rng(0).integers(40, size=(3, 6, 40))[:, :5]
+    assert_array_equal(f(x), np.take_along_axis(x, np.take_along_axis(x, x, -1), -1))
+
+
+def test_rows_side_by_side_each_fill_their_own_records(kernel):
+    f = kernel(
+        "t[i, j] = exp2(x[i, j]) if j % 3 < 2 else 0\n"
+        "y[i] = sum(t[i, k] * t[i, N - 1 - k] for k in N)",
+        ROWS,
+        {"y": "float32 M"},
+    )
+    x = np.round(normal(9, 60))
+    t = np.exp2(x) * (np.arange(60) % 3 < 2)
+    assert_array_equal(f(x), (t * t[:, ::-1]).sum(axis=1))

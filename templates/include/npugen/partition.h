@@ -24,7 +24,8 @@ typedef struct {
     int64_t extent, grain, units, parts;
 } npg_axis;
 
-typedef int32_t (*npg_part)(npg_frame *, const npg_slot *, const int64_t *begin, const int64_t *end);
+typedef int32_t (*npg_part)(npg_frame *, const npg_slot *, const int64_t *begin,
+                            const int64_t *end);
 
 typedef struct {
     const npg_call *call;

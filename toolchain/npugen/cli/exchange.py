@@ -55,7 +55,7 @@ def export(
     ] = None,
 ) -> None:
     """Write operators' tensors, columns and attributes for Ascend's tools."""
-    from npugen.graph.files.atomic import refuse_overwriting, replacing
+    from npugen.atomic import refuse_overwriting, replacing
     from npugen.spec import Report, load_specs
     from npugen.spec.load import SUFFIXES
     from npugen.workflows.ascend.exporting import msopgen_json, opdef_classes

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import json
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -57,8 +56,7 @@ def fuse(
             _complain("warning", text)
     if as_json:
         outcome = {"output": str(out)} if is_expected else {"error": fault}
-        data = json.loads(json.dumps(asdict(report)), parse_constant=str)
-        output.print_json({"ok": is_expected, **outcome, **data})
+        output.print_json({"ok": is_expected, **outcome, **asdict(report)})
     else:
         _print(report)
         if not passes:

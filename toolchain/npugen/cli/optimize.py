@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -46,8 +45,7 @@ def optimize(
         model, out, inputs=inputs, shapes=shapes or (), threads=threads, progress=_step
     )
     if as_json:
-        data = json.loads(json.dumps(asdict(outcome)), parse_constant=str)
-        output.print_json({"ok": True, "fused": outcome.fused, **data})
+        output.print_json({"ok": True, "fused": outcome.fused, **asdict(outcome)})
         return
     if outcome.regions:
         output.print_table([HEADINGS, *(row.cells for row in outcome.regions)])

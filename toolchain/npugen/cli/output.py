@@ -28,7 +28,8 @@ def echo(text: str = "", *, err: bool = False) -> None:
 
 
 def print_json(data: object) -> None:
-    echo(json.dumps(data, indent=2))
+    """JSON has no NaN or infinity, so those become strings."""
+    echo(json.dumps(json.loads(json.dumps(data), parse_constant=str), indent=2))
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
@@ -129,11 +130,10 @@ def _escaped(text: str, also: str = "") -> str:
 
 def input_faults() -> tuple[type[Exception], ...]:
     """The exceptions whose messages are written for the user."""
-    from npugen.graph.errors import ModelError
     from npugen.runtime.errors import NpugenError
     from npugen.spec import SpecError
 
-    return SpecError, NpugenError, ModelError, OSError, MemoryError
+    return SpecError, NpugenError, OSError, MemoryError
 
 
 def print_fault(fault: Exception, *, as_json: bool = False) -> None:

@@ -11,6 +11,7 @@ from npugen.codegen.rendering import render
 from npugen.ir.expr import BATCH_SIZE, TRUE, Call, Expr, Kind, Var
 from npugen.ir.program import Program, Role
 from npugen.lower import Kernel, lower
+from npugen.lower.blocks import statements
 from npugen.lower.integers.algebra import constant
 from npugen.lower.integers.polynomial import sort_key
 from npugen.lower.layout import Stride
@@ -31,7 +32,6 @@ from npugen.lower.nest import (
     Statement,
     Store,
     While,
-    statements,
 )
 from npugen.lower.stages.prepare import OUTER_SIZE, AttrValue, Extent
 from npugen.lower.vectors.values import address

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from npugen.ir.expr import TRUE
 from npugen.ir.program import Program, Role
+from npugen.lower.blocks import loops, statements
 from npugen.lower.integers.algebra import all_of
 from npugen.lower.nest import (
     Allocate,
@@ -18,8 +19,6 @@ from npugen.lower.nest import (
     Statement,
     Store,
     Transfer,
-    loops,
-    statements,
 )
 from npugen.lower.pipeline import passes, run
 from npugen.lower.plan import Plan, written

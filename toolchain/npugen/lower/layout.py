@@ -8,8 +8,9 @@ from functools import lru_cache
 
 from npugen.ir.expr import Expr, Kind, Var, integer
 from npugen.ir.program import Role, Tensor
+from npugen.lower.blocks import transform
 from npugen.lower.integers.algebra import ONE, ZERO, add, call, constant, mul
-from npugen.lower.nest import Block, Buffer, Load, Statement, Store, transform
+from npugen.lower.nest import Block, Buffer, Load, Statement, Store
 from npugen.lower.plan import Plan
 from npugen.lower.stages.prepare import OUTER_SIZE
 from npugen.runtime.dtypes import DType

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, walk
+from npugen.lower.blocks import transform
 from npugen.lower.nest import (
     Allocate,
     Block,
@@ -19,7 +20,6 @@ from npugen.lower.nest import (
     Statement,
     While,
     fresh,
-    transform,
 )
 from npugen.lower.plan import Plan
 from npugen.lower.vectors.values import Address, is_vector

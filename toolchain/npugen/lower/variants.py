@@ -8,10 +8,11 @@ from typing import Any
 
 from npugen.ir.expr import TRUE, Const, Expr
 from npugen.ir.program import Program, Role
+from npugen.lower.blocks import loops, nodes, statements
 from npugen.lower.integers.algebra import all_of, any_of, call, constant
 from npugen.lower.loops.directives import check_directives
 from npugen.lower.loops.stencils import step_attributes
-from npugen.lower.nest import Block, Check, If, Loop, Mode, Run, loops, nodes, statements
+from npugen.lower.nest import Block, Check, If, Loop, Mode, Run
 from npugen.lower.operations import cycles_of
 from npugen.lower.pipeline import passes, run
 from npugen.lower.plan import Plan

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from pathlib import Path
 
-from npugen.graph.files.atomic import replacing
+from npugen.atomic import replacing
 
 _HEADER = "# Written by npugen {}, and never overwritten once you change it. Checksum: {}\n"
 

@@ -6,18 +6,18 @@
     NPG_COMPARE_BY_OPERATOR(T, int)                                                \
     NPG_INLINE T select_##T(int condition, T a, T b) { return condition ? a : b; } \
     NPG_ORDER_BY_SELECT(T)
-#define NPG_SCALAR_FLOAT(T, suffix)                                      \
-    NPG_SCALAR(T)                                                        \
-    NPG_UNARY(sqrt, T, __builtin_sqrt##suffix(a))                        \
-    NPG_UNARY(floor, T, __builtin_floor##suffix(a))                      \
-    NPG_UNARY(ceil, T, __builtin_ceil##suffix(a))                        \
-    NPG_UNARY(round, T, __builtin_rint##suffix(a))                       \
-    NPG_UNARY(abs, T, __builtin_fabs##suffix(a))                         \
-    NPG_BINARY(npg_copysign, T, __builtin_copysign##suffix(a, b))        \
-    NPG_BINARY(npg_one_nan, T, b == b ? a : NAN)                         \
+#define NPG_SCALAR_FLOAT(T, suffix)                                       \
+    NPG_SCALAR(T)                                                         \
+    NPG_UNARY(sqrt, T, __builtin_sqrt##suffix(a))                         \
+    NPG_UNARY(floor, T, __builtin_floor##suffix(a))                       \
+    NPG_UNARY(ceil, T, __builtin_ceil##suffix(a))                         \
+    NPG_UNARY(round, T, __builtin_rint##suffix(a))                        \
+    NPG_UNARY(abs, T, __builtin_fabs##suffix(a))                          \
+    NPG_BINARY(npg_copysign, T, __builtin_copysign##suffix(a, b))         \
+    NPG_BINARY(npg_one_nan, T, b == b ? a : NAN)                          \
     NPG_INLINE int npg_ordered_##T(T a, T b) { return a == a && b == b; } \
-    NPG_INLINE T fma_##T(T a, T b, T c) {                                \
-        return NPG_HAS_FMA ? __builtin_fma##suffix(a, b, c) : a * b + c; \
+    NPG_INLINE T fma_##T(T a, T b, T c) {                                 \
+        return NPG_HAS_FMA ? __builtin_fma##suffix(a, b, c) : a * b + c;  \
     }
 NPG_SCALAR_FLOAT(f32, f)
 NPG_SCALAR_FLOAT(f64, )
@@ -35,10 +35,10 @@ NPG_SCALAR(u64)
     NPG_UNARY(neg, T, -a)
 
 /* max3(a, b, c) is max(max(a, b), c), with one test for NaN in place of two. */
-#define NPG_EXTREME_OF_THREE(name, T, pick)                                                    \
-    NPG_INLINE T name##_##T(T a, T b, T c) {                                                   \
-        NPG_KEEP_IN_REGISTER(b);                                                               \
-        NPG_KEEP_IN_REGISTER(c);                                                               \
+#define NPG_EXTREME_OF_THREE(name, T, pick)                                                        \
+    NPG_INLINE T name##_##T(T a, T b, T c) {                                                       \
+        NPG_KEEP_IN_REGISTER(b);                                                                   \
+        NPG_KEEP_IN_REGISTER(c);                                                                   \
         return select_##T(npg_ordered_##T(b, c), pick##_##T(pick##_##T(c, b), a), splat_##T(NAN)); \
     }
 

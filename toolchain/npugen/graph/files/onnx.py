@@ -17,9 +17,9 @@ from google.protobuf.message import DecodeError, EncodeError
 from numpy.typing import NDArray
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
+from npugen.atomic import is_one_of, refuse_overwriting, replacing
 from npugen.graph.errors import ModelError
 from npugen.graph.files import onnx_data
-from npugen.graph.files.atomic import is_one_of, refuse_overwriting, replacing
 from npugen.graph.model import Graph, LazyAttrs, Node, Shape, TensorType, unique_name
 from npugen.graph.values import short_decimal
 from npugen.runtime.dtypes import DType

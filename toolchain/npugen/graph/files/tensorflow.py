@@ -18,9 +18,9 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
+from npugen.atomic import refuse_overwriting, replacing
 from npugen.graph.errors import ModelError
 from npugen.graph.files import tensorflow_values as values
-from npugen.graph.files.atomic import refuse_overwriting, replacing
 from npugen.graph.model import Graph, LazyAttrs, Node, Shape, TensorType
 from npugen.runtime.dtypes import DType
 

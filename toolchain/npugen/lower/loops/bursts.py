@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from npugen.ir.expr import Call, Const, Expr, Var
+from npugen.lower.blocks import transform
 from npugen.lower.integers.algebra import add, call, cast
-from npugen.lower.nest import Assign, Fold, Let, Loop, Statement, fresh, transform, twin
+from npugen.lower.nest import Assign, Fold, Let, Loop, Statement, fresh, twin
 from npugen.lower.plan import Plan
 from npugen.lower.stages.small_sums import unwidened
 from npugen.runtime.dtypes import DType

@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 
 from npugen.ir.expr import Kind, substitute
-from npugen.lower.nest import Block, Let, Statement, Store, fresh, load, map_exprs, nodes
+from npugen.lower.blocks import map_exprs, nodes
+from npugen.lower.nest import Block, Let, Statement, Store, fresh, load
 from npugen.lower.plan import Plan
 
 

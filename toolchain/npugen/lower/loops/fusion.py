@@ -7,21 +7,8 @@ from dataclasses import replace
 
 from npugen.ir.expr import TRUE, Var
 from npugen.ir.program import Role
-from npugen.lower.nest import (
-    Block,
-    Buffer,
-    Check,
-    Fold,
-    Loop,
-    Mode,
-    Order,
-    Statement,
-    nested,
-    outer_states,
-    perfect_nest,
-    rename,
-    statements,
-)
+from npugen.lower.blocks import nested, outer_states, perfect_nest, rename, statements
+from npugen.lower.nest import Block, Buffer, Check, Fold, Loop, Mode, Order, Statement
 from npugen.lower.plan import Plan
 
 

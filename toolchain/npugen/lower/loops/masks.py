@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from npugen.ir.expr import FALSE, TRUE, Axis, Call, Const, Expr, Read, Var, rewriter, walk
+from npugen.lower.blocks import loops, transform
 from npugen.lower.integers.algebra import ZERO, all_of, call, conjuncts, simplify, slack
 from npugen.lower.integers.polynomial import sort_key
 from npugen.lower.integers.prover import in_range, proves
-from npugen.lower.nest import Load, Loop, Statement, loops, transform
+from npugen.lower.nest import Load, Loop, Statement
 from npugen.lower.plan import Plan
 from npugen.runtime.dtypes import DType
 
@@ -47,9 +48,9 @@ def mask_loads(plan: Plan) -> Plan:
 
     def visit(statement: Statement) -> Iterator[Statement]:
         rewritten = statement.map_exprs(rewrite)
-        if isinstance(statement, Loop):
+        if isinstance(statement, Loop) and isinstance(rewritten, Loop):
             # A loop's condition is one of the facts, and would prove itself.
-            rewritten = replace(statement.map_exprs(rewrite), when=statement.when)
+            rewritten = replace(rewritten, when=statement.when)
         yield rewritten
 
     return replace(plan, body=transform(plan.body, visit))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from npugen.ir.expr import FALSE, TRUE, Call, Const, Expr, Var, substitute, walk
+from npugen.lower.blocks import copy_of, loops, map_exprs, nodes, rename
 from npugen.lower.integers.algebra import (
     ZERO,
     add,
@@ -25,18 +26,7 @@ from npugen.lower.integers.polynomial import slope
 from npugen.lower.integers.prover import proves
 from npugen.lower.loops.seams import as_choice, seams
 from npugen.lower.loops.stage_loops import SHORT_AXIS
-from npugen.lower.nest import (
-    Block,
-    Load,
-    Loop,
-    Order,
-    Statement,
-    copy_of,
-    loops,
-    map_exprs,
-    nodes,
-    rename,
-)
+from npugen.lower.nest import Block, Load, Loop, Order, Statement
 from npugen.lower.operations import is_slow
 from npugen.lower.plan import Plan
 

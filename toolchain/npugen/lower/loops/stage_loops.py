@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from npugen.ir.expr import Axis, Component, Expr, Kind, Read, Reduction, Var, walk
 from npugen.ir.program import Directive, Role, Stage
+from npugen.lower.blocks import copy_of, nested, rename
 from npugen.lower.integers.algebra import add, constant
 from npugen.lower.integers.intervals import bound
 from npugen.lower.loops.directives import Nesting
@@ -23,11 +24,8 @@ from npugen.lower.nest import (
     Order,
     Statement,
     Store,
-    copy_of,
     fresh,
     load,
-    nested,
-    rename,
 )
 from npugen.lower.plan import CheckStage, accesses_of
 from npugen.lower.refusals import choices, refuse

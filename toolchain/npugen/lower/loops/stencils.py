@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from npugen.ir.expr import Expr, Kind, Var, integer
 from npugen.ir.program import Program
+from npugen.lower.blocks import copy_of, loops, nodes, transform
 from npugen.lower.integers.algebra import add, call, ceildiv, constant, mul, replace_in, sub
 from npugen.lower.integers.polynomial import slope
-from npugen.lower.nest import Block, Load, Loop, Order, Statement, copy_of, loops, nodes, transform
+from npugen.lower.nest import Block, Load, Loop, Order, Statement
 from npugen.lower.plan import Plan, is_rectangular, map_program, reads
 
 _ROWS = 4

@@ -7,24 +7,10 @@ from dataclasses import replace
 
 from npugen.ir.expr import Axis, Const, Expr, Kind, Var, rewriter
 from npugen.ir.program import Role
+from npugen.lower.blocks import accesses, loops, map_exprs, statements, transform
 from npugen.lower.integers.algebra import ONE, ZERO, constant
 from npugen.lower.integers.intervals import bound
-from npugen.lower.nest import (
-    Allocate,
-    Block,
-    Buffer,
-    Let,
-    Load,
-    Loop,
-    Statement,
-    Store,
-    accesses,
-    fresh,
-    loops,
-    map_exprs,
-    statements,
-    transform,
-)
+from npugen.lower.nest import Allocate, Block, Buffer, Let, Load, Loop, Statement, Store, fresh
 from npugen.lower.plan import Plan
 
 

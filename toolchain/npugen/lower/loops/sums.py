@@ -11,22 +11,9 @@ from dataclasses import replace
 from functools import partial
 
 from npugen.ir.expr import Const, Expr, Var
+from npugen.lower.blocks import is_register_tile, loops, transform
 from npugen.lower.integers.algebra import ONE, ZERO, add, call, constant, select, sub
-from npugen.lower.nest import (
-    Assign,
-    Block,
-    Fold,
-    If,
-    Let,
-    Loop,
-    Mode,
-    Statement,
-    fresh,
-    is_register_tile,
-    loops,
-    transform,
-    twin,
-)
+from npugen.lower.nest import Assign, Block, Fold, If, Let, Loop, Mode, Statement, fresh, twin
 from npugen.lower.plan import Plan
 
 _BURST = 32

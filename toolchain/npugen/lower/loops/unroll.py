@@ -7,20 +7,11 @@ from dataclasses import replace
 from itertools import chain
 
 from npugen.ir.expr import TRUE
+from npugen.lower.blocks import copy_of, loops, nodes, statements, transform
 from npugen.lower.integers.algebra import add, call, constant
 from npugen.lower.layout import MOST_FIELDS
 from npugen.lower.loops.stage_loops import SHORT_AXIS
-from npugen.lower.nest import (
-    Loop,
-    Mode,
-    Order,
-    Statement,
-    copy_of,
-    loops,
-    nodes,
-    statements,
-    transform,
-)
+from npugen.lower.nest import Loop, Mode, Order, Statement
 from npugen.lower.plan import Plan
 
 _MOST_NODES = 600

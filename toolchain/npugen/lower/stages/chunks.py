@@ -20,8 +20,9 @@ from npugen.ir.expr import (
     rewriter,
 )
 from npugen.ir.program import Result, Role, Stage, Tensor
+from npugen.lower.blocks import map_exprs
 from npugen.lower.integers.algebra import ZERO, add, call, ceildiv, constant, mul, product
-from npugen.lower.nest import Monoid, fresh, map_exprs
+from npugen.lower.nest import Monoid, fresh
 from npugen.lower.plan import CheckStage, Plan, is_rectangular, unused_name
 from npugen.lower.stages.prepare import with_fresh_indices
 from npugen.runtime.dtypes import DType

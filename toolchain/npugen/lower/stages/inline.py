@@ -6,19 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from npugen.ir.expr import (
-    TRUE,
-    Axis,
-    Call,
-    Component,
-    Const,
-    Expr,
-    Kind,
-    Read,
-    Var,
-    rewriter,
-    walk,
-)
+from npugen.ir.expr import TRUE, Axis, Call, Component, Const, Expr, Kind, Read, Var, rewriter, walk
 from npugen.ir.program import Program, Result, Role, Stage
 from npugen.lower.integers.algebra import all_of, call, select, simplify
 from npugen.lower.integers.polynomial import slope

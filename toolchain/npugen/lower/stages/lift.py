@@ -5,22 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from npugen.ir.expr import (
-    Axis,
-    Call,
-    Component,
-    Expr,
-    Read,
-    Reduction,
-    walk,
-)
+from npugen.ir.expr import Axis, Call, Component, Expr, Read, Reduction, walk
 from npugen.ir.program import Result, Role, Stage, Tensor
 from npugen.lower.operations import cycles_of
-from npugen.lower.plan import (
-    Plan,
-    is_rectangular,
-    unused_name,
-)
+from npugen.lower.plan import Plan, is_rectangular, unused_name
 from npugen.lower.stages.inline import is_indexing
 from npugen.lower.stages.prepare import with_fresh_indices
 

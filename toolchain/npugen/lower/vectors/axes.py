@@ -8,26 +8,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from npugen.ir.expr import TRUE, Call, Expr
+from npugen.lower.blocks import accesses, loops, nested, nodes, perfect_nest, statements, transform
 from npugen.lower.integers.algebra import constant
-from npugen.lower.nest import (
-    Assign,
-    Block,
-    Check,
-    Fold,
-    Load,
-    Loop,
-    Mode,
-    Order,
-    Statement,
-    Store,
-    accesses,
-    loops,
-    nested,
-    nodes,
-    perfect_nest,
-    statements,
-    transform,
-)
+from npugen.lower.nest import Assign, Block, Check, Fold, Load, Loop, Mode, Order, Statement, Store
 from npugen.lower.operations import cycles_of, is_slow
 from npugen.lower.plan import Plan
 from npugen.lower.stages.prepare import OUTER_INDEX

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from npugen.ir.expr import FALSE, TRUE, Axis, Call, Const, Expr, rewriter, substitute, walk
+from npugen.lower.blocks import loops, map_exprs, nodes
 from npugen.lower.integers.algebra import (
     ZERO,
     add,
@@ -21,7 +22,7 @@ from npugen.lower.integers.algebra import (
 )
 from npugen.lower.integers.intervals import bound
 from npugen.lower.integers.polynomial import Polynomial, polynomial
-from npugen.lower.nest import Block, Load, loops, map_exprs, nodes
+from npugen.lower.nest import Block, Load
 from npugen.lower.vectors.lanes import LANE, Lanes
 
 

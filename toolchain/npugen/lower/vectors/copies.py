@@ -6,24 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from npugen.ir.expr import TRUE, Kind, Var, integer
+from npugen.lower.blocks import declared, loops, outer_states, rename, statements, transform
 from npugen.lower.integers.algebra import add, call, constant, sub
-from npugen.lower.nest import (
-    Allocate,
-    Assign,
-    Block,
-    Fold,
-    If,
-    Loop,
-    Mode,
-    Statement,
-    declared,
-    loops,
-    outer_states,
-    rename,
-    statements,
-    transform,
-    twin,
-)
+from npugen.lower.nest import Allocate, Assign, Block, Fold, If, Loop, Mode, Statement, twin
 from npugen.lower.plan import Plan
 from npugen.lower.vectors.lanes import dependents
 from npugen.runtime.dtypes import DType

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, integer, walk
+from npugen.lower.blocks import loops, statements
 from npugen.lower.integers.algebra import ONE, ZERO, call, cast, ceildiv, constant, is_call_wide
 from npugen.lower.integers.intervals import greatest
 from npugen.lower.layout import flattened
@@ -27,8 +28,6 @@ from npugen.lower.nest import (
     Statement,
     Store,
     Transfer,
-    loops,
-    statements,
 )
 from npugen.lower.operations import cycles_of
 from npugen.lower.stages.prepare import OUTER_SIZE

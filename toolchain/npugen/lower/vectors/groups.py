@@ -10,8 +10,9 @@ from dataclasses import replace
 
 from npugen.ir.expr import Expr
 from npugen.ir.program import Role
+from npugen.lower.blocks import accesses, loops, transform
 from npugen.lower.integers.algebra import call
-from npugen.lower.nest import Fold, Loop, Mode, Order, Statement, accesses, loops, transform
+from npugen.lower.nest import Fold, Loop, Mode, Order, Statement
 from npugen.lower.plan import Plan
 from npugen.lower.vectors.copies import can_jam, per_iteration
 from npugen.lower.vectors.cost import shares_states

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, rewriter
+from npugen.lower.blocks import declared, loops, rename, statements, transform
 from npugen.lower.integers.algebra import ZERO, add, call, is_tame, replace_in, simplify, sub
 from npugen.lower.integers.polynomial import polynomial, slope
 from npugen.lower.nest import (
@@ -21,12 +22,7 @@ from npugen.lower.nest import (
     Statement,
     Store,
     Transfer,
-    declared,
     fresh,
-    loops,
-    rename,
-    statements,
-    transform,
 )
 from npugen.lower.plan import Plan
 from npugen.runtime.dtypes import DType
@@ -58,8 +54,10 @@ def dependents(block: Block, seeds: Iterable[Var], *, of_lanes: bool = True) -> 
                 found.add(statement.var)
             case Assign() if uses or (controlled and _is_update(statement)):
                 found.update(statement.vars)
-            case Store(buffer=buffer) | Transfer(tile=buffer) if uses or controlled:
-                found.update(own & {buffer})
+            case Store() if uses or controlled:
+                found.update(own & {statement.buffer})
+            case Transfer() if uses or controlled:
+                found.update(own & {statement.tile, *statement.targets})
         for child in statement.children:
             visit(child, controlled)
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from npugen.ir.expr import TRUE, Expr, Var, substitute
 from npugen.ir.program import Role
+from npugen.lower.blocks import transform
 from npugen.lower.integers.algebra import ZERO, constant, replace_in
-from npugen.lower.nest import Block, Buffer, Load, Statement, Store, load, transform
+from npugen.lower.nest import Block, Buffer, Load, Statement, Store, load
 from npugen.lower.vectors.lanes import Lanes
 
 

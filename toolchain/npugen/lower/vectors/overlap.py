@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from npugen.ir.expr import TRUE, Expr, Var
 from npugen.ir.program import Role
+from npugen.lower.blocks import accesses, copy_of, loops, nodes, rename, transform
 from npugen.lower.integers.algebra import call
 from npugen.lower.integers.polynomial import sort_key
 from npugen.lower.nest import (
@@ -26,12 +27,6 @@ from npugen.lower.nest import (
     Prefetch,
     Statement,
     Store,
-    accesses,
-    copy_of,
-    loops,
-    nodes,
-    rename,
-    transform,
     twin,
 )
 from npugen.lower.operations import is_slow

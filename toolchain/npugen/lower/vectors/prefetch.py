@@ -8,6 +8,7 @@ from itertools import starmap
 
 from npugen.ir.expr import TRUE, Expr, Var, integer
 from npugen.ir.program import Role
+from npugen.lower.blocks import accesses, loops, nodes
 from npugen.lower.integers.algebra import (
     ONE,
     ZERO,
@@ -23,21 +24,7 @@ from npugen.lower.integers.algebra import (
 )
 from npugen.lower.integers.polynomial import polynomial, slope
 from npugen.lower.layout import Stride
-from npugen.lower.nest import (
-    Block,
-    Buffer,
-    If,
-    Load,
-    Loop,
-    Mode,
-    Order,
-    Prefetch,
-    Statement,
-    Store,
-    accesses,
-    loops,
-    nodes,
-)
+from npugen.lower.nest import Block, Buffer, If, Load, Loop, Mode, Order, Prefetch, Statement, Store
 from npugen.lower.operations import cycles_of, is_slow
 from npugen.lower.plan import Plan
 from npugen.lower.stages.prepare import OUTER_INDEX

@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from npugen.ir.expr import Call, Cast, Const, Expr
+from npugen.lower.blocks import transform
 from npugen.lower.integers.algebra import call, cast, select
-from npugen.lower.nest import Statement, Store, transform
+from npugen.lower.nest import Statement, Store
 from npugen.lower.plan import Plan
 from npugen.runtime.dtypes import DType
 

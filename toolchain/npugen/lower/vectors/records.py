@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from npugen.ir.expr import Expr, Var, integer
 from npugen.ir.program import Role
+from npugen.lower.blocks import accesses
 from npugen.lower.integers.algebra import ONE, add, mul, replace_in, sub
 from npugen.lower.integers.polynomial import polynomial
 from npugen.lower.layout import MOST_FIELDS, field_count, stride
-from npugen.lower.nest import Allocate, Block, Buffer, Load, Store, Transfer, accesses, scratch
+from npugen.lower.nest import Allocate, Block, Buffer, Load, Store, Transfer, scratch
 from npugen.lower.vectors.moves import Moves, redirected
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from npugen.ir.expr import TRUE, Expr
+from npugen.lower.blocks import loops
 from npugen.lower.integers.algebra import add, call, constant, sub
-from npugen.lower.nest import Assign, Block, If, Let, Loop, Order, Statement, While, loops
+from npugen.lower.nest import Assign, Block, If, Let, Loop, Order, Statement, While
 from npugen.lower.vectors.borders import interior
 from npugen.lower.vectors.lanes import Lanes
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from npugen.ir.expr import FALSE, TRUE, Expr, Var, integer
 from npugen.ir.program import Role
+from npugen.lower.blocks import copy_of, loops, nodes, rename, transform
 from npugen.lower.integers.algebra import ZERO, add, call, ceildiv, is_fixed, mul, sub
 from npugen.lower.integers.polynomial import slope
 from npugen.lower.layout import offset_of
@@ -26,12 +27,7 @@ from npugen.lower.nest import (
     Mode,
     Order,
     Statement,
-    copy_of,
     fresh,
-    loops,
-    nodes,
-    rename,
-    transform,
 )
 from npugen.lower.plan import Plan
 from npugen.lower.vectors.cost import estimate

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from npugen.ir.expr import TRUE, Expr, Var, integer
+from npugen.lower.blocks import accesses, loops, map_exprs, rename, statements, transform
 from npugen.lower.integers.algebra import ZERO, add, call, constant, replace_in, sub
 from npugen.lower.integers.polynomial import slope, sort_key
 from npugen.lower.layout import dense_strides
@@ -25,14 +26,8 @@ from npugen.lower.nest import (
     Statement,
     Store,
     Transfer,
-    accesses,
     fresh,
-    loops,
-    map_exprs,
-    rename,
     scratch,
-    statements,
-    transform,
 )
 from npugen.lower.plan import Plan
 from npugen.lower.vectors.lanes import Lanes

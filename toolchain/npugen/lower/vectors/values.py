@@ -221,7 +221,8 @@ class VectorValues:
                 "scatter", dtype, address(buffer, ZERO), self(offset), *value, self(mask)
             )
         base = next((x for x in polynomial(offset).atoms if isinstance(x, BatchOffset)), ZERO)
-        rest, start = replace_in(offset, {base: ZERO}), address(buffer, base)
+        rest = offset if base is ZERO else (polynomial(offset) - polynomial(base)).expr()
+        start = address(buffer, base)
         low = self.indices.low_bits(rest)
         if low is not Cast(DType.INT32, DType.INT32, rest) and self.indices.spans_little(buffer):
             return vector_call("gather32", dtype, start, self(low), self(mask))

@@ -7,12 +7,8 @@ from dataclasses import replace
 from itertools import starmap
 
 from npugen.ir.expr import TRUE, Axis, Expr, Kind, Var, integer, rewriter
-from npugen.lower.integers.algebra import (
-    ONE,
-    ZERO,
-    add,
-    replace_in,
-)
+from npugen.lower.blocks import declared, loops, outer_states, statements, transform
+from npugen.lower.integers.algebra import ONE, ZERO, add, replace_in
 from npugen.lower.integers.polynomial import slope
 from npugen.lower.nest import (
     Assign,
@@ -29,11 +25,6 @@ from npugen.lower.nest import (
     Parallel,
     Prefetch,
     Statement,
-    declared,
-    loops,
-    outer_states,
-    statements,
-    transform,
     twin,
 )
 from npugen.lower.plan import Plan
@@ -43,10 +34,7 @@ from npugen.lower.vectors.merges import State, merged_lanes
 from npugen.lower.vectors.statements import Context, VectorStatements
 from npugen.lower.vectors.steps import steps
 from npugen.lower.vectors.streams import LINE_BYTES
-from npugen.lower.vectors.values import (
-    Int32Indices,
-    VectorValues,
-)
+from npugen.lower.vectors.values import Int32Indices, VectorValues
 
 _Copy = Mapping[Var, Expr]
 

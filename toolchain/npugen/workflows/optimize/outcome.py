@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from npugen.atomic import replacing
 from npugen.codegen.rendering import render
-from npugen.graph.files.atomic import replacing
 
 
 @dataclass

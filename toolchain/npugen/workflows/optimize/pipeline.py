@@ -11,10 +11,10 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import npugen
+from npugen.atomic import refuse_overwriting
 from npugen.build import BuildError, build
 from npugen.graph.errors import ModelError
 from npugen.graph.files import load_model
-from npugen.graph.files.atomic import refuse_overwriting
 from npugen.graph.files.onnx import OnnxGraph
 from npugen.graph.fuse import FuseReport, fuse
 from npugen.graph.lift import Family, fold_repeats

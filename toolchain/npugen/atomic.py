@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from npugen.graph.errors import ModelError
+from npugen.runtime.errors import NpugenError
 
 
 def is_one_of(path: Path, others: Iterable[Path]) -> bool:
@@ -18,9 +18,9 @@ def is_one_of(path: Path, others: Iterable[Path]) -> bool:
 
 def refuse_overwriting(path: Path, inputs: Iterable[Path]) -> None:
     if is_one_of(path, inputs):
-        raise ModelError(f"{path} is the input, which is never modified; choose another output")
+        raise NpugenError(f"{path} is the input, which is never modified; choose another output")
     if path.is_dir():
-        raise ModelError(f"{path} is a folder; give the name of the file to write")
+        raise NpugenError(f"{path} is a folder; give the name of the file to write")
 
 
 @contextmanager
@@ -38,4 +38,4 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise ModelError(f"cannot write {path}: {error.strerror}") from error
+        raise NpugenError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,111 @@
+"""Looking into blocks of the loop IR, and rewriting them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from npugen.ir.expr import TRUE, Expr, Kind, Var, walk
+from npugen.lower.integers.algebra import replace_in
+from npugen.lower.nest import (
+    Allocate,
+    Assign,
+    Block,
+    Fold,
+    Let,
+    Load,
+    Loop,
+    Mode,
+    Order,
+    Statement,
+    Store,
+    twin,
+)
+
+_AnyVar = TypeVar("_AnyVar", bound=Var)
+
+
+def statements(block: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        yield from statements(statement.children)
+
+
+def declared(block: Block) -> list[Var]:
+    """The variables and buffers that come into being in `block`, but for its counters."""
+    found = (x.targets for x in statements(block) if isinstance(x, Let | Fold | Allocate))
+    return list(dict.fromkeys(var for targets in found for var in targets))
+
+
+def outer_states(block: Block) -> set[Var]:
+    """The variables that `block` updates, and that come from outside it."""
+    updated = {var for x in statements(block) if isinstance(x, Assign) for var in x.vars}
+    return updated.difference(declared(block))
+
+
+def loops(block: Iterable[Statement]) -> Iterator[Loop]:
+    return (statement for statement in statements(block) if isinstance(statement, Loop))
+
+
+def nodes(block: Iterable[Statement]) -> Iterator[Expr]:
+    return walk(expr for statement in statements(block) for expr in statement.exprs)
+
+
+def accesses(block: Block) -> list[Load | Store]:
+    """The stores, and then each distinct load."""
+    found = [access for statement in block for access in statement.accesses]
+    loads = dict.fromkeys(access for access in found if isinstance(access, Load))
+    return [*(access for access in found if isinstance(access, Store)), *loads]
+
+
+def transform(block: Block, rule: Callable[[Statement], Iterable[Statement]]) -> Block:
+    """Replaces each statement by what `rule` makes of it, inner statements first."""
+    inner = (statement.map_blocks(lambda body: transform(body, rule)) for statement in block)
+    return tuple(result for statement in inner for result in rule(statement))
+
+
+def map_exprs(block: Block, rewrite: Callable[[Expr], Expr]) -> Block:
+    return transform(block, lambda statement: (statement.map_exprs(rewrite),))
+
+
+def rename(block: Block, values: Mapping[_AnyVar, Expr]) -> Block:
+    def rewrite(expr: Expr) -> Expr:
+        return expr if expr.free.isdisjoint(values) else replace_in(expr, values)
+
+    def visit(statement: Statement) -> Statement:
+        if statement.mentions.isdisjoint(values):
+            return statement
+        return statement.map_blocks(lambda body: tuple(map(visit, body))).map_exprs(rewrite)
+
+    return tuple(map(visit, block))
+
+
+def copy_of(body: Block, values: dict[Var, Expr]) -> Block:
+    """`body` with `values` put in, and with its own variables apart from those of other copies."""
+    declarations = (x for x in statements(body) if isinstance(x, Loop | Fold | Let | Allocate))
+    own = [v for x in declarations for v in x.targets if v.kind is not Kind.POINTER]
+    return rename(body, values | {v: twin(v) for v in dict.fromkeys(own)})
+
+
+def perfect_nest(loop: Loop) -> list[Loop]:
+    """`loop` and those directly inside it, as far as they could run in any order."""
+    nest = [loop]
+    while len(nest[-1].body) == 1 and isinstance(inner := nest[-1].body[0], Loop):
+        if {loop.order, inner.order} != {Order.FREE} or nest[-1].when is not TRUE:
+            break
+        if any(outer.var in inner.control for outer in nest):
+            break
+        nest.append(inner)
+    return nest
+
+
+def is_register_tile(loop: Loop) -> bool:
+    """Whether it is the rows of a tile whose columns are a vector loop further out."""
+    return loop.mode is Mode.JAM and all(x.mode is not Mode.VECTOR for x in loops(loop.body))
+
+
+def nested(nest: Iterable[Loop], body: Block) -> Block:
+    for loop in reversed(list(nest)):
+        body = (replace(loop, body=body),)
+    return body
