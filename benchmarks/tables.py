@@ -42,10 +42,11 @@ def body(row: Row, peers: Sequence[str]) -> str:
 
 
 def summary(rows: Sequence[Row]) -> str:
-    """npugen's speed as a multiple of the fastest peer's, and of Halide's."""
+    """npugen's speed as a multiple of the fastest peer's, of torch.compile's and of Halide's."""
     sentences = []
     for title, speedups in (
         ("the fastest peer", {row.case: row.speedup(row.rival) for row in rows}),
+        ("torch.compile", {row.case: row.speedup("torch.compile") for row in rows}),
         ("Halide", {row.case: row.speedup("halide") for row in rows}),
     ):
         if known := {case: speedup for case, speedup in speedups.items() if speedup}:

@@ -319,11 +319,12 @@ def test_a_batched_tensor_may_subscript_itself(kernel):
 
 def test_rows_side_by_side_each_fill_their_own_records(kernel):
     f = kernel(
-        "t[i, j] = exp2(x[i, j]) if j % 3 < 2 else 0\n"
-        "y[i] = sum(t[i, k] * t[i, N - 1 - k] for k in N)",
+        "t[i, j] = sqrt(x[i, j // 2]) + j % 2\n"
+        "y[i] = sum(t[i, k] * t[i, N - 1] for k in range(2 * N))",
         ROWS,
         {"y": "float32 M"},
+        locals={"t": {"shape": ["M", "2 * N"]}},
     )
-    x = np.round(normal(9, 60))
-    t = np.exp2(x) * (np.arange(60) % 3 < 2)
-    assert_array_equal(f(x), (t * t[:, ::-1]).sum(axis=1))
+    roots = np.abs(np.round(normal(9, 60) * 3))
+    t = roots.repeat(2, axis=1) + np.arange(120) % 2
+    assert_array_equal(f(roots**2), t.sum(axis=1) * t[:, 59])
