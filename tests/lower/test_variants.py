@@ -328,3 +328,14 @@ def test_rows_side_by_side_each_fill_their_own_records(kernel):
     roots = np.abs(np.round(normal(9, 60) * 3))
     t = roots.repeat(2, axis=1) + np.arange(120) % 2
     assert_array_equal(f(roots**2), t.sum(axis=1) * t[:, 59])
+
+
+def test_a_reduction_outside_its_result_may_cover_only_a_region(kernel):
+    f = kernel(
+        "t[j] = max(x[k, j] for k in M)\ny[j] = t[j] - t[j + 1]",
+        ROWS,
+        {"y": "float32 N - 1"},
+        schedule="y.split(j, jo, ji, 8)\nt.compute_at(y, jo)\nt.reorder(k, j)",
+    )
+    x = normal(5, 37)
+    assert_array_equal(f(x), -np.diff(x.max(axis=0)))

@@ -18,6 +18,7 @@ from npugen.lower.nest import (
     Buffer,
     Check,
     Fold,
+    Let,
     Loop,
     Mode,
     Monoid,
@@ -26,6 +27,7 @@ from npugen.lower.nest import (
     Store,
     fresh,
     load,
+    twin,
 )
 from npugen.lower.plan import CheckStage, accesses_of
 from npugen.lower.refusals import choices, refuse
@@ -210,12 +212,14 @@ class _Builder:
         state = tuple(fresh(var.name, var.dtype, Kind.VALUE) for var in monoid.left)
         shape = tuple(bound(x.stop, [c.axis for c in cells], upper=True) or x.stop for x in cells)
         stored = StoredStates(monoid, state, shape, tuple(loop.var for loop in cells))
-        scope = _Scope(self, {})
-        scope.know(main, stored.results)
+        # The buffers count from the region's start, so `place` must not reach their subscripts.
+        scope, results = _Scope(self, {}), tuple(map(twin, state))
+        scope.know(main, results)
+        finish = (*map(Let, results, stored.results), *place(self._stores(scope)))
         kept = [x if x.order is Order.FREE else replace(x, order=Order.KEPT) for x in inner]
         around = [replace(loop, parallel=False) for loop in cells]
         return (
             *copy_of(nested(around, stored.cleared()), {}),
             *nested(kept, stored.updated(place(self._update(main, state)))),
-            *copy_of(nested(around, place(self._stores(scope))), {}),
+            *copy_of(nested(around, finish), {}),
         )
