@@ -57,7 +57,7 @@ def main() -> None:
         memory, rows = measure_bandwidth(threads), []
         saved["bandwidth"][threads] = dataclasses.asdict(memory)
         print("\n" + tables.bandwidth(threads, memory.read, memory.copy))
-        for row in compare(options.cases, options.sizes, options.peers, threads, memory):
+        for row in compare(options.cases, options.sizes, options.peers, threads):
             if row.case == options.cases[0]:
                 print(tables.heading(options.peers, row.size, threads))
             print(tables.body(row, options.peers), flush=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.worker import Outcome, Worker
 from benchmarks.workloads import WORKLOADS
-from npugen.workflows.timing import Bandwidth
+from npugen.workflows.timing import measure_bandwidth
 
 ROUNDS = {"cache": 9, "memory": 3}
 SECONDS_A_ROUND = 0.02
@@ -17,14 +17,14 @@ SECONDS_A_ROUND = 0.02
 
 @dataclass(frozen=True)
 class Row:
-    """`seconds` is each peer's median time for a call. `limit` is the memory's bytes a second."""
+    """`seconds` is each peer's median time for a call. `limit` is in bytes a second."""
 
     case: str
     size: str
     threads: int
     shape: str
     bytes: int
-    limit: float
+    limit: float | None
     seconds: dict[str, float]
 
     @property
@@ -52,11 +52,7 @@ def check(case: str, peer: str, got: Outcome, wanted: Outcome) -> None:
 
 
 def compare(
-    cases: Sequence[str],
-    sizes: Sequence[str],
-    peers: Sequence[str],
-    threads: int,
-    memory: Bandwidth,
+    cases: Sequence[str], sizes: Sequence[str], peers: Sequence[str], threads: int
 ) -> Iterator[Row]:
     with contextlib.ExitStack() as stack:
         workers = {
@@ -70,7 +66,12 @@ def compare(
                 wanted = outcomes["numpy"]
                 for peer in times:
                     check(case, peer, outcomes[peer], wanted)
+                limits = []
                 for _ in range(ROUNDS[size]):
+                    # The bandwidth drifts on a shared machine, so it takes its turns too.
+                    if size == "memory":
+                        memory = measure_bandwidth(threads)
+                        limits.append(memory.limit(wanted.bytes_read, wanted.bytes_written))
                     for peer, found in times.items():
                         found.append(workers[peer].ask("time", SECONDS_A_ROUND))
                 yield Row(
@@ -79,6 +80,6 @@ def compare(
                     threads=threads,
                     shape="x".join(map(str, wanted.input_shapes[0])),
                     bytes=wanted.bytes_read + wanted.bytes_written,
-                    limit=memory.limit(wanted.bytes_read, wanted.bytes_written),
+                    limit=statistics.median(limits) if limits else None,
                     seconds={peer: statistics.median(found) for peer, found in times.items()},
                 )

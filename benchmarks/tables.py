@@ -37,7 +37,7 @@ def body(row: Row, peers: Sequence[str]) -> str:
     speedup, rate = row.speedup(row.rival), ""
     if "npugen" in row.seconds:
         moved = row.bytes / row.seconds["npugen"]
-        rate = figure(moved / 1e9) + f" ({moved / row.limit:.0%})" * (row.size == "memory")
+        rate = figure(moved / 1e9) + (f" ({moved / row.limit:.0%})" if row.limit else "")
     return line([row.case, row.shape, *times, f"{speedup:.2f}x" if speedup else "", rate])
 
 

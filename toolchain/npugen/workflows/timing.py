@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import shutil
 import statistics
 import tempfile
@@ -67,6 +68,7 @@ def measure_bandwidth(threads: int) -> Bandwidth:
         )
 
 
+@functools.cache
 def _probe_loops() -> ctypes.CDLL:
     target = TARGETS[usable_targets()[0]]
     compiler = Compiler.find(target.machine, target.flags)
