@@ -62,11 +62,12 @@ def main() -> None:
                 print(tables.heading(options.peers, row.size, threads))
             print(tables.body(row, options.peers), flush=True)
             rows.append(row)
+            saved["rows"].append(dataclasses.asdict(row))
+            # A run takes many minutes, so one that breaks off keeps what it has.
+            if options.json:
+                options.json.write_text(json.dumps(saved, indent=1) + "\n")
             if row.case == options.cases[-1]:
                 print(tables.summary(rows[-len(options.cases) :]))
-        saved["rows"] += map(dataclasses.asdict, rows)
-    if options.json:
-        options.json.write_text(json.dumps(saved, indent=1) + "\n")
 
 
 if __name__ == "__main__":
