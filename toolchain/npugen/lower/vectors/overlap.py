@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from npugen.ir.expr import TRUE, Expr, Var
 from npugen.ir.program import Role
-from npugen.lower.blocks import accesses, copy_of, loops, nodes, rename, transform
+from npugen.lower.blocks import accesses, copy_of, loops, nodes, rename, statements, transform
 from npugen.lower.integers.algebra import call
 from npugen.lower.integers.polynomial import sort_key
 from npugen.lower.nest import (
@@ -27,6 +27,7 @@ from npugen.lower.nest import (
     Prefetch,
     Statement,
     Store,
+    Transfer,
     twin,
 )
 from npugen.lower.operations import is_slow
@@ -66,7 +67,7 @@ def _host(rows: Loop, last: Loop) -> Loop | None:
     for statement in (x for x in rows.body if not isinstance(x, Allocate)):
         written = needed & statement.changes
         loop = _row_loop(statement, last) if isinstance(statement, Fold) else None
-        if loop and all(_is_read_in_step(buffer, loop, last) for buffer in written):
+        if loop and all(_is_read_in_step(buffer, statement, loop, last) for buffer in written):
             hosts.append(loop)
         if written:
             break
@@ -93,8 +94,11 @@ def _row_loop(fold: Fold, last: Loop) -> Loop | None:
     return inner if is_same and _is_plain_pass(inner) else None
 
 
-def _is_read_in_step(buffer: Var, host: Loop, last: Loop) -> bool:
-    both = host.body + rename(last.body, {last.var: host.var})
+def _is_read_in_step(buffer: Var, fold: Statement, host: Loop, last: Loop) -> bool:
+    """Whether each element of the buffer is read just before the fold writes it again."""
+    both = (fold, *rename(last.body, {last.var: host.var}))
+    if any(isinstance(x, Transfer) and x.buffer is buffer for x in statements(both)):
+        return False
     return {x.subscripts for x in accesses(both) if x.buffer is buffer} == {(host.var,)}
 
 
