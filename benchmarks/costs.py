@@ -45,11 +45,10 @@ def _in_turns(*calls: Callable[[], object]) -> list[float]:
 def growth() -> None:
     """From half the size beyond the cache to ten times that, which takes 1.3 GB."""
     for name, workload in WORKLOADS.items():
-        if workload.memory_bound:
-            half = workload.n[1] // 2
-            calls = (prepare(workload, workload.inputs(n), 1).call for n in (half, 10 * half))
-            small, large = _in_turns(*calls)
-            print(f"Ten times the data takes {large / small:.1f} times as long for {name}.")
+        half = workload.n[1] // 2
+        calls = (prepare(workload, workload.inputs(n), 1).call for n in (half, 10 * half))
+        small, large = _in_turns(*calls)
+        print(f"Ten times the data takes {large / small:.1f} times as long for {name}.", flush=True)
 
 
 def threads() -> None:
