@@ -102,6 +102,15 @@ def polynomials() -> Iterable[tuple[str, str, list[float]]]:
     yield "log_erfc_terms", "log(1 - erf(x)) = P(x - 1) from 1 to 4", terms
 
 
+def eighths() -> Iterable[tuple[str, str, list[float]]]:
+    yield "exp2_eighths", "2**(k / 8)", [2 ** (k / 8) for k in range(8)]
+    r = nodes(-0.0867, 0.0867)
+    yield "exp_quarter_terms", "exp(r) = 1 + r P(r)", fit(r, np.expm1(r), range(1, 5), np.exp(r))
+    r = nodes(-0.0434, 0.0434)
+    terms = [1.0, *fit(r, np.expm1(r), range(1, 4), np.exp(r))]
+    yield "exp_eighth_terms", "exp(r) / 2**64 = P(r)", [term / 2**64 for term in terms]
+
+
 def tables() -> Iterable[tuple[str, str, list[float] | list[list[float]]]]:
     yield "exp2_steps", "2**(k / 32)", [2 ** (k / 32) for k in range(32)]
     r = nodes(-0.01084, 0.01084)
@@ -136,7 +145,10 @@ def main() -> None:
     parts = [
         "/* Written by toolchain/fit_coefficients.py. */\n",
         *(declaration(*entry) for entry in polynomials()),
-        f"#if NPG_HAS_TABLES\n#define NPG_TANH_END {TANH_END}f\n#define NPG_ERF_END {ERF_END}f\n",
+        "#if NPG_TABLE_SIZE == 8\n",
+        *(declaration(*entry) for entry in eighths()),
+        "#elif NPG_TABLE_SIZE == 32",
+        f"#define NPG_TANH_END {TANH_END}f\n#define NPG_ERF_END {ERF_END}f\n",
         *(declaration(*entry) for entry in tables()),
         "#endif\n",
     ]

@@ -2,10 +2,11 @@
 #ifndef NPUGEN_STREAMS_H
 #define NPUGEN_STREAMS_H
 
-/* With `far`, the store bypasses the caches, and stream_fence must follow before the task ends. */
+/* With `far`, the store bypasses the caches, and stream_fence must follow before the task ends.
+   Such a loop waits for memory anyway, so the straight path is the other one's. */
 #define NPG_FAR_STORE(S, Element, T)                                  \
     NPG_INLINE void store_far_v##S(Element *p, v##T value, int far) { \
-        if (far) stream_v##S(p, value);                               \
+        if (npg_rarely(far)) stream_v##S(p, value);                   \
         else store_v##S(p, value);                                    \
     }
 NPG_FAR_STORE(f16, uint16_t, f32)

@@ -6,18 +6,20 @@
     NPG_COMPARE_BY_OPERATOR(T, int)                                                \
     NPG_INLINE T select_##T(int condition, T a, T b) { return condition ? a : b; } \
     NPG_ORDER_BY_SELECT(T)
-#define NPG_SCALAR_FLOAT(T, suffix)                                       \
-    NPG_SCALAR(T)                                                         \
-    NPG_UNARY(sqrt, T, __builtin_sqrt##suffix(a))                         \
-    NPG_UNARY(floor, T, __builtin_floor##suffix(a))                       \
-    NPG_UNARY(ceil, T, __builtin_ceil##suffix(a))                         \
-    NPG_UNARY(round, T, __builtin_rint##suffix(a))                        \
-    NPG_UNARY(abs, T, __builtin_fabs##suffix(a))                          \
-    NPG_BINARY(npg_copysign, T, __builtin_copysign##suffix(a, b))         \
-    NPG_BINARY(npg_one_nan, T, b == b ? a : NAN)                          \
-    NPG_INLINE int npg_ordered_##T(T a, T b) { return a == a && b == b; } \
-    NPG_INLINE T fma_##T(T a, T b, T c) {                                 \
-        return NPG_HAS_FMA ? __builtin_fma##suffix(a, b, c) : a * b + c;  \
+#define NPG_SCALAR_FLOAT(T, suffix)                                      \
+    NPG_SCALAR(T)                                                        \
+    NPG_UNARY(sqrt, T, __builtin_sqrt##suffix(a))                        \
+    NPG_UNARY(floor, T, __builtin_floor##suffix(a))                      \
+    NPG_UNARY(ceil, T, __builtin_ceil##suffix(a))                        \
+    NPG_UNARY(round, T, __builtin_rint##suffix(a))                       \
+    NPG_UNARY(abs, T, __builtin_fabs##suffix(a))                         \
+    NPG_BINARY(npg_copysign, T, __builtin_copysign##suffix(a, b))        \
+    NPG_BINARY(npg_one_nan, T, b == b ? a : NAN)                         \
+    NPG_INLINE T npg_nan_of_two_##T(T a, T b, T c) {                     \
+        return b == b && c == c ? a : NAN;                               \
+    }                                                                    \
+    NPG_INLINE T fma_##T(T a, T b, T c) {                                \
+        return NPG_HAS_FMA ? __builtin_fma##suffix(a, b, c) : a * b + c; \
     }
 NPG_SCALAR_FLOAT(f32, f)
 NPG_SCALAR_FLOAT(f64, )
@@ -35,11 +37,11 @@ NPG_SCALAR(u64)
     NPG_UNARY(neg, T, -a)
 
 /* max3(a, b, c) is max(max(a, b), c), with one test for NaN in place of two. */
-#define NPG_EXTREME_OF_THREE(name, T, pick)                                                        \
-    NPG_INLINE T name##_##T(T a, T b, T c) {                                                       \
-        NPG_KEEP_IN_REGISTER(b);                                                                   \
-        NPG_KEEP_IN_REGISTER(c);                                                                   \
-        return select_##T(npg_ordered_##T(b, c), pick##_##T(pick##_##T(c, b), a), splat_##T(NAN)); \
+#define NPG_EXTREME_OF_THREE(name, T, pick)                               \
+    NPG_INLINE T name##_##T(T a, T b, T c) {                              \
+        NPG_KEEP_IN_REGISTER(b);                                          \
+        NPG_KEEP_IN_REGISTER(c);                                          \
+        return npg_nan_of_two_##T(pick##_##T(pick##_##T(c, b), a), b, c); \
     }
 
 /* highest(a, b) is max(a, b), and changes the bits of `a` only where `b` is a new extreme. */
@@ -50,16 +52,16 @@ NPG_SCALAR(u64)
     }
 
 /* min and max suit an accumulator `a`, as their latency from it is short. */
-#define NPG_FLOAT_NUMBER(T, Mask)                                                       \
-    NPG_NUMBER(T)                                                                       \
-    NPG_BINARY(div, T, a / b)                                                           \
-    NPG_UNARY(rsqrt, T, 1 / sqrt_##T(a))                                                \
-    NPG_BINARY(min, T, select_##T(eq_##T(b, b), npg_lesser_##T(b, a), splat_##T(NAN)))  \
-    NPG_BINARY(max, T, select_##T(eq_##T(b, b), npg_greater_##T(b, a), splat_##T(NAN))) \
-    NPG_RECORD(lowest, T, npg_lesser)                                                   \
-    NPG_RECORD(highest, T, npg_greater)                                                 \
-    NPG_EXTREME_OF_THREE(min3, T, npg_lesser)                                           \
-    NPG_EXTREME_OF_THREE(max3, T, npg_greater)                                          \
+#define NPG_FLOAT_NUMBER(T, Mask)                                       \
+    NPG_NUMBER(T)                                                       \
+    NPG_BINARY(div, T, a / b)                                           \
+    NPG_UNARY(rsqrt, T, 1 / sqrt_##T(a))                                \
+    NPG_BINARY(min, T, npg_nan_of_two_##T(npg_lesser_##T(b, a), b, b))  \
+    NPG_BINARY(max, T, npg_nan_of_two_##T(npg_greater_##T(b, a), b, b)) \
+    NPG_RECORD(lowest, T, npg_lesser)                                   \
+    NPG_RECORD(highest, T, npg_greater)                                 \
+    NPG_EXTREME_OF_THREE(min3, T, npg_lesser)                           \
+    NPG_EXTREME_OF_THREE(max3, T, npg_greater)                          \
     NPG_INLINE Mask isnan_##T(T a) { return ne_##T(a, a); }
 NPG_FLOAT_NUMBER(f32, int)
 NPG_FLOAT_NUMBER(f64, int)

@@ -4,8 +4,8 @@
 #define NPG_LANES 8
 #define NPG_HAS_FMA 1
 #define NPG_HAS_GATHER 1
-#define NPG_HAS_TABLES 0
-#define NPG_HAS_OWN_BF16 0
+#define NPG_TABLE_SIZE 8
+#define NPG_HAS_OWN_BF16 1
 #define NPG_NARROWEST_MASKED 32
 #include "types.h"
 #include "emulated.h"
@@ -39,15 +39,15 @@ NPG_ORDER_BY_SELECT(hu64)
     NPG_UNARY(floor, T, _mm256_round_##kind(a, _MM_FROUND_TO_NEG_INF))     \
     NPG_UNARY(ceil, T, _mm256_round_##kind(a, _MM_FROUND_TO_POS_INF))      \
     NPG_UNARY(round, T, _mm256_round_##kind(a, _MM_FROUND_TO_NEAREST_INT)) \
-    NPG_INLINE Mask npg_ordered_##T(T a, T b) {                            \
-        return (Mask)_mm256_cmp_##kind(a, b, _CMP_ORD_Q);                  \
+    NPG_INLINE T npg_nan_of_two_##T(T a, T b, T c) {                       \
+        return _mm256_or_##kind(a, _mm256_cmp_##kind(b, c, _CMP_UNORD_Q)); \
     }                                                                      \
     NPG_INLINE T fma_##T(T a, T b, T c) { return _mm256_fmadd_##kind(a, b, c); }
 NPG_FLOAT(vf32, vbool, __m256, ps)
 NPG_FLOAT(hf64, hbool, __m256d, pd)
 
 NPG_INLINE vi32 npg_truncated(vf32 v) { return (vi32)_mm256_cvttps_epi32(v); }
-NPG_INLINE vi32 npg_nearest(vf32 v) { return npg_truncated(round_vf32(v)); }
+NPG_INLINE vi32 npg_nearest(vf32 v) { return (vi32)_mm256_cvtps_epi32(v); }
 
 /* Changes of width */
 
@@ -76,17 +76,53 @@ NPG_INLINE vi32 npg_widen_i16(npg_packed16 v) { return (vi32)_mm256_cvtepi16_epi
 NPG_INLINE vi32 npg_widen_u16(npg_packed16 v) { return (vi32)_mm256_cvtepu16_epi32((__m128i)v); }
 NPG_INLINE vf32 npg_widen_f16(npg_packed16 v) { return _mm256_cvtph_ps((__m128i)v); }
 
-/* The packing instructions saturate, so the high bits are cleared first. */
+/* Each half of a register takes the bytes that these four words name, out of its own sixteen. */
+NPG_INLINE vi32 npg_pick_bytes(vi32 v, u32 a, u32 b, u32 c, u32 d) {
+    return (vi32)_mm256_shuffle_epi8((__m256i)v, (__m256i)(vu32){a, b, c, d, a, b, c, d});
+}
+NPG_INLINE npg_packed16 npg_join_low_quarters(vi32 v) {
+    return (npg_packed16)_mm_unpacklo_epi64(npg_low_words(v), npg_high_words(v));
+}
 NPG_INLINE npg_packed16 npg_narrow16(vi32 v) {
-    return (npg_packed16)_mm_packus_epi32(npg_low_words(v & 0xffff), npg_high_words(v & 0xffff));
+    return npg_join_low_quarters(npg_pick_bytes(v, 0x05040100, 0x0d0c0908, 0, 0));
 }
 NPG_INLINE npg_packed8 npg_narrow8(vi32 v) {
-    __m128i words = _mm_packus_epi32(npg_low_words(v & 0xff), npg_high_words(v & 0xff));
-    return (npg_packed8)_mm_cvtsi128_si64(_mm_packus_epi16(words, words));
+    v = npg_pick_bytes(v, 0x0c080400, 0, 0, 0);
+    return (npg_packed8)_mm_cvtsi128_si64(_mm_unpacklo_epi32(npg_low_words(v), npg_high_words(v)));
 }
 NPG_INLINE npg_packed16 npg_narrow_f16(vf32 v) {
     return (npg_packed16)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
 }
+
+/* bfloat16, as casts.h has it for the portable target. A byte of 0x80 in a shuffle gives zero. */
+
+#define NPG_TO_HIGH_PART(lane, unused) (0x01008080 + 0x02020000 * (lane))
+NPG_INLINE vf32 npg_widen_bf16(npg_packed16 v) {
+    __m256i places = (__m256i)(vi32){NPG_EACH_LANE(NPG_TO_HIGH_PART, 0)};
+    return (vf32)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)v), places);
+}
+NPG_INLINE npg_packed16 npg_high_parts(vu32 v) {
+    return npg_join_low_quarters(npg_pick_bytes((vi32)v, 0x07060302, 0x0f0e0b0a, 0, 0));
+}
+NPG_INLINE vu32 npg_bf16_on_top(vf32 v) {
+    vu32 bits = (vu32)v;
+    return (vu32)npg_one_nan_vf32((vf32)(bits + 0x7fff + (bits >> 16 & 1)), v);
+}
+
+/* The even or odd elements of two rows, and the reverse, in each half of the register by itself */
+
+NPG_INLINE vu32 npg_unzip_halves32(vu32 a, vu32 b, int odd) {
+    return (vu32)(odd ? _mm256_shuffle_ps((vf32)a, (vf32)b, 0xdd)
+                      : _mm256_shuffle_ps((vf32)a, (vf32)b, 0x88));
+}
+NPG_INLINE vu32 npg_zip_halves32(vu32 a, vu32 b, int high) {
+    return high ? NPG_SHUFFLE(a, b, 2, 10, 3, 11, 6, 14, 7, 15)
+                : NPG_SHUFFLE(a, b, 0, 8, 1, 9, 4, 12, 5, 13);
+}
+NPG_INLINE hu64 npg_zip_halves64(hu64 a, hu64 b, int high) {
+    return high ? NPG_SHUFFLE(a, b, 1, 5, 3, 7) : NPG_SHUFFLE(a, b, 0, 4, 2, 6);
+}
+#define npg_unzip_halves64 npg_zip_halves64
 
 /* Memory */
 

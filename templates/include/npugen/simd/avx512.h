@@ -4,7 +4,7 @@
 #define NPG_LANES 16
 #define NPG_HAS_FMA 1
 #define NPG_HAS_GATHER 1
-#define NPG_HAS_TABLES 1
+#define NPG_TABLE_SIZE 32
 #define NPG_HAS_OWN_BF16 1
 #define NPG_NARROWEST_MASKED 8 /* Elements of this many bits and more have masked moves. */
 #include "types.h"
@@ -46,8 +46,8 @@ NPG_INTEGER(vu32, vbool, epu32, epi32)
 NPG_INTEGER(hi64, hbool, epi64, epi64)
 NPG_INTEGER(hu64, hbool, epu64, epi64)
 
-/* Floats. npg_scale(a, b) is a * 2**b, for a whole b. npg_ordered(a, b) says that neither is NaN.
-   npg_one_nan(a, b) is `a`, but one fixed NaN where `b` is any NaN. */
+/* Floats. npg_scale(a, b) is a * 2**b, for a whole b. npg_one_nan(a, b) is `a`, but one fixed
+   NaN where `b` is any NaN. npg_nan_of_two(a, b, c) is `a`, but NaN where `b` or `c` is. */
 
 /* A table for fixupimm, which leaves numbers alone. 2 makes a NaN quiet, and 3 the default one. */
 #define NPG_FOR_NAN(response) _mm512_set1_epi32(0x11 * (response))
@@ -56,6 +56,9 @@ NPG_INTEGER(hu64, hbool, epu64, epi64)
     NPG_ORDER(T, Mask, Register, kind, kind, _CMP_EQ_OQ, _CMP_NEQ_UQ,           \
               _CMP_LT_OQ, _CMP_LE_OQ, _CMP_GT_OQ, _CMP_GE_OQ)                   \
     NPG_COMPARE(npg_ordered, T, Mask, Register, kind, _CMP_ORD_Q)               \
+    NPG_INLINE T npg_nan_of_two_##T(T a, T b, T c) {                            \
+        return select_##T(npg_ordered_##T(b, c), a, _mm512_set1_##kind(NAN));   \
+    }                                                                           \
     NPG_BINARY(npg_one_nan, T, _mm512_fixupimm_##kind(a, b, NPG_FOR_NAN(3), 0)) \
     NPG_UNARY(sqrt, T, _mm512_sqrt_##kind(a))                                   \
     NPG_UNARY(floor, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_NEG_INF))     \
@@ -103,7 +106,7 @@ NPG_INLINE npg_packed16 npg_narrow_f16(vf32 v) {
     return (npg_packed16)_mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
 }
 
-/* bfloat16, as casts.h has it for the other targets. One permutation moves all the 16-bit parts. */
+/* bfloat16, as casts.h has it for the portable target. One permutation moves all the 16-bit parts. */
 
 #define NPG_TO_HIGH_PART(lane, unused) ((lane) << 16)
 #define NPG_FROM_HIGH_PARTS(lane, unused) ((4 * (lane) + 1) % 32 | (4 * (lane) + 3) % 32 << 16)

@@ -23,7 +23,21 @@ static const f32 npg_log_erfc_terms[7] =
     {-1.8496056f, -2.6389627f, -0.8431724f, -0.041262165f, 0.009452441f, -0.001480681f,
      8.992566e-05f};
 
-#if NPG_HAS_TABLES
+#if NPG_TABLE_SIZE == 8
+
+/* 2**(k / 8) */
+static const f32 npg_exp2_eighths[8] =
+    {1.0f, 1.0905077f, 1.1892071f, 1.2968396f, 1.4142135f, 1.5422108f, 1.6817929f, 1.8340081f};
+
+/* exp(r) = 1 + r P(r) */
+static const f32 npg_exp_quarter_terms[4] =
+    {0.9999999f, 0.5000001f, 0.16674055f, 0.041656822f};
+
+/* exp(r) / 2**64 = P(r) */
+static const f32 npg_exp_eighth_terms[4] =
+    {5.421011e-20f, 5.421011e-20f, 2.7108563e-20f, 9.035139e-21f};
+
+#elif NPG_TABLE_SIZE == 32
 #define NPG_TANH_END 9.125f
 #define NPG_ERF_END 3.9296875f
 

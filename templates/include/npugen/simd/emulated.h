@@ -13,7 +13,11 @@ NPG_COMPARE_BY_OPERATOR(hu64, hbool)
 
 NPG_INLINE vbool splat_vbool(int value) { return (vbool){NPG_EACH_LANE(NPG_SAME, value ? -1 : 0)}; }
 NPG_INLINE vbool lanes_below(int64_t n) {
-    return lt_vi32((vi32){NPG_EACH_LANE(NPG_PLUS, 0)}, (vi32){0} + (i32)npg_limit(n, NPG_LANES));
+    static const i32 on_then_off[2 * NPG_LANES] __attribute__((aligned(64))) = {
+        NPG_EACH_LANE(NPG_SAME, -1)};
+    vbool mask;
+    __builtin_memcpy(&mask, on_then_off + NPG_LANES - npg_limit(n, NPG_LANES), sizeof mask);
+    return mask;
 }
 NPG_INLINE hbool npg_half_below(int64_t n) {
     return lt_hi64((hi64){NPG_EACH_OF_HALF(NPG_PLUS, 0)}, (hi64){0} + n);

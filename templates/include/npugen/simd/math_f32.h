@@ -21,12 +21,16 @@ NPG_INLINE vf32 npg_signed_as(vf32 size, vf32 x) {
     return (vf32)((vu32)size | ((vu32)x & 0x80000000u));
 }
 
-/* x - n ln 2, for the n nearest to x / ln 2 among the multiples of the last place of `magic`.
-   The first part of ln 2 has so few bits that its product with n is exact. */
-NPG_INLINE vf32 npg_less_octaves(vf32 x, f32 magic, vf32 *n, vf32 *n_in_low_bits) {
-    *n_in_low_bits = npg_add_times(x, NPG_LOG2E, splat_vf32(magic));
+/* What is left of x after n steps of `octaves` times ln 2, for the best n among the multiples of
+   the last place of `magic`. The first part of ln 2 has so few bits that its product is exact. */
+NPG_INLINE vf32 npg_less_steps(vf32 x, int octaves, f32 magic, vf32 *n, vf32 *n_in_low_bits) {
+    *n_in_low_bits = npg_add_times(x, NPG_LOG2E / octaves, splat_vf32(magic));
     *n = *n_in_low_bits - magic;
-    return npg_add_times(*n, 0x1.63p-1 - NPG_LN2, npg_add_times(*n, -0x1.63p-1f, x));
+    x = npg_add_times(*n, -0x1.63p-1f * octaves, x);
+    return npg_add_times(*n, (0x1.63p-1 - NPG_LN2) * octaves, x);
+}
+NPG_INLINE vf32 npg_less_octaves(vf32 x, f32 magic, vf32 *n, vf32 *n_in_low_bits) {
+    return npg_less_steps(x, 1, magic, n, n_in_low_bits);
 }
 
 /* exp(r) - 1, for |r| up to ln(2) / 2 */
@@ -53,9 +57,10 @@ NPG_INLINE vf32 npg_mantissa(vf32 x, vf32 *n) {
     return (vf32)(bits - shl_by_vi32(octaves, 23));
 }
 
-/* Each of these gives exp, exp2, tanh, erf and npg_log_parts. That is log(m), where x = m * 2**n
-   and m is near 1. Where the logarithm of x is not finite, n is that logarithm. */
-#if NPG_HAS_TABLES
+/* Each of these gives exp, exp2, tanh, erf, decay and npg_log_parts. decay is exp for an x that is
+   not above 0. npg_log_parts is log(m), where x = m * 2**n and m is near 1. Where the logarithm of
+   x is not finite, n is that logarithm. */
+#if NPG_TABLE_SIZE == 32
 #include "math_tables.h"
 #else
 #include "math_polynomials.h"
@@ -63,7 +68,7 @@ NPG_INLINE vf32 npg_mantissa(vf32 x, vf32 *n) {
 
 /* The exponential is of a negative number, so that it never overflows. */
 NPG_INLINE vf32 sigmoid_vf32(vf32 x) {
-    vf32 e = exp_vf32((vf32)((vu32)x | 0x80000000u));
+    vf32 e = decay_vf32((vf32)((vu32)x | 0x80000000u));
     return select_vf32(lt_vf32(x, splat_vf32(0)), e, splat_vf32(1)) / (e + 1);
 }
 
@@ -165,6 +170,7 @@ NPG_BINARY(pow, f32, pow_vf32(splat_vf32(a), splat_vf32(b))[0])
 
 #define NPG_FROM_VECTOR(name) NPG_UNARY(name, f32, name##_vf32(splat_vf32(a))[0])
 NPG_FROM_VECTOR(exp)
+NPG_FROM_VECTOR(decay)
 NPG_FROM_VECTOR(exp2)
 NPG_FROM_VECTOR(expm1)
 NPG_FROM_VECTOR(sigmoid)

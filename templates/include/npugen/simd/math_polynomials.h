@@ -1,14 +1,19 @@
-/* The hot float32 functions, where a register is too small for a table. */
+/* The hot float32 functions, where a register is too small for a table of pieces. */
 
 NPG_INLINE vf32 npg_exp_small(vf32 r) {
     vf32 one = splat_vf32(1);
     return fma_vf32(fma_vf32(NPG_POLYNOMIAL(r, npg_expm1_terms), r, one), r, one);
 }
 
+#if NPG_TABLE_SIZE == 8
+#include "exp_avx2.h"
+#else
 NPG_INLINE vf32 exp_vf32(vf32 x) {
     vf32 n, bits, r = npg_less_octaves(npg_clamp_vf32(x, -105, 89), NPG_WHOLE_F32, &n, &bits);
     return npg_scale_vf32(npg_exp_small(r), n);
 }
+NPG_UNARY(decay, vf32, exp_vf32(a))
+#endif
 
 NPG_INLINE vf32 exp2_vf32(vf32 x) {
     x = npg_clamp_vf32(x, -152, 129);

@@ -6,7 +6,7 @@
 #define NPG_HAS_FMA 0
 #endif
 #define NPG_HAS_GATHER 0
-#define NPG_HAS_TABLES 0
+#define NPG_TABLE_SIZE 0
 #define NPG_HAS_OWN_BF16 0
 #define NPG_NARROWEST_MASKED 128
 #include "types.h"
@@ -49,11 +49,12 @@ NPG_SELECT(hu64, hbool)
     NPG_UNARY(floor, T, ((T){EACH(NPG_CALL, __builtin_floor##suffix)})) \
     NPG_UNARY(ceil, T, ((T){EACH(NPG_CALL, __builtin_ceil##suffix)}))   \
     NPG_UNARY(round, T, ((T){EACH(NPG_CALL, __builtin_rint##suffix)}))  \
+    NPG_INLINE T npg_nan_of_two_##T(T a, T b, T c) {                    \
+        return npg_one_nan_##T(npg_one_nan_##T(a, b), c);               \
+    }                                                                   \
     NPG_INLINE T fma_##T(T a, T b, T c) { return NPG_FMA(T, EACH, __builtin_fma##suffix); }
 NPG_FLOAT(vf32, NPG_EACH_LANE, f)
 NPG_FLOAT(hf64, NPG_EACH_OF_HALF, )
-NPG_INLINE vbool npg_ordered_vf32(vf32 a, vf32 b) { return eq_vf32(a, a) & eq_vf32(b, b); }
-NPG_INLINE hbool npg_ordered_hf64(hf64 a, hf64 b) { return eq_hf64(a, a) & eq_hf64(b, b); }
 
 NPG_INLINE vi32 npg_truncated(vf32 v) {
     return __builtin_convertvector(select_vf32(eq_vf32(v, v), v, (vf32){0}), vi32);

@@ -42,6 +42,20 @@ NPG_INLINE void W(npg_transpose_squares)(Row *rows, int size) {
 
 #define BY_SQUARES (fields == 4 && NPG_LANES == 8 && NPG_BITS == 32)
 
+#if NPG_LANES == 8 && NPG_BITS >= 32
+/* Whole halves change places, and the rest stays within a half. */
+NPG_INLINE void W(npg_unzip)(Row *a, Row *b) {
+    Row low = PICK(*a, *b, NPG_LOW_BLOCKS, NPG_N / 2);
+    Row high = PICK(*a, *b, NPG_HIGH_BLOCKS, NPG_N / 2);
+    *a = W(npg_unzip_halves)(low, high, 0), *b = W(npg_unzip_halves)(low, high, 1);
+}
+
+NPG_INLINE void W(npg_zip)(Row *a, Row *b) {
+    Row low = W(npg_zip_halves)(*a, *b, 0), high = W(npg_zip_halves)(*a, *b, 1);
+    *a = PICK(low, high, NPG_LOW_BLOCKS, NPG_N / 2);
+    *b = PICK(low, high, NPG_HIGH_BLOCKS, NPG_N / 2);
+}
+#else
 NPG_INLINE void W(npg_unzip)(Row *a, Row *b) {
     Row even = PICK(*a, *b, NPG_EVERY_OTHER, 0), odd = PICK(*a, *b, NPG_EVERY_OTHER, 1);
     *a = even, *b = odd;
@@ -51,6 +65,7 @@ NPG_INLINE void W(npg_zip)(Row *a, Row *b) {
     Row low = PICK(*a, *b, NPG_INTERLEAVED, 0), high = PICK(*a, *b, NPG_INTERLEAVED, NPG_N / 2);
     *a = low, *b = high;
 }
+#endif
 
 NPG_INLINE void W(npg_split_records)(Row *rows, i64 fields) {
     if (fields == 3) {

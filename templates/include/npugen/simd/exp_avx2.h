@@ -1,0 +1,26 @@
+/* The float32 exponential on AVX2. A register holds a table of 2**(k / 8), so the polynomial can be
+   short. */
+
+/* Adding this leaves a count of eighths in the low bits. */
+#define NPG_EIGHTHS (NPG_WHOLE_F32 / 8)
+
+/* 2**(n + bias), for n in eighths. The shift brings the table's index along, so that is taken off. */
+NPG_INLINE vf32 npg_power_of_eighths(vf32 n_in_low_bits, u32 bias) {
+    vu32 steps = (vu32)load_vf32(npg_exp2_eighths) - ((vu32)iota_vi32() << 20) + (bias << 23);
+    vu32 step = (vu32)_mm256_permutevar8x32_epi32((__m256i)steps, (__m256i)n_in_low_bits);
+    return (vf32)(step + ((vu32)n_in_low_bits << 20));
+}
+
+/* The power of two is a square, since it takes two factors to reach the subnormals. */
+NPG_INLINE vf32 exp_vf32(vf32 x) {
+    vf32 n, bits, r = npg_less_steps(npg_clamp_vf32(x, -105, 89), 2, NPG_EIGHTHS, &n, &bits);
+    vf32 root = npg_power_of_eighths(bits, 0);
+    return fma_vf32(NPG_POLYNOMIAL(r, npg_exp_quarter_terms), r * root, root) * root;
+}
+
+/* With only one end of the range to reach, the second factor is a constant in the polynomial. */
+NPG_INLINE vf32 decay_vf32(vf32 x) {
+    x = npg_greater_vf32(splat_vf32(-105), x);
+    vf32 n, bits, r = npg_less_octaves(x, NPG_EIGHTHS, &n, &bits);
+    return NPG_POLYNOMIAL(r, npg_exp_eighth_terms) * npg_power_of_eighths(bits, 64);
+}
