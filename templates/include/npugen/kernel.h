@@ -101,6 +101,5 @@ static inline int32_t npg_status(int32_t fault, const char **message) {
 }
 
 #include "partition.h"
-#include "streams.h"
 
 #endif

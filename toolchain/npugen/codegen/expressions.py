@@ -171,7 +171,7 @@ class Expressions:
         memory = next((arg for arg in args if isinstance(arg, Address)), None)
         if op.endswith(("_tile", "_records")) and memory is not None:
             name = f"{op}_{8 * memory.dtype.itemsize}"
-        elif op.startswith(("lanes_", "stream_")):
+        elif op.startswith("lanes_") or op == "stream_fence":
             name = op
         elif memory is not None:
             name = f"{op}_{suffix(memory.dtype, True)}"

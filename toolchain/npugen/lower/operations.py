@@ -10,6 +10,7 @@ _FLOAT_CYCLES = {
     "sqrt": 5.0,
     "rsqrt": 8.0,
     "exp": 5.0,
+    "decay": 5.0,
     "exp2": 5.0,
     "expm1": 6.0,
     "log": 6.0,

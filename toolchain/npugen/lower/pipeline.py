@@ -20,6 +20,7 @@ from npugen.lower.plan import Plan
 from npugen.lower.stages.checks import check_reads
 from npugen.lower.stages.chunks import cut_reductions, define_sizes
 from npugen.lower.stages.collapse import collapse_axes
+from npugen.lower.stages.decays import use_decays
 from npugen.lower.stages.inline import inline_stages
 from npugen.lower.stages.lift import lift_invariants
 from npugen.lower.stages.monoids import make_monoids
@@ -36,7 +37,8 @@ from npugen.lower.vectors.lanes import rebase_ragged_loops
 from npugen.lower.vectors.overlap import overlap_rows
 from npugen.lower.vectors.prefetch import add_prefetches
 from npugen.lower.vectors.primitives import use_primitives
-from npugen.lower.vectors.streams import stream_outputs
+from npugen.lower.vectors.quads import transpose_in_quads
+from npugen.lower.vectors.streams import branch_streams, stream_outputs
 from npugen.lower.vectors.sweeps import sweep_columns
 from npugen.lower.vectors.threads import parallelise
 from npugen.lower.vectors.tiles import stage_tiles
@@ -57,6 +59,7 @@ PASSES = (
     Pass("windows", anchor_windows),
     Pass("roots", use_roots),
     Pass("reciprocals", use_reciprocals),  # before inlining, so that an element has one value
+    Pass("decays", use_decays),  # once no formula changes its rounding any more
     Pass("monoids", make_monoids),  # likewise for fused multiply-adds
     Pass("inline", inline_stages),
     Pass("narrow", narrow_sums),  # after inlining, which shows what the terms are made of
@@ -79,6 +82,7 @@ PASSES = (
     Pass("layout", flatten),
     Pass("ragged", rebase_ragged_loops),
     Pass("tiles", stage_tiles),
+    Pass("quads", transpose_in_quads),
     Pass("expand", unroll_scheduled_loops),
     Pass("streams", stream_outputs),
     Pass("prefetch", add_prefetches),
@@ -88,6 +92,7 @@ PASSES = (
     Pass("jam", jam_loops),
     Pass("overlap", overlap_rows),
     Pass("widen", widen),
+    Pass("branches", branch_streams),
     Pass("extremes", pair_extremes),
     Pass("sizes", define_sizes),
     Pass("scratch", hoist_allocations),

@@ -126,6 +126,10 @@ NPG_INLINE hu64 npg_zip_halves64(hu64 a, hu64 b, int high) {
 
 /* Memory */
 
+NPG_INLINE vu32 npg_load_halves(const void *low, const void *high) {
+    return (vu32)_mm256_loadu2_m128i(high, low);
+}
+
 #define NPG_MOVES(bits, T, Mask)                                     \
     NPG_INLINE T npg_load_where##bits(const void *p, Mask mask) {    \
         return (T)_mm256_maskload_epi##bits(p, (__m256i)mask);       \

@@ -21,6 +21,12 @@ NPG_INLINE int any_bool(int a) { return a; }
 NPG_INLINE int usually_bool(int a) { return NPG_LIKELY(a); }
 NPG_INLINE vbool usually_vbool(vbool a) { return a; }
 
+/* A condition that loops test often. GCC would compare the floats behind it anew each time. */
+NPG_INLINE int flag_bool(int a) {
+    __asm__("" : "+r"(a));
+    return a;
+}
+
 /* See the lanes as blocks of n, a power of two. evens(a, b, n) has the even blocks of a and of b
    in turn, and odds(a, b, n) the odd ones. Merging the two is a step in the tree reductions of
    both vectors. */

@@ -179,6 +179,20 @@ NPG_INLINE void W(store_records_)(void *target, const void *tile, i64 pitch, i64
     }
 }
 
+NPG_INLINE void W(stream_records_)(void *target, const void *tile, i64 pitch, i64 fields, int far) {
+    Element records[8 * NPG_LANES];
+    W(store_records_)(records, tile, pitch, fields, NPG_LANES);
+    if (NPG_LIKELY(!far) || (uintptr_t)target % sizeof(Row)) {
+        NPG_UNROLL for (int k = 0; k < 8 * NPG_LANES; k += NPG_N)
+            if (k < fields * NPG_LANES)
+                NPG_STORE_ROW((Element *)target + k, NPG_LOAD_ROW(records + k));
+    } else {
+        NPG_UNROLL for (int k = 0; k < 8 * NPG_LANES; k += NPG_N)
+            if (k < fields * NPG_LANES)
+                W(npg_stream_aligned)((Element *)target + k, NPG_LOAD_ROW(records + k));
+    }
+}
+
 /* Blocks of up to `size` consecutive elements from each lane's run. Row r holds the runs of lanes
    r, r + size, and so on, side by side. */
 
@@ -188,10 +202,7 @@ NPG_INLINE void W(store_records_)(void *target, const void *tile, i64 pitch, i64
 
 NPG_INLINE void W(npg_load_block)(Element *tile, i64 pitch, const Element *source, i64 lane_stride,
                                   i64 count, i64 lanes, int size) {
-    /* Short runs that follow each other are one stream. */
-    i64 span = lane_stride * (i64)sizeof(Element);
-    i64 ahead =
-        span <= NPG_AHEAD_EACH && span >= -NPG_AHEAD_EACH ? 2 * NPG_LANES * span : NPG_AHEAD_EACH;
+    i64 ahead = npg_ahead_in_runs(lane_stride * (i64)sizeof(Element));
     Row rows[NPG_N];
     NPG_UNROLL for (int l = 0; l < NPG_N; l++) {
         int first = l / size * size;
@@ -236,7 +247,12 @@ NPG_INLINE void W(npg_load_rows)(Element *tile, i64 pitch, const Element *source
 
 NPG_INLINE void W(npg_load_runs)(Element *tile, i64 pitch, const Element *source, i64 lane_stride,
                                  i64 count, i64 lanes) {
-    for (i64 t = 0; t < count; t += NPG_N) {
+    i64 t = 0;
+#if NPG_LANES == 8 && NPG_BITS == 32
+    for (; lanes == NPG_LANES && t + 4 <= count; t += 4)
+        npg_load_quad(tile + t * pitch, pitch, source + t, lane_stride);
+#endif
+    for (; t < count; t += NPG_N) {
         i64 left = npg_limit(count - t, NPG_N);
         Element *rows = tile + t * pitch;
         if (MASKED && left <= NPG_N / 2)

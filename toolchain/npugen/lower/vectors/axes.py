@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from npugen.ir.expr import TRUE, Call, Expr
+from npugen.ir.program import Role
 from npugen.lower.blocks import accesses, loops, nested, nodes, perfect_nest, statements, transform
 from npugen.lower.integers.algebra import constant
 from npugen.lower.nest import Assign, Block, Check, Fold, Load, Loop, Mode, Order, Statement, Store
@@ -18,9 +19,11 @@ from npugen.lower.vectors.copies import can_jam
 from npugen.lower.vectors.cost import estimate
 from npugen.lower.vectors.groups import group_rows
 from npugen.lower.vectors.lanes import Lanes
+from npugen.lower.vectors.streams import LINE_BYTES
 from npugen.runtime.targets import Target
 
 _MOST_ROWS = 6
+_MOST_DOUBLED = 80  # values in a body
 
 
 @dataclass(frozen=True)
@@ -124,10 +127,20 @@ def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
     if not updates:
         has_edges = any(isinstance(n, Load) and n.when is not TRUE for n in values)
         is_small = cycles <= 3 and len(values) <= 24 and not any(loops(loop.body))
-        return 2 if is_small and not has_edges else 1
+        return 2 if (is_small or _splits_lines(loop, values, target)) and not has_edges else 1
     states = halves * len({var for update in updates for var in update.vars})
     room = 1 << int(math.log2(max(target.registers // (2 * states), 1)))
     return min(room, 4 if cycles <= 10 else 2 if cycles <= 24 else 1)
+
+
+def _splits_lines(loop: Loop, values: list[Expr], target: Target) -> bool:
+    """Whether it would write half a cache line at a time to several places, which is slow."""
+    stores = [
+        x for x in accesses(loop.body) if isinstance(x, Store) and x.buffer.role is Role.OUTPUT
+    ]
+    halves = [x for x in stores if 2 * target.lanes * x.buffer.dtype.itemsize == LINE_BYTES]
+    is_spread = len(halves) > 1 or (bool(halves) and any(loops(loop.body)))
+    return is_spread and len(values) <= _MOST_DOUBLED
 
 
 def _jammed(loop: Statement, lanes: Lanes) -> Iterator[Statement]:

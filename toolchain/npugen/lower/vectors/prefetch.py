@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import starmap
 
-from npugen.ir.expr import TRUE, Expr, Var, integer
+from npugen.ir.expr import FALSE, TRUE, Expr, Var, integer
 from npugen.ir.program import Role
 from npugen.lower.blocks import accesses, loops, nodes
 from npugen.lower.integers.algebra import (
@@ -36,10 +35,11 @@ from npugen.runtime.dtypes import DType
 _BYTES_AHEAD = 4096
 _BYTES_AHEAD_IN_COLUMNS = 512
 _SHORT_ROW_BYTES = 2048
+_LANES_IN_A_LINE = 16
 # The next row is fetched only if it can wait in the second cache.
 _LONGEST_ROW = 1 << 16
 
-_Hints = dict[Statement, list[Statement]]
+_Hints = dict[Statement, list[If]]
 
 
 @dataclass(frozen=True)
@@ -105,12 +105,13 @@ def add_prefetches(plan: Plan) -> Plan:
     return replace(plan, body=tuple(map(hinted, plan.body)))
 
 
-def _grouped(hints: list[Statement]) -> Block:
+def _grouped(hints: list[If]) -> Block:
     """Those that have one condition share a branch."""
     branches: dict[Expr, Block] = {}
-    for hint in (x for x in hints if isinstance(x, If)):
+    for hint in (x for x in hints if x.body and x.condition is not FALSE):
         branches[hint.condition] = branches.get(hint.condition, ()) + hint.body
-    return (*(x for x in hints if not isinstance(x, If)), *starmap(If, branches.items()))
+    always = branches.pop(TRUE, ())
+    return (*always, *(If(*branch, is_rare=True) for branch in branches.items()))
 
 
 def _streams(
@@ -138,27 +139,29 @@ def _advances(loop: Loop, around: tuple[Loop, ...]) -> bool:
     return loop.var.name != OUTER_INDEX.name and not any(loop.var in x.control for x in around)
 
 
-def _hints(stream: _Stream, placed: _Hints) -> Iterator[tuple[Loop, Statement]]:
+def _hints(stream: _Stream, placed: _Hints) -> Iterator[tuple[Loop, If]]:
     """Each hint with the loop at whose start it goes."""
     loop, access = stream.around[-1], stream.access
-    passes = _passes(stream)
+    passes, is_large = _passes(stream), is_beyond_caches(access.buffer)
+    # Where several vectors make up a line, the hints cost more than they save in the last cache.
+    pays = TRUE if stream.width >= _LANES_IN_A_LINE else is_large
     if isinstance(access, Store):
-        if access.far is None:
-            return
         # A stencil's rows often end inside a line, and are then too ragged to stream.
-        if _has_edges(loop):
-            yield loop, If(call("not", access.far), (stream.bytes_ahead(_BYTES_AHEAD),))
+        if access.far is not None and _has_edges(loop):
+            is_plain = call("and", pays, call("not", access.far))
+            yield loop, If(is_plain, (stream.bytes_ahead(_BYTES_AHEAD),))
     elif len(passes) > 1 and loop.var is passes[0].var:
         # The first pass over a row waits for memory, so the later ones fetch the next row.
         later, rows = max(passes[1:], key=lambda x: _leisure(x, placed)), stream.outside[-1]
         least = ceildiv(integer(_BYTES_AHEAD // access.buffer.dtype.itemsize), loop.stop)
         turn = select(call("le", loop.stop, _LONGEST_ROW), call("max", least, rows.copies), 0)
-        yield later, stream.rows_ahead(rows, turn, later.var)
+        yield later, If(pays, (stream.rows_ahead(rows, turn, later.var),))
     elif _only_streams(loop):
         # From a cache, the processor's own fetching keeps up, and hints get in the stores' way.
-        yield loop, If(is_beyond_caches(access.buffer), tuple(_ahead(stream)))
+        yield loop, If(is_large, tuple(_ahead(stream)))
     else:
-        yield from ((loop, hint) for hint in _ahead(stream))
+        is_scattered = slope(stream.offset, loop.var) is None
+        yield loop, If(TRUE if is_scattered else pays, tuple(_ahead(stream)))
 
 
 def _has_edges(loop: Loop) -> bool:

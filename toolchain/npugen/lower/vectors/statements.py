@@ -31,10 +31,9 @@ from npugen.lower.nest import (
     Statement,
     Store,
     Transfer,
-    load,
-    scratch,
 )
 from npugen.lower.vectors.lanes import LANE
+from npugen.lower.vectors.quads import is_quad
 from npugen.lower.vectors.values import (
     Int32Indices,
     VectorValues,
@@ -161,18 +160,9 @@ class VectorStatements:
         is_record = is_dense and constant(count) in _SHUFFLED_FIELDS
         memory += () if is_record else (apart, transfer.step)
         name = f"{'store' if transfer.outward else 'load'}_{'records' if is_record else 'tile'}"
+        args = (*(memory + tile if transfer.outward else tile + memory), count, lanes)
         if is_record and transfer.far is not None and self.live is None:
-            return list(self._far_records(transfer, tile))
-        ends = memory + tile if transfer.outward else tile + memory
-        return [Do(Call(DType.INT64, name, (*ends, count, lanes)), transfer.targets[0])]
-
-    def _far_records(self, transfer: Transfer, tile: tuple[Expr, ...]) -> Iterator[Statement]:
-        """Interleaves the fields in registers, and stores them as whole vectors."""
-        width, buffer = self.context.width, transfer.buffer
-        packed = scratch(f"{buffer.name}_records", buffer.dtype, (mul(transfer.count, width),))
-        args = address(packed, ZERO), *tile, transfer.count, integer(width)
-        yield Allocate(packed, packed.shape)
-        yield Do(Call(DType.INT64, "store_records", args), packed)
-        for start in range(0, constant(packed.shape[0]) or 0, width):
-            place = add(add(first_lane(transfer.offset), start), LANE)
-            yield self._store(Store(buffer, (place,), load(packed, add(LANE, start)), transfer.far))
+            name, args = "stream_records", (*memory, *tile, count, transfer.far)
+        elif not is_record and transfer.step is ONE and is_quad(transfer, self.context.width):
+            name, args = "load_quad_tile", (tile[0], *memory[:2], lanes)
+        return [Do(Call(DType.INT64, name, args), transfer.targets[0])]
