@@ -109,26 +109,7 @@ NPG_INLINE vu32 npg_bf16_on_top(vf32 v) {
     return (vu32)npg_one_nan_vf32((vf32)(bits + 0x7fff + (bits >> 16 & 1)), v);
 }
 
-/* The even or odd elements of two rows, and the reverse, in each half of the register by itself */
-
-NPG_INLINE vu32 npg_unzip_halves32(vu32 a, vu32 b, int odd) {
-    return (vu32)(odd ? _mm256_shuffle_ps((vf32)a, (vf32)b, 0xdd)
-                      : _mm256_shuffle_ps((vf32)a, (vf32)b, 0x88));
-}
-NPG_INLINE vu32 npg_zip_halves32(vu32 a, vu32 b, int high) {
-    return high ? NPG_SHUFFLE(a, b, 2, 10, 3, 11, 6, 14, 7, 15)
-                : NPG_SHUFFLE(a, b, 0, 8, 1, 9, 4, 12, 5, 13);
-}
-NPG_INLINE hu64 npg_zip_halves64(hu64 a, hu64 b, int high) {
-    return high ? NPG_SHUFFLE(a, b, 1, 5, 3, 7) : NPG_SHUFFLE(a, b, 0, 4, 2, 6);
-}
-#define npg_unzip_halves64 npg_zip_halves64
-
 /* Memory */
-
-NPG_INLINE vu32 npg_load_halves(const void *low, const void *high) {
-    return (vu32)_mm256_loadu2_m128i(high, low);
-}
 
 #define NPG_MOVES(bits, T, Mask)                                     \
     NPG_INLINE T npg_load_where##bits(const void *p, Mask mask) {    \

@@ -118,7 +118,7 @@ NPG_INLINE vbool npg_spread_mask(vbool mask, int high) {
         return all_vbool(mask) ? npg_load##bits(p) : npg_load_some##bits(p, mask);                 \
     }                                                                                              \
     NPG_INLINE void npg_store_masked##bits(void *p, T v, vbool mask) {                             \
-        if (NPG_LANES < 16 && all_vbool(mask)) npg_store##bits(p, v);                              \
+        if (NPG_LANES < 16 && NPG_LIKELY(all_vbool(mask))) npg_store##bits(p, v);                  \
         else if (bits >= NPG_NARROWEST_MASKED) npg_store_where##bits(p, v, mask);                  \
         else npg_store_some##bits(p, v, mask);                                                     \
     }                                                                                              \

@@ -10,10 +10,7 @@
    load_records_B(tile, pitch, source, fields, lanes) and store_records_B(target, tile, pitch,
    fields, lanes) do the same for dense records with a constant 2, 3, 4, 6 or 8 fields. They
    are inlined, so that a small tile can stay in registers. stream_records_B(target, tile, pitch,
-   fields, far) stores all the lanes, and past the caches if `far`.
-
-   With 8 lanes, load_quad_tile_32(tile, source, lane_stride, lanes) is an inlined load_tile_32 of
-   four adjacent elements. */
+   fields, far) stores all the lanes, and past the caches if `far`. */
 
 /* How far ahead to fetch: bytes along one stream, bytes along each of many, and rows. */
 enum { NPG_AHEAD_ALONE = 4096, NPG_AHEAD_EACH = 256, NPG_AHEAD_ROWS = 8 };
@@ -24,21 +21,7 @@ NPG_INLINE i64 npg_ahead_in_runs(i64 span) {
 }
 
 #if NPG_LANES == 8
-NPG_INLINE void npg_load_quad(u32 *tile, i64 pitch, const u32 *source, i64 lane_stride) {
-    /* Four quads make a line, so each fetches ahead for a quarter of the lanes. */
-    const u32 *fetched = source + (i64)((uintptr_t)source / 16 % 4) * lane_stride;
-    npg_fetch_ahead(fetched, npg_ahead_in_runs(4 * lane_stride));
-    npg_fetch_ahead(fetched + 4 * lane_stride, npg_ahead_in_runs(4 * lane_stride));
-    vu32 rows[4];
-    NPG_UNROLL for (int l = 0; l < 4; l++)
-        rows[l] = npg_load_halves(source + l * lane_stride, source + (l + 4) * lane_stride);
-    NPG_UNROLL for (int high = 0; high < 2; high++) {
-        hu64 a = (hu64)npg_zip_halves32(rows[0], rows[1], high);
-        hu64 b = (hu64)npg_zip_halves32(rows[2], rows[3], high);
-        npg_store_half(tile + 2 * high * pitch, npg_zip_halves64(a, b, 0));
-        npg_store_half(tile + (2 * high + 1) * pitch, npg_zip_halves64(a, b, 1));
-    }
-}
+#include "transpose_avx2.h"
 #endif
 
 #define NPG_PASTE(a, b) a##b
@@ -97,14 +80,3 @@ NPG_INLINE void npg_load_quad(u32 *tile, i64 pitch, const u32 *source, i64 lane_
 #define NPG_BITS 64
 #include "transpose_width.h"
 #undef NPG_BITS
-
-#if NPG_LANES == 8
-NPG_INLINE void load_quad_tile_32(void *tile, const void *source, i64 lane_stride, i64 lanes) {
-    if (lanes == NPG_LANES) return npg_load_quad(tile, NPG_LANES, source, lane_stride);
-    /* The tile itself could not stay in registers if its address left this function. */
-    u32 copy[4 * NPG_LANES];
-    load_tile_32(copy, NPG_LANES, source, lane_stride, 1, 4, lanes);
-    NPG_UNROLL for (int k = 0; k < 4 * NPG_LANES; k += NPG_LANES)
-        npg_store32((u32 *)tile + k, npg_load32(copy + k));
-}
-#endif

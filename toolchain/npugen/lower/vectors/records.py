@@ -12,6 +12,9 @@ from npugen.lower.integers.polynomial import polynomial
 from npugen.lower.layout import MOST_FIELDS, field_count, stride
 from npugen.lower.nest import Allocate, Block, Buffer, Load, Store, Transfer, scratch
 from npugen.lower.vectors.moves import Moves, redirected
+from npugen.runtime.dtypes import DType
+
+SHUFFLED_FIELDS = (2, 3, 4, 6, 8)
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ def through_records(block: Block, moves: Moves) -> Block:
             else:
                 exists = is_whole or field_count(buffer) == record.size
                 can_move = exists and buffer not in changed
-            block = _through_tile(block, record, fields) if can_move else block
+            block = _through_tile(block, record, fields, moves) if can_move else block
     return block
 
 
@@ -76,9 +79,19 @@ def _unit(buffer: Buffer) -> Expr:
     return stride(buffer, len(buffer.stored_axes) - 1) if is_argument else ONE
 
 
-def _through_tile(block: Block, record: _Record, fields: dict[int, Load | Store]) -> Block:
+def _widens(record: _Record, access: Load | Store, moves: Moves) -> bool:
+    """With 8 lanes, one shuffle both picks a field out of dense bytes and widens it."""
+    is_bytes = record.buffer.dtype is DType.UINT8 and record.size in SHUFFLED_FIELDS
+    is_dense = moves.lane_step(access) == record.size and moves.dense(_unit(record.buffer)) == 1
+    return is_bytes and is_dense and not record.outward and moves.lanes.width == 8
+
+
+def _through_tile(
+    block: Block, record: _Record, fields: dict[int, Load | Store], moves: Moves
+) -> Block:
     buffer, size = record.buffer, integer(record.size)
-    tile = scratch(f"{buffer.name}_fields", buffer.dtype, (size,))
+    dtype = DType.INT32 if _widens(record, next(iter(fields.values())), moves) else buffer.dtype
+    tile = scratch(f"{buffer.name}_fields", dtype, (size,))
     transfer = Transfer(tile, buffer, record.start, _unit(buffer), size, record.outward)
     block = redirected(block, {access: integer(at) for at, access in fields.items()}, tile)
     users = [at for at, statement in enumerate(block) if tile in statement.mentions]

@@ -34,6 +34,7 @@ from npugen.lower.nest import (
 )
 from npugen.lower.vectors.lanes import LANE
 from npugen.lower.vectors.quads import is_quad
+from npugen.lower.vectors.records import SHUFFLED_FIELDS
 from npugen.lower.vectors.values import (
     Int32Indices,
     VectorValues,
@@ -44,8 +45,6 @@ from npugen.lower.vectors.values import (
     vector_call,
 )
 from npugen.runtime.dtypes import DType
-
-_SHUFFLED_FIELDS = (2, 3, 4, 6, 8)
 
 
 @dataclass(frozen=True)
@@ -157,11 +156,14 @@ class VectorStatements:
         tile: tuple[Expr, ...] = address(transfer.tile, ZERO), width
         memory: tuple[Expr, ...] = (address(transfer.buffer, first_lane(transfer.offset)),)
         is_dense = transfer.step is ONE and apart is count
-        is_record = is_dense and constant(count) in _SHUFFLED_FIELDS
+        is_record = is_dense and constant(count) in SHUFFLED_FIELDS
         memory += () if is_record else (apart, transfer.step)
         name = f"{'store' if transfer.outward else 'load'}_{'records' if is_record else 'tile'}"
         args = (*(memory + tile if transfer.outward else tile + memory), count, lanes)
-        if is_record and transfer.far is not None and self.live is None:
+        if transfer.tile.dtype is not transfer.buffer.dtype:
+            assert is_record
+            name = "load_byte_records"
+        elif is_record and transfer.far is not None and self.live is None:
             name, args = "stream_records", (*memory, *tile, count, transfer.far)
         elif not is_record and transfer.step is ONE and is_quad(transfer, self.context.width):
             name, args = "load_quad_tile", (tile[0], *memory[:2], lanes)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial, reduce
 
-from npugen.ir.expr import TRUE, Expr
+from npugen.ir.expr import TRUE, Expr, Var
 from npugen.lower.blocks import loops
-from npugen.lower.integers.algebra import add, call, constant, sub
+from npugen.lower.integers.algebra import add, all_of, call, conjuncts, constant, slack, sub
+from npugen.lower.integers.polynomial import slope
 from npugen.lower.nest import Assign, Block, If, Let, Loop, Order, Statement, While
 from npugen.lower.vectors.borders import interior
 from npugen.lower.vectors.lanes import Lanes
@@ -42,7 +44,7 @@ def steps(loop: Loop, width: int, write: Writer) -> Iterator[Statement]:
         edges = (
             If(call("and", x, reaches(n)), masked(n)) for x, n in zip(fewer, counts, strict=True)
         )
-        yield While(reaches(1), (While(call("and", whole, inside.test), fast), *edges))
+        yield While(reaches(1), (_while_all(call("and", whole, inside.test), var, fast), *edges))
         return
     tails = tuple(While(reaches(n), masked(n)) for n in _masked_counts(loop, loop.copies // 2))
     if inside.test is not TRUE:
@@ -51,6 +53,22 @@ def steps(loop: Loop, width: int, write: Writer) -> Iterator[Statement]:
     else:
         yield While(whole, fast)
         yield from () if extent is not None and extent % span == 0 else tails
+
+
+def _while_all(test: Expr, var: Var, body: Block) -> Statement:
+    """As `var` only rises, one limit stands for its upper bounds, and the rest is tested once."""
+    once, limits, others = [], [], []
+    for part in conjuncts(test):
+        margin = slack(part)
+        rise = None if margin is None else constant(slope(margin.expr(), var) or part)
+        if var not in part.free or (rise is not None and rise > 0):
+            once.append(part)
+        elif margin is not None and rise == -1:
+            limits.append(add(margin.expr(), var))
+        else:
+            others.append(part)
+    others += [call("le", var, reduce(partial(call, "min"), limits))] if limits else []
+    return If(all_of(once), (While(all_of(others), body),))
 
 
 def _masked_counts(loop: Loop, most: int) -> list[int]:

@@ -1,0 +1,78 @@
+/* Transpositions on AVX2, which is slow to shuffle across the halves of a register. Loading each
+   half by itself does that part.
+
+   load_quad_tile_32(tile, source, lane_stride, lanes) is an inlined load_tile_32 of four adjacent
+   elements. load_byte_records_32(tile, pitch, source, fields, lanes) is load_records_8 into a tile
+   of 32-bit elements. */
+
+/* The even or odd elements of two rows, and the reverse, in each half of the register by itself */
+
+NPG_INLINE vu32 npg_unzip_halves32(vu32 a, vu32 b, int odd) {
+    return (vu32)(odd ? _mm256_shuffle_ps((vf32)a, (vf32)b, 0xdd)
+                      : _mm256_shuffle_ps((vf32)a, (vf32)b, 0x88));
+}
+NPG_INLINE vu32 npg_zip_halves32(vu32 a, vu32 b, int high) {
+    return high ? NPG_SHUFFLE(a, b, 2, 10, 3, 11, 6, 14, 7, 15)
+                : NPG_SHUFFLE(a, b, 0, 8, 1, 9, 4, 12, 5, 13);
+}
+NPG_INLINE hu64 npg_zip_halves64(hu64 a, hu64 b, int high) {
+    return high ? NPG_SHUFFLE(a, b, 1, 5, 3, 7) : NPG_SHUFFLE(a, b, 0, 4, 2, 6);
+}
+#define npg_unzip_halves64 npg_zip_halves64
+
+NPG_INLINE vu32 npg_load_halves(const void *low, const void *high) {
+    return (vu32)_mm256_loadu2_m128i(high, low);
+}
+
+NPG_INLINE void npg_load_quad(u32 *tile, i64 pitch, const u32 *source, i64 lane_stride) {
+    /* Four quads make a line, so each fetches ahead for a quarter of the lanes. */
+    const u32 *fetched = source + (i64)((uintptr_t)source / 16 % 4) * lane_stride;
+    npg_fetch_ahead(fetched, npg_ahead_in_runs(4 * lane_stride));
+    npg_fetch_ahead(fetched + 4 * lane_stride, npg_ahead_in_runs(4 * lane_stride));
+    vu32 rows[4];
+    NPG_UNROLL for (int l = 0; l < 4; l++)
+        rows[l] = npg_load_halves(source + l * lane_stride, source + (l + 4) * lane_stride);
+    NPG_UNROLL for (int high = 0; high < 2; high++) {
+        hu64 a = (hu64)npg_zip_halves32(rows[0], rows[1], high);
+        hu64 b = (hu64)npg_zip_halves32(rows[2], rows[3], high);
+        npg_store_half(tile + 2 * high * pitch, npg_zip_halves64(a, b, 0));
+        npg_store_half(tile + (2 * high + 1) * pitch, npg_zip_halves64(a, b, 1));
+    }
+}
+
+NPG_OUTLINE void load_tile_32(void *tile, i64 pitch, const void *source, i64 lane_stride, i64 step,
+                              i64 count, i64 lanes);
+
+NPG_INLINE void load_quad_tile_32(void *tile, const void *source, i64 lane_stride, i64 lanes) {
+    if (lanes == NPG_LANES) return npg_load_quad(tile, NPG_LANES, source, lane_stride);
+    /* The tile itself could not stay in registers if its address left this function. */
+    u32 copy[4 * NPG_LANES];
+    load_tile_32(copy, NPG_LANES, source, lane_stride, 1, 4, lanes);
+    NPG_UNROLL for (int k = 0; k < 4 * NPG_LANES; k += NPG_LANES)
+        npg_store32((u32 *)tile + k, npg_load32(copy + k));
+}
+
+/* Each lane takes the byte of its half that `places` names, or 0 for one outside the half. */
+NPG_INLINE vu32 npg_spread_bytes(vu32 bytes, vi32 places) {
+    vi32 control = places | (vi32)((vu32)places > 15) | (i32)0x80808000;
+    return (vu32)_mm256_shuffle_epi8((__m256i)bytes, (__m256i)control);
+}
+
+NPG_INLINE void load_byte_records_32(void *tile, i64 pitch, const void *source, int fields,
+                                     i64 lanes) {
+    uint8_t whole[8 * NPG_LANES] = {0};
+    const uint8_t *p = source;
+    npg_fetch_ahead(p, NPG_AHEAD_ALONE);
+    if (lanes < NPG_LANES) p = __builtin_memcpy(whole, source, (size_t)(lanes * fields));
+    /* Four records are one load or two, and no load may reach past the last record. */
+    int end = fields * NPG_LANES - 16, middle = fields > 4 ? 4 * fields : end;
+    vi32 starts = iota_vi32() * fields, is_high = iota_vi32() >= 4;
+    NPG_UNROLL for (int k = 0; k < 8; k++) {
+        if (k >= fields) continue;
+        vu32 field = npg_spread_bytes(npg_load_halves(p, p + middle), starts + k - (is_high & middle));
+        if (fields > 4)
+            field |= npg_spread_bytes(npg_load_halves(p + middle - 16, p + end),
+                                      starts + k - (middle - 16) - (is_high & middle));
+        npg_store32((u32 *)tile + k * pitch, field);
+    }
+}
