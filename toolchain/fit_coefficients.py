@@ -95,11 +95,9 @@ def polynomials() -> Iterable[tuple[str, str, list[float]]]:
     x = nodes(0, 1.62)
     sine = np.sin(x)
     yield "sin_terms", "sin(x) = x + x**3 P(x**2)", fit(x, sine - x, range(3, 11, 2), sine)
-    x = nodes(0, 1)
-    yield "erf_terms", "erf(x) = x + x P(x**2) up to 1", fit(x, erf(x) - x, range(1, 15, 2), x)
-    x = nodes(1, 4)
-    terms = fit(x - 1, np.log(erfc(x)), range(7), 1 / erfc(x))
-    yield "log_erfc_terms", "log(1 - erf(x)) = P(x - 1) from 1 to 4", terms
+    x = nodes(0, 4)
+    terms = fit(x, np.log(erfc(x)) + x, range(1, 10), erf(x) / erfc(x))
+    yield "log_erfc_terms", "log(1 - erf(x)) = x P(x) - x up to 4", terms
 
 
 def eighths() -> Iterable[tuple[str, str, list[float]]]:

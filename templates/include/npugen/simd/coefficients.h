@@ -13,15 +13,10 @@ static const f32 npg_log_terms[8] =
 static const f32 npg_sin_terms[4] =
     {-0.16666658f, 0.008333025f, -0.00019806194f, 2.5976985e-06f};
 
-/* erf(x) = x + x P(x**2) up to 1 */
-static const f32 npg_erf_terms[7] =
-    {0.12837917f, -0.3761263f, 0.11283618f, -0.026855126f, 0.005190734f, -0.00080307614f,
-     7.920368e-05f};
-
-/* log(1 - erf(x)) = P(x - 1) from 1 to 4 */
-static const f32 npg_log_erfc_terms[7] =
-    {-1.8496056f, -2.6389627f, -0.8431724f, -0.041262165f, 0.009452441f, -0.001480681f,
-     8.992566e-05f};
+/* log(1 - erf(x)) = x P(x) - x up to 4 */
+static const f32 npg_log_erfc_terms[9] =
+    {-0.12837917f, -0.63661957f, -0.102776304f, 0.019147823f, 0.00016950356f, -0.0016756742f,
+     0.000637361f, -0.000118860204f, 9.387773e-06f};
 
 #if NPG_TABLE_SIZE == 8
 

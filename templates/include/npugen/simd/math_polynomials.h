@@ -35,11 +35,12 @@ NPG_INLINE vf32 tanh_vf32(vf32 x) {
 
 NPG_INLINE vf32 erf_vf32(vf32 x) {
     vf32 size = npg_lesser_vf32(splat_vf32(4), abs_vf32(x));
-    vf32 near = fma_vf32(size, NPG_POLYNOMIAL(size * size, npg_erf_terms), size);
-    vf32 exponent = NPG_POLYNOMIAL(size - 1, npg_log_erfc_terms);
-    vf32 n, bits, r = npg_less_octaves(exponent, NPG_WHOLE_F32, &n, &bits);
-    vf32 far = fma_vf32(npg_exp_small(r), -npg_power_of_two(bits), splat_vf32(1));
-    return npg_signed_as(select_vf32(gt_vf32(size, splat_vf32(1)), far, near), x);
+    vf32 exponent = fma_vf32(size, NPG_POLYNOMIAL(size, npg_log_erfc_terms), -size);
+    vf32 bits = npg_add_times(exponent, NPG_LOG2E, splat_vf32(NPG_WHOLE_F32));
+    /* Where ln 2 is taken so often that its last bits count, the result is all but 1. */
+    vf32 r = npg_add_times(bits - NPG_WHOLE_F32, -NPG_LN2, exponent);
+    vf32 scale = npg_power_of_two(bits);
+    return npg_signed_as(fma_vf32(npg_expm1_small(r), -scale, 1 - scale), x);
 }
 
 NPG_INLINE vf32 npg_log_parts(vf32 x, vf32 *n) {

@@ -137,12 +137,12 @@ NPG_INLINE void W(npg_fields_to_records)(Row *rows, i64 fields) {
 
 /* The first `count` elements of a row, for any count. */
 NPG_INLINE Row W(npg_load_start)(const Element *p, i64 count) {
-    if (!MASKED && count >= NPG_N) return NPG_LOAD_ROW(p);
+    if (NPG_LANES < 16 && NPG_LIKELY(count >= NPG_N)) return NPG_LOAD_ROW(p);
     return W(npg_load_where)(p, NPG_ROW_BELOW(count));
 }
 
 NPG_INLINE void W(npg_store_start)(Element *p, Row row, i64 count) {
-    if (NPG_LANES < 16 && count >= NPG_N) NPG_STORE_ROW(p, row);
+    if (NPG_LANES < 16 && NPG_LIKELY(count >= NPG_N)) NPG_STORE_ROW(p, row);
     else W(npg_store_where)(p, row, NPG_ROW_BELOW(count));
 }
 

@@ -9,7 +9,7 @@ from npugen.ir.expr import TRUE, Expr, Var
 from npugen.lower.blocks import loops
 from npugen.lower.integers.algebra import add, all_of, call, conjuncts, constant, slack, sub
 from npugen.lower.integers.polynomial import slope
-from npugen.lower.nest import Assign, Block, If, Let, Loop, Order, Statement, While
+from npugen.lower.nest import Assign, Block, If, Let, Loop, Order, Statement, While, fresh
 from npugen.lower.vectors.borders import interior
 from npugen.lower.vectors.lanes import Lanes
 
@@ -44,18 +44,18 @@ def steps(loop: Loop, width: int, write: Writer) -> Iterator[Statement]:
         edges = (
             If(call("and", x, reaches(n)), masked(n)) for x, n in zip(fewer, counts, strict=True)
         )
-        yield While(reaches(1), (_while_all(call("and", whole, inside.test), var, fast), *edges))
+        yield While(reaches(1), (*_while_all(call("and", whole, inside.test), var, fast), *edges))
         return
     tails = tuple(While(reaches(n), masked(n)) for n in _masked_counts(loop, loop.copies // 2))
     if inside.test is not TRUE:
         # In its own branch, what only the tails need is not computed for every row.
-        yield from (If(inside.test, (While(whole, fast),)), If(reaches(1), tails))
+        yield from (If(inside.test, _while_all(whole, var, fast)), If(reaches(1), tails))
     else:
-        yield While(whole, fast)
+        yield from _while_all(whole, var, fast)
         yield from () if extent is not None and extent % span == 0 else tails
 
 
-def _while_all(test: Expr, var: Var, body: Block) -> Statement:
+def _while_all(test: Expr, var: Var, body: Block) -> Block:
     """As `var` only rises, one limit stands for its upper bounds, and the rest is tested once."""
     once, limits, others = [], [], []
     for part in conjuncts(test):
@@ -67,8 +67,13 @@ def _while_all(test: Expr, var: Var, body: Block) -> Statement:
             limits.append(add(margin.expr(), var))
         else:
             others.append(part)
-    others += [call("le", var, reduce(partial(call, "min"), limits))] if limits else []
-    return If(all_of(once), (While(all_of(others), body),))
+    if not limits:
+        return (While(test, body),)
+    # A plain comparison with a variable lets the C compiler count the turns.
+    end = fresh(f"{var.name}_limit")
+    turns = While(all_of([call("lt", var, end), *others]), body)
+    start = Let(end, add(reduce(partial(call, "min"), limits), 1))
+    return (start, turns) if not once else (If(all_of(once), (start, turns)),)
 
 
 def _masked_counts(loop: Loop, most: int) -> list[int]:
