@@ -26,6 +26,7 @@ from npugen.lower.stages.lift import lift_invariants
 from npugen.lower.stages.monoids import make_monoids
 from npugen.lower.stages.powers import use_roots
 from npugen.lower.stages.prepare import prepare
+from npugen.lower.stages.products import fuse_products
 from npugen.lower.stages.reciprocals import use_reciprocals
 from npugen.lower.stages.small_sums import narrow_sums
 from npugen.lower.stages.windows import anchor_windows
@@ -58,9 +59,10 @@ PASSES = (
     Pass("bounds", check_reads),  # while each read still stands under the guards of its stage
     Pass("windows", anchor_windows),
     Pass("roots", use_roots),
-    Pass("reciprocals", use_reciprocals),  # before inlining, so that an element has one value
+    Pass("products", fuse_products),  # before inlining, so that an element has one value
+    Pass("reciprocals", use_reciprocals),  # likewise
     Pass("decays", use_decays),  # once no formula changes its rounding any more
-    Pass("monoids", make_monoids),  # likewise for fused multiply-adds
+    Pass("monoids", make_monoids),  # still before inlining, for its fused multiply-adds
     Pass("inline", inline_stages),
     Pass("narrow", narrow_sums),  # after inlining, which shows what the terms are made of
     Pass("collapse", collapse_axes),

@@ -8,16 +8,16 @@ import numpy as np
 
 from npugen.ir.expr import Axis, Call, Cast, Component, Const, Expr, Kind, Read, Var, rewriter, walk
 from npugen.ir.program import Result, Stage
-from npugen.lower.integers.algebra import COMPARISONS, call, select
-from npugen.lower.plan import Plan, all_axes, map_stage, stage_nodes
-
-_STEPS = {"floor", "ceil", "round", "floordiv", "mod", *COMPARISONS}
-_SMOOTH_REDUCERS = {"sum", "prod", "max", "min"}
+from npugen.lower.integers.algebra import call, select
+from npugen.lower.plan import Plan, all_axes, map_stage
+from npugen.lower.stages.thresholds import before_steps
 
 
 def use_reciprocals(plan: Plan) -> Plan:
     stages = plan.program.stages
-    exact = _exact_divisors(stages)
+    exact = {
+        _identity(x.args[1]) for x in before_steps(stages) if isinstance(x, Call) and x.op == "div"
+    }
     deepest = max((_loop_depth(s.axes, s.results) for s in stages), default=0)
     return plan.with_stages(_with_reciprocals(stage, exact, deepest) for stage in stages)
 
@@ -79,30 +79,3 @@ def _identity(divisor: Expr) -> object:
         for node in walk([divisor])
         if isinstance(node, Read | Const) or (isinstance(node, Var) and node.kind is not Kind.INDEX)
     )
-
-
-def _exact_divisors(stages: tuple[Stage, ...]) -> set[object]:
-    """The divisors of quotients that reach a step, where the last bit can decide the result."""
-    exact: set[object] = set()
-    sensitive: set[str] = set()
-    for stage in reversed(stages):
-        roots = [result.value for result in stage.results if result.tensor in sensitive]
-        stores = {result.value for result in stage.results}
-        roots += [node for node in stage_nodes(stage) if _is_step(node, node in stores)]
-        for node in walk(roots):
-            if isinstance(node, Read):
-                sensitive.add(node.tensor)
-            elif isinstance(node, Call) and node.op == "div":
-                exact.add(_identity(node.args[1]))
-    return exact
-
-
-def _is_step(node: Expr, stored: bool) -> bool:
-    match node:
-        case Call(op=op):
-            return op in _STEPS
-        case Cast(to=to):
-            return not to.is_float or (to is not to.wide and not stored)
-        case Component(reduction=reduction):
-            return reduction.reducer.name not in _SMOOTH_REDUCERS
-    return False
