@@ -52,16 +52,16 @@ NPG_SCALAR(u64)
     }
 
 /* min and max suit an accumulator `a`, as their latency from it is short. */
-#define NPG_FLOAT_NUMBER(T, Mask)                                       \
-    NPG_NUMBER(T)                                                       \
-    NPG_BINARY(div, T, a / b)                                           \
-    NPG_UNARY(rsqrt, T, 1 / sqrt_##T(a))                                \
-    NPG_BINARY(min, T, npg_nan_of_two_##T(npg_lesser_##T(b, a), b, b))  \
-    NPG_BINARY(max, T, npg_nan_of_two_##T(npg_greater_##T(b, a), b, b)) \
-    NPG_RECORD(lowest, T, npg_lesser)                                   \
-    NPG_RECORD(highest, T, npg_greater)                                 \
-    NPG_EXTREME_OF_THREE(min3, T, npg_lesser)                           \
-    NPG_EXTREME_OF_THREE(max3, T, npg_greater)                          \
+#define NPG_FLOAT_NUMBER(T, Mask)                                 \
+    NPG_NUMBER(T)                                                 \
+    NPG_BINARY(div, T, a / b)                                     \
+    NPG_UNARY(rsqrt, T, 1 / sqrt_##T(a))                          \
+    NPG_BINARY(min, T, npg_one_nan_##T(npg_lesser_##T(b, a), b))  \
+    NPG_BINARY(max, T, npg_one_nan_##T(npg_greater_##T(b, a), b)) \
+    NPG_RECORD(lowest, T, npg_lesser)                             \
+    NPG_RECORD(highest, T, npg_greater)                           \
+    NPG_EXTREME_OF_THREE(min3, T, npg_lesser)                     \
+    NPG_EXTREME_OF_THREE(max3, T, npg_greater)                    \
     NPG_INLINE Mask isnan_##T(T a) { return ne_##T(a, a); }
 NPG_FLOAT_NUMBER(f32, int)
 NPG_FLOAT_NUMBER(f64, int)

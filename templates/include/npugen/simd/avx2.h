@@ -8,10 +8,19 @@
 #define NPG_HAS_OWN_BF16 1
 #define NPG_NARROWEST_MASKED 32
 #include "types.h"
+
+NPG_INLINE __m128i npg_low_words(vi32 v) { return _mm256_castsi256_si128((__m256i)v); }
+NPG_INLINE __m128i npg_high_words(vi32 v) { return _mm256_extracti128_si256((__m256i)v, 1); }
+NPG_INLINE vi32 npg_even_words(hi64 low, hi64 high) {
+    return (vi32)_mm256_permute4x64_pd((hf64)_mm256_shuffle_ps((vf32)low, (vf32)high, 0x88), 0xd8);
+}
+
 #include "emulated.h"
 
 /* Masks */
 
+NPG_INLINE hbool npg_low_mask(vbool m) { return (hbool)_mm256_cvtepi32_epi64(npg_low_words(m)); }
+NPG_INLINE hbool npg_high_mask(vbool m) { return (hbool)_mm256_cvtepi32_epi64(npg_high_words(m)); }
 NPG_INLINE unsigned npg_mask_bits(vbool mask) { return (unsigned)_mm256_movemask_ps((__m256)mask); }
 
 #define NPG_SELECT(T, Mask, Register, kind)                                       \
@@ -51,8 +60,6 @@ NPG_INLINE vi32 npg_nearest(vf32 v) { return (vi32)_mm256_cvtps_epi32(v); }
 
 /* Changes of width */
 
-NPG_INLINE __m128i npg_low_words(vi32 v) { return _mm256_castsi256_si128((__m256i)v); }
-NPG_INLINE __m128i npg_high_words(vi32 v) { return _mm256_extracti128_si256((__m256i)v, 1); }
 NPG_INLINE vf32 npg_join_floats(hf32 low, hf32 high) { return _mm256_set_m128(high, low); }
 
 #define NPG_WIDEN(To, Half, From, Register, convert)                   \

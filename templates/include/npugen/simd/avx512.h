@@ -79,6 +79,9 @@ NPG_INLINE vi32 npg_nearest(vf32 v) {
 
 NPG_INLINE __m256i npg_low_words(vi32 v) { return _mm512_castsi512_si256((__m512i)v); }
 NPG_INLINE __m256i npg_high_words(vi32 v) { return _mm512_extracti64x4_epi64((__m512i)v, 1); }
+NPG_INLINE vi32 npg_even_words(hi64 low, hi64 high) {
+    return NPG_SHUFFLE((vi32)low, (vi32)high, NPG_EACH_LANE(NPG_EVERY_OTHER, 0));
+}
 NPG_INLINE vf32 npg_join_floats(hf32 low, hf32 high) {
     return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
 }

@@ -30,7 +30,7 @@ NPG_SCALAR_TO_INTEGER(u64, 0, UINT64_MAX, 0x1p64f)
 /* Vectors, between integers */
 
 #define NPG_REINTERPRET(T) ((v##T){(h##T)v.low, (h##T)v.high})
-#define NPG_LOW_WORDS NPG_SHUFFLE((vi32)v.low, (vi32)v.high, NPG_EACH_LANE(NPG_EVERY_OTHER, 0))
+#define NPG_LOW_WORDS npg_even_words((hi64)v.low, (hi64)v.high)
 NPG_CAST(vi32, vi32, v)
 NPG_CAST(vi32, vu32, (vi32)v)
 NPG_CAST(vi32, vi64, NPG_LOW_WORDS)

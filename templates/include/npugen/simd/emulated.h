@@ -23,16 +23,7 @@ NPG_INLINE hbool npg_half_below(int64_t n) {
     return lt_hi64((hi64){NPG_EACH_OF_HALF(NPG_PLUS, 0)}, (hi64){0} + n);
 }
 
-#define NPG_TWICE(lane, first) ((first) + (lane) / 2)
-NPG_INLINE hbool npg_low_mask(vbool mask) {
-    return (hbool)NPG_SHUFFLE(mask, mask, NPG_EACH_LANE(NPG_TWICE, 0));
-}
-NPG_INLINE hbool npg_high_mask(vbool mask) {
-    return (hbool)NPG_SHUFFLE(mask, mask, NPG_EACH_LANE(NPG_TWICE, NPG_HALF));
-}
-NPG_INLINE vbool npg_join_masks(hbool low, hbool high) {
-    return NPG_SHUFFLE((vbool)low, (vbool)high, NPG_EACH_LANE(NPG_EVERY_OTHER, 0));
-}
+NPG_INLINE vbool npg_join_masks(hbool low, hbool high) { return npg_even_words(low, high); }
 
 /* A mask's true lane has the bits of a NaN. */
 NPG_BINARY(npg_one_nan, vf32, (vbool)a | ne_vf32(b, b))

@@ -211,6 +211,10 @@ NPG_OUTLINE void npg_store_stride64(void *p, int64_t stride, vu64 v, vbool mask)
     NPG_INLINE v##T load_masked_v##S(const Element *p, vbool mask) {                            \
         return widen(npg_load_masked##bits(p, mask));                                           \
     }                                                                                           \
+    NPG_INLINE v##T load_if_v##S(const Element *p, int wanted) {                                \
+        if (NPG_LANES == 16) return load_masked_v##S(p, splat_vbool(wanted));                   \
+        return NPG_LIKELY(wanted) ? load_v##S(p) : splat_v##T(0);                               \
+    }                                                                                           \
     NPG_INLINE void store_masked_v##S(Element *p, v##T v, vbool mask) {                         \
         npg_store_masked##bits(p, narrow(v), mask);                                             \
     }                                                                                           \

@@ -10,9 +10,17 @@
 #define NPG_HAS_OWN_BF16 0
 #define NPG_NARROWEST_MASKED 128
 #include "types.h"
+
+NPG_INLINE vi32 npg_even_words(hi64 low, hi64 high) {
+    return NPG_SHUFFLE((vi32)low, (vi32)high, 0, 2, 4, 6);
+}
+
 #include "emulated.h"
 
 /* Masks */
+
+NPG_INLINE hbool npg_low_mask(vbool mask) { return (hbool)NPG_SHUFFLE(mask, mask, 0, 0, 1, 1); }
+NPG_INLINE hbool npg_high_mask(vbool mask) { return (hbool)NPG_SHUFFLE(mask, mask, 2, 2, 3, 3); }
 
 NPG_INLINE unsigned npg_mask_bits(vbool mask) {
 #ifdef __SSE__

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain
 
-from npugen.ir.expr import TRUE, Call, Expr
+from npugen.ir.expr import TRUE, Call, Expr, walk
 from npugen.ir.program import Role
 from npugen.lower.blocks import accesses, loops, nested, nodes, perfect_nest, statements, transform
 from npugen.lower.integers.algebra import constant
@@ -23,6 +24,7 @@ from npugen.lower.vectors.streams import LINE_BYTES
 from npugen.runtime.targets import Target
 
 _MOST_ROWS = 6
+_PICKED_AT_ONCE = 64  # elements of a row
 _MOST_DOUBLED = 80  # values in a body
 
 
@@ -130,7 +132,17 @@ def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
         return 2 if (is_small or _splits_lines(loop, values, target)) and not has_edges else 1
     states = halves * len({var for update in updates for var in update.vars})
     room = 1 << int(math.log2(max(target.registers // (2 * states), 1)))
+    if _picks_rows(loop, values) and not _is_heavy(list(nodes(repeated))):
+        return min(room, _PICKED_AT_ONCE // target.lanes)
     return min(room, 4 if cycles <= 10 else 2 if cycles <= 24 else 1)
+
+
+def _picks_rows(loop: Loop, values: list[Expr]) -> bool:
+    """Whether data picks the rows that it reads. Memory serves those best whole."""
+    reads = (
+        x.subscripts for x in values if isinstance(x, Load) and x.subscripts[-1:] == (loop.var,)
+    )
+    return loop.order is Order.FREE and any(isinstance(x, Load) for x in walk(chain(*reads)))
 
 
 def _splits_lines(loop: Loop, values: list[Expr], target: Target) -> bool:

@@ -32,10 +32,11 @@ from npugen.lower.vectors.lanes import Lanes
 from npugen.lower.vectors.streams import is_beyond_caches
 from npugen.runtime.dtypes import DType
 
-_BYTES_AHEAD = 4096
+_BYTES_AHEAD_A_LANE = 256
 _BYTES_AHEAD_IN_COLUMNS = 512
 _SHORT_ROW_BYTES = 2048
 _LANES_IN_A_LINE = 16
+_STREAM_CYCLES = 3.0
 # The next row is fetched only if it can wait in the second cache.
 _LONGEST_ROW = 1 << 16
 
@@ -58,6 +59,11 @@ class _Stream:
     @property
     def outside(self) -> tuple[Loop, ...]:
         return self.around[: [loop.var for loop in self.around].index(self.vector.var)]
+
+    @property
+    def reach(self) -> int:
+        """How many bytes to look ahead. Processors with wider vectors keep more in flight."""
+        return _BYTES_AHEAD_A_LANE * self.width
 
     def bytes_ahead(self, distance: int) -> Prefetch:
         buffer = self.access.buffer
@@ -147,13 +153,13 @@ def _hints(stream: _Stream, placed: _Hints) -> Iterator[tuple[Loop, If]]:
     pays = TRUE if stream.width >= _LANES_IN_A_LINE else is_large
     if isinstance(access, Store):
         # A stencil's rows often end inside a line, and are then too ragged to stream.
-        if access.far is not None and _has_edges(loop):
-            is_plain = call("and", pays, call("not", access.far))
-            yield loop, If(is_plain, (stream.bytes_ahead(_BYTES_AHEAD),))
+        if access.far is not None and _has_edges(loop) and pays is TRUE:
+            yield loop, If(call("not", access.far), (stream.bytes_ahead(stream.reach),))
     elif len(passes) > 1 and loop.var is passes[0].var:
         # The first pass over a row waits for memory, so the later ones fetch the next row.
-        later, rows = max(passes[1:], key=lambda x: _leisure(x, placed)), stream.outside[-1]
-        least = ceildiv(integer(_BYTES_AHEAD // access.buffer.dtype.itemsize), loop.stop)
+        later = max(passes[1:], key=lambda x: _leisure(x, placed, is_far=pays is is_large))
+        rows = stream.outside[-1]
+        least = ceildiv(integer(stream.reach // access.buffer.dtype.itemsize), loop.stop)
         turn = select(call("le", loop.stop, _LONGEST_ROW), call("max", least, rows.copies), 0)
         yield later, If(pays, (stream.rows_ahead(rows, turn, later.var),))
     elif _only_streams(loop):
@@ -175,11 +181,17 @@ def _only_streams(loop: Loop) -> bool:
     return is_map and is_light and all(x.buffer.role is Role.OUTPUT for x in stores)
 
 
-def _leisure(loop: Loop, placed: _Hints) -> float:
-    """How long the loop computes for each line that it moves. An output's line goes both ways."""
-    stores = (x for x in accesses(loop.body) if isinstance(x, Store))
-    lines = 1 + len(placed.get(loop, ())) + 2 * sum(x.buffer.role is Role.OUTPUT for x in stores)
-    return sum(cycles_of(node) for node in nodes(loop.body) if _is_work(node, loop)) / lines
+def _leisure(loop: Loop, placed: _Hints, is_far: bool) -> float:
+    """How long the loop takes for each line that it moves.
+
+    In the cache an output's line goes both ways. Beyond it, the store is time in which to fetch.
+    """
+    outputs = sum(
+        isinstance(x, Store) and x.buffer.role is Role.OUTPUT for x in accesses(loop.body)
+    )
+    cycles = sum(cycles_of(node) for node in nodes(loop.body) if _is_work(node, loop))
+    lines = 1 + len(placed.get(loop, ()))
+    return (cycles + _STREAM_CYCLES * outputs) / lines if is_far else cycles / (lines + 2 * outputs)
 
 
 def _is_work(node: Expr, loop: Loop) -> bool:
@@ -210,7 +222,7 @@ def _ahead(stream: _Stream) -> Iterator[Prefetch]:
     elif (step := slope(offset, loop.var)) is not None:
         # Down a column, each row is a stream of its own.
         along = loop.var is stream.vector.var or constant(step)
-        yield stream.bytes_ahead(_BYTES_AHEAD if along else _BYTES_AHEAD_IN_COLUMNS)
+        yield stream.bytes_ahead(stream.reach if along else _BYTES_AHEAD_IN_COLUMNS)
     elif outer := [x for x in stream.outside if x.var in offset.free]:
         yield from _picked_rows(stream, outer[-1])
 
@@ -221,7 +233,7 @@ def _picked_rows(stream: _Stream, outer: Loop) -> Iterator[Prefetch]:
         return
     inside = stream.around[len(stream.outside) :]
     each = product(x.extent for x in inside if x.is_fixed or x is stream.vector)
-    wanted = integer(2 * _BYTES_AHEAD // stream.access.buffer.dtype.itemsize)
+    wanted = integer(2 * stream.reach // stream.access.buffer.dtype.itemsize)
     turns = ceildiv(wanted, call("max", each, 1))
     row = stream.moved({outer.var: call("min", add(outer.var, turns), sub(outer.stop, 1))})
     yield row

@@ -32,7 +32,7 @@ from npugen.lower.stages.prepare import OUTER_SIZE
 from npugen.lower.vectors.lanes import LANE
 from npugen.runtime.dtypes import DType
 
-_MAKES_VECTORS = {"splat", "iota", "lanes_below", "lanes_from", "load"}
+_MAKES_VECTORS = {"splat", "iota", "lanes_below", "lanes_from", "load", "load_if"}
 _MAKES_SCALARS = {"lane", "any"}
 _RING = {"add", "sub", "mul", "neg"}
 _INT32 = 1 << 31
@@ -212,6 +212,8 @@ class VectorValues:
             start = address(buffer, first_lane(offset))
             if mask is TRUE:
                 return vector_call(op, dtype, start, *value)
+            if op == "load" and not varies(mask):
+                return vector_call("load_if", dtype, start, mask)
             return vector_call(f"{op}_masked", dtype, start, *value, self(mask))
         if step is not None:
             start = address(buffer, first_lane(offset))
