@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from npugen.ir.expr import TRUE, Expr, Kind, Var, walk
+from npugen.ir.program import Role
 from npugen.lower.integers.algebra import replace_in
 from npugen.lower.nest import (
     Allocate,
@@ -57,6 +58,10 @@ def accesses(block: Block) -> list[Load | Store]:
     found = [access for statement in block for access in statement.accesses]
     loads = dict.fromkeys(access for access in found if isinstance(access, Load))
     return [*(access for access in found if isinstance(access, Store)), *loads]
+
+
+def is_output_store(access: Load | Store) -> bool:
+    return isinstance(access, Store) and access.buffer.role is Role.OUTPUT
 
 
 def transform(block: Block, rule: Callable[[Statement], Iterable[Statement]]) -> Block:

@@ -33,9 +33,6 @@ NPG_INLINE i64 npg_ahead_in_runs(i64 span) {
 #define NPG_LOW_BLOCKS(lane, size) NPG_EVEN_BLOCKS(lane, size, NPG_N)
 #define NPG_HIGH_BLOCKS(lane, size) NPG_ODD_BLOCKS(lane, size, NPG_N)
 
-/* A row of N lanes, seen as a matrix with `width` columns, and transposed */
-#define NPG_TRANSPOSED(lane, width) ((lane) * (width) % NPG_N + (lane) * (width) / NPG_N % NPG_N)
-
 /* Three is prime to NPG_N, so in three rows of three-field records each field takes every lane
    exactly once. Two blends collect it, and one permutation orders it. */
 #define NPG_FIELD_AT(row, lane) (((row) * NPG_N + (lane)) % 3)

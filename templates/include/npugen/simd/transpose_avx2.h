@@ -24,20 +24,46 @@ NPG_INLINE vu32 npg_load_halves(const void *low, const void *high) {
     return (vu32)_mm256_loadu2_m128i(high, low);
 }
 
+/* Transposes the square that four rows have in each half. */
+NPG_INLINE void npg_transpose_halves(vu32 *rows) {
+    vu32 pairs[4];
+    NPG_UNROLL for (int k = 0; k < 4; k++)
+        pairs[k] = npg_zip_halves32(rows[k % 2 * 2], rows[k % 2 * 2 + 1], k / 2);
+    NPG_UNROLL for (int k = 0; k < 4; k++)
+        rows[k] = (vu32)npg_zip_halves64((hu64)pairs[k / 2 * 2], (hu64)pairs[k / 2 * 2 + 1], k % 2);
+}
+
+NPG_INLINE vu32 npg_join_halves(vu32 a, vu32 b, int high) {
+    return high ? NPG_SHUFFLE(a, b, 4, 5, 6, 7, 12, 13, 14, 15)
+                : NPG_SHUFFLE(a, b, 0, 1, 2, 3, 8, 9, 10, 11);
+}
+
+/* Four rows of four-field records to a row for each field, and back */
+NPG_INLINE void npg_split_fours(vu32 *rows) {
+    vu32 old[4] = {rows[0], rows[1], rows[2], rows[3]};
+    NPG_UNROLL for (int k = 0; k < 4; k++) rows[k] = npg_join_halves(old[k / 2], old[k / 2 + 2], k % 2);
+    npg_transpose_halves(rows);
+}
+NPG_INLINE void npg_join_fours(vu32 *rows) {
+    npg_transpose_halves(rows);
+    vu32 old[4] = {rows[0], rows[1], rows[2], rows[3]};
+    NPG_UNROLL for (int k = 0; k < 4; k++)
+        rows[k] = npg_join_halves(old[k % 2 * 2], old[k % 2 * 2 + 1], k / 2);
+}
+
 NPG_INLINE void npg_load_quad(u32 *tile, i64 pitch, const u32 *source, i64 lane_stride) {
+    /* GCC would keep a pointer for each lane, and run out of registers. */
+    const u32 *upper = source + 4 * lane_stride;
+    __asm__("" : "+r"(source), "+r"(upper));
     /* Four quads make a line, so each fetches ahead for a quarter of the lanes. */
     const u32 *fetched = source + (i64)((uintptr_t)source / 16 % 4) * lane_stride;
     npg_fetch_ahead(fetched, npg_ahead_in_runs(4 * lane_stride));
     npg_fetch_ahead(fetched + 4 * lane_stride, npg_ahead_in_runs(4 * lane_stride));
     vu32 rows[4];
     NPG_UNROLL for (int l = 0; l < 4; l++)
-        rows[l] = npg_load_halves(source + l * lane_stride, source + (l + 4) * lane_stride);
-    NPG_UNROLL for (int high = 0; high < 2; high++) {
-        hu64 a = (hu64)npg_zip_halves32(rows[0], rows[1], high);
-        hu64 b = (hu64)npg_zip_halves32(rows[2], rows[3], high);
-        npg_store_half(tile + 2 * high * pitch, npg_zip_halves64(a, b, 0));
-        npg_store_half(tile + (2 * high + 1) * pitch, npg_zip_halves64(a, b, 1));
-    }
+        rows[l] = npg_load_halves(source + l * lane_stride, upper + l * lane_stride);
+    npg_transpose_halves(rows);
+    NPG_UNROLL for (int t = 0; t < 4; t++) npg_store32(tile + t * pitch, rows[t]);
 }
 
 NPG_OUTLINE void load_tile_32(void *tile, i64 pitch, const void *source, i64 lane_stride, i64 step,

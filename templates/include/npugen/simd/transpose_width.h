@@ -37,10 +37,7 @@ NPG_INLINE void W(npg_transpose_squares)(Row *rows, int size) {
 #undef EXCHANGE
 }
 
-/* Dense records. AVX2 is slow to shuffle two rows across their halves, so it takes four fields as
-   squares, and then orders each row by itself. */
-
-#define BY_SQUARES (fields == 4 && NPG_LANES == 8 && NPG_BITS == 32)
+/* Dense records */
 
 #if NPG_LANES == 8 && NPG_BITS >= 32
 /* Whole halves change places, and the rest stays within a half. */
@@ -77,11 +74,9 @@ NPG_INLINE void W(npg_split_records)(Row *rows, i64 fields) {
         rows[2] = PICK(c, c, NPG_LANE_OF_RECORD, 2);
         return;
     }
-    if (BY_SQUARES) {
-        W(npg_transpose_squares)(rows, 4);
-        NPG_UNROLL for (int k = 0; k < 4; k++) rows[k] = PICK(rows[k], rows[k], NPG_TRANSPOSED, 4);
-        return;
-    }
+#if NPG_LANES == 8 && NPG_BITS == 32
+    if (fields == 4) return npg_split_fours(rows);
+#endif
     W(npg_unzip)(&rows[0], &rows[1]);
     if (fields == 4) {
         W(npg_unzip)(&rows[2], &rows[3]);
@@ -100,11 +95,9 @@ NPG_INLINE void W(npg_join_records)(Row *rows, i64 fields) {
 #undef COLLECT
         return;
     }
-    if (BY_SQUARES) {
-        NPG_UNROLL for (int k = 0; k < 4; k++) rows[k] = PICK(rows[k], rows[k], NPG_TRANSPOSED, 2);
-        W(npg_transpose_squares)(rows, 4);
-        return;
-    }
+#if NPG_LANES == 8 && NPG_BITS == 32
+    if (fields == 4) return npg_join_fours(rows);
+#endif
     if (fields == 4) {
         W(npg_zip)(&rows[1], &rows[3]);
         W(npg_zip)(&rows[0], &rows[2]);
@@ -112,8 +105,6 @@ NPG_INLINE void W(npg_join_records)(Row *rows, i64 fields) {
     }
     W(npg_zip)(&rows[0], &rows[1]);
 }
-
-#undef BY_SQUARES
 
 /* A record of six or eight fields is two of half as many. */
 

@@ -9,8 +9,16 @@ from functools import lru_cache
 from itertools import chain
 
 from npugen.ir.expr import TRUE, Call, Expr, walk
-from npugen.ir.program import Role
-from npugen.lower.blocks import accesses, loops, nested, nodes, perfect_nest, statements, transform
+from npugen.lower.blocks import (
+    accesses,
+    is_output_store,
+    loops,
+    nested,
+    nodes,
+    perfect_nest,
+    statements,
+    transform,
+)
 from npugen.lower.integers.algebra import constant
 from npugen.lower.nest import Assign, Block, Check, Fold, Load, Loop, Mode, Order, Statement, Store
 from npugen.lower.operations import cycles_of, is_slow
@@ -129,7 +137,10 @@ def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
     if not updates:
         has_edges = any(isinstance(n, Load) and n.when is not TRUE for n in values)
         is_small = cycles <= 3 and len(values) <= 24 and not any(loops(loop.body))
-        return 2 if (is_small or _splits_lines(loop, values, target)) and not has_edges else 1
+        if has_edges or len(values) > _MOST_DOUBLED:
+            return 1
+        line = _vectors_in_a_line(loop, target)
+        return min(max(line, 2), 4) if is_small else 2 if line == 2 else 1
     states = halves * len({var for update in updates for var in update.vars})
     room = 1 << int(math.log2(max(target.registers // (2 * states), 1)))
     if _picks_rows(loop, values) and not _is_heavy(list(nodes(repeated))):
@@ -145,14 +156,10 @@ def _picks_rows(loop: Loop, values: list[Expr]) -> bool:
     return loop.order is Order.FREE and any(isinstance(x, Load) for x in walk(chain(*reads)))
 
 
-def _splits_lines(loop: Loop, values: list[Expr], target: Target) -> bool:
-    """Whether it would write half a cache line at a time to several places, which is slow."""
-    stores = [
-        x for x in accesses(loop.body) if isinstance(x, Store) and x.buffer.role is Role.OUTPUT
-    ]
-    halves = [x for x in stores if 2 * target.lanes * x.buffer.dtype.itemsize == LINE_BYTES]
-    is_spread = len(halves) > 1 or (bool(halves) and any(loops(loop.body)))
-    return is_spread and len(values) <= _MOST_DOUBLED
+def _vectors_in_a_line(loop: Loop, target: Target) -> int:
+    """Of the widest output. Writing part of a cache line at a time is slow with several outputs."""
+    sizes = (x.buffer.dtype.itemsize for x in accesses(loop.body) if is_output_store(x))
+    return LINE_BYTES // (target.lanes * max(sizes, default=LINE_BYTES))
 
 
 def _jammed(loop: Statement, lanes: Lanes) -> Iterator[Statement]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from npugen.ir.expr import FALSE, TRUE, Expr, Var, integer
 from npugen.ir.program import Role
-from npugen.lower.blocks import accesses, loops, nodes
+from npugen.lower.blocks import accesses, is_output_store, loops, nodes
 from npugen.lower.integers.algebra import (
     ONE,
     ZERO,
@@ -186,9 +186,7 @@ def _leisure(loop: Loop, placed: _Hints, is_far: bool) -> float:
 
     In the cache an output's line goes both ways. Beyond it, the store is time in which to fetch.
     """
-    outputs = sum(
-        isinstance(x, Store) and x.buffer.role is Role.OUTPUT for x in accesses(loop.body)
-    )
+    outputs = sum(map(is_output_store, accesses(loop.body)))
     cycles = sum(cycles_of(node) for node in nodes(loop.body) if _is_work(node, loop))
     lines = 1 + len(placed.get(loop, ()))
     return (cycles + _STREAM_CYCLES * outputs) / lines if is_far else cycles / (lines + 2 * outputs)

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from npugen.ir.expr import FALSE, Call, Const, Expr, Kind, integer
 from npugen.ir.program import Role
-from npugen.lower.blocks import nodes, statements
+from npugen.lower.blocks import accesses, is_output_store, nodes, statements
 from npugen.lower.integers.algebra import ONE, call, cast, mul, product
 from npugen.lower.layout import field_count
 from npugen.lower.nest import (
@@ -104,7 +104,8 @@ def _writes_lines(write: Store | Transfer, lanes: Lanes, depth: int) -> bool:
         return depth == 0
     span = lanes.loop.copies * lanes.width * write.buffer.dtype.itemsize
     is_dense = lanes.step(write.subscripts[0]) is ONE and not field_count(write.buffer)
-    return is_dense and (depth == 0 or span % LINE_BYTES == 0)
+    is_alone = sum(map(is_output_store, accesses(lanes.loop.body))) == 1
+    return is_dense and (span % LINE_BYTES == 0 or (depth == 0 and is_alone))
 
 
 def is_beyond_caches(buffer: Buffer) -> Expr:
