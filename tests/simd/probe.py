@@ -61,7 +61,7 @@ def signatures():
         yield "invert", t, t, (t,)
     for stem, arity in {"and": 2, "or": 2, "xor": 2, "not": 1, "select": 3}.items():
         yield stem, "bool", "bool", ("bool",) * arity
-    yield from ((stem, "f32", "f32", ("f32",)) for stem in ("round_f16", "round_bf16"))
+    yield from ((stem, "f32", "f32", ("f32",)) for stem in ("round_f16", "round_bf16", "decay"))
     yield from ((f"{stem}_within", "f32", "i32", ("f32",) * 3) for stem in ("truncate", "round"))
     yield "odd", "f64", "f32", ("f64",)
 
@@ -97,6 +97,7 @@ def memory_calls():
         wide, p = WIDE.get(s, s), f"({element(s)} *)a[1] + k[0]"
         value = load(wide, 0)
         yield f"load_masked_{s}", store(wide, 0, f"load_masked_v{s}({p}, {mask})")
+        yield f"load_if_{s}", store(wide, 0, f"load_if_v{s}({p}, k[1])")
         yield f"load_strided_{s}", store(wide, 0, f"load_strided_v{s}({p}, k[1], {mask})")
         yield f"gather_{s}", store(wide, 0, f"gather_v{s}({p}, {far}, {mask})")
         yield f"gather32_{s}", store(wide, 0, f"gather32_v{s}({p}, {near}, {mask})")

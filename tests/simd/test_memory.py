@@ -58,6 +58,15 @@ def test_loads_under_a_mask(probe, s):
         assert_same(got, wanted, f"{name} by {stride} under {mask}")
 
 
+@pytest.mark.parametrize("s", DTYPES)
+def test_a_load_that_is_not_wanted_touches_nothing(probe, s):
+    stored = random_values(s, probe.lanes, np.random.default_rng(0))
+    wide = stored.astype(DTYPES[WIDE.get(s, s)])
+    assert_same(probe.call(f"load_if_{s}", [np.ones_like(wide), stored], 0, 1), wide)
+    skipped = probe.call(f"load_if_{s}", [np.ones_like(wide), stored], probe.lanes, 0)
+    assert_same(skipped, np.zeros_like(wide))
+
+
 @pytest.mark.parametrize("reach", [0, 1, 15, 16, 17, 31, 32])
 def test_a_gather_of_close_places_stays_between_them(probe, reach):
     rng = np.random.default_rng(0)

@@ -1,0 +1,62 @@
+"""Kernels that mostly move data: through transpositions, out of records, and past the caches."""
+
+import numpy as np
+import pytest
+from kernels.arrays import blank, laid_out, untouched_around
+from numpy.testing import assert_array_equal
+
+# An output of 16 MB or more is written past the caches.
+FAR_BYTES = 16 << 20
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def test_a_transposition_takes_every_remainder_and_stride(kernel, rng):
+    moved = kernel({"x": "float32[M, N]"}, {"y": "float32[N, M]"}, "y[j, i] = x[i, j] * 2")
+    for rows in (1, 7, 8, 16, 17, 43, 70):
+        for columns in (1, 3, 4, 5, 18, 67, 131):
+            for layout in ("dense", "padded", "sliced", "reversed"):
+                x = laid_out(rng.random((rows, columns), np.float32), layout, rng)
+                y, memory = blank((columns, rows), np.float32, "padded", rng)
+                assert_array_equal(moved(x, out=y), x.T * 2)
+                assert untouched_around(y, memory)
+
+
+@pytest.mark.parametrize("fields", [2, 3, 4, 5, 6, 8])
+def test_each_field_of_a_record_of_bytes_is_found(kernel, fields, rng):
+    planes = kernel(
+        {"x": f"uint8[N, {fields}]"},
+        {"y": f"int32[{fields}, N]"},
+        *(f"y[{k}, i] = x[i, {k}] - {k}" for k in range(fields)),
+    )
+    for count in (*range(1, 36), 1001):
+        for layout in ("dense", "dense", "padded"):
+            x = laid_out(rng.integers(0, 256, (count, fields), np.uint8), layout, rng)
+            assert_array_equal(planes(x), x.T - np.arange(fields)[:, None])
+
+
+@pytest.mark.parametrize("columns", [1024, 1001])
+def test_large_outputs_of_several_widths_are_whole(kernel, columns, rng):
+    outputs = {"a": "float32[M, N]", "b": "float16[M, N]", "c": "bool[M, N]", "d": "int64[M, N]"}
+    several = kernel(
+        {"x": "int16[M, N]"},
+        outputs,
+        "a[i, j], b[i, j], c[i, j], d[i, j] = x[i, j] + 1, x[i, j], x[i, j] > 0, -x[i, j]",
+    )
+    x = rng.integers(-999, 999, (FAR_BYTES // columns + 1, columns), np.int16)
+    for got, wanted in zip(several(x), (x + 1, x, x > 0, -x), strict=True):
+        assert np.array_equal(got, wanted)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "int64"])
+def test_a_large_output_of_records_may_start_anywhere(kernel, dtype, rng):
+    lines = (f"y[i, {k}] = x[{2 - k}, i]" for k in range(3))
+    records = kernel({"x": f"{dtype}[3, N]"}, {"y": f"{dtype}[N, 3]"}, *lines)
+    count = FAR_BYTES // (3 * np.dtype(dtype).itemsize) + 5
+    x = rng.integers(0, 256, (3, count), np.uint8).astype(dtype)
+    assert np.array_equal(records(x), x[::-1].T)
+    shifted = np.zeros(3 * count + 1, dtype)[1:].reshape(count, 3)
+    assert np.array_equal(records(x, out=shifted), x[::-1].T)
