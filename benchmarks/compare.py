@@ -11,8 +11,8 @@ from benchmarks.worker import Outcome, Worker
 from benchmarks.workloads import WORKLOADS
 from npugen.workflows.timing import measure_bandwidth
 
-ROUNDS = {"cache": 9, "memory": 3}
-SECONDS_A_ROUND = 0.02
+ROUNDS = {"cache": 21, "memory": 5}
+SECONDS_A_ROUND = 0.012
 
 
 @dataclass(frozen=True)

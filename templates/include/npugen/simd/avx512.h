@@ -109,7 +109,7 @@ NPG_INLINE npg_packed16 npg_narrow_f16(vf32 v) {
     return (npg_packed16)_mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
 }
 
-/* bfloat16, as casts.h has it for the portable target. One permutation moves all the 16-bit parts. */
+/* bfloat16, as casts.h has it for the portable target. One permutation moves the 16-bit parts. */
 
 #define NPG_TO_HIGH_PART(lane, unused) ((lane) << 16)
 #define NPG_FROM_HIGH_PARTS(lane, unused) ((4 * (lane) + 1) % 32 | (4 * (lane) + 3) % 32 << 16)

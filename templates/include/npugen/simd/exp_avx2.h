@@ -4,7 +4,7 @@
 /* Adding this leaves a count of eighths in the low bits. */
 #define NPG_EIGHTHS (NPG_WHOLE_F32 / 8)
 
-/* 2**(n + bias), for n in eighths. The shift brings the table's index along, so that is taken off. */
+/* 2**(n + bias), for n in eighths. The shift adds the table's index too, so the table lacks it. */
 NPG_INLINE vf32 npg_power_of_eighths(vf32 n_in_low_bits, u32 bias) {
     vu32 steps = (vu32)load_vf32(npg_exp2_eighths) - ((vu32)iota_vi32() << 20) + (bias << 23);
     vu32 step = (vu32)_mm256_permutevar8x32_epi32((__m256i)steps, (__m256i)n_in_low_bits);

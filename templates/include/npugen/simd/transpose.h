@@ -17,7 +17,8 @@ enum { NPG_AHEAD_ALONE = 256 * NPG_LANES, NPG_AHEAD_EACH = 256, NPG_AHEAD_ROWS =
 
 /* For runs that start `span` bytes apart. Short ones that follow each other are one stream. */
 NPG_INLINE i64 npg_ahead_in_runs(i64 span) {
-    return span <= NPG_AHEAD_EACH && span >= -NPG_AHEAD_EACH ? 2 * NPG_LANES * span : NPG_AHEAD_EACH;
+    int is_short = span <= NPG_AHEAD_EACH && span >= -NPG_AHEAD_EACH;
+    return is_short ? 2 * NPG_LANES * span : NPG_AHEAD_EACH;
 }
 
 #if NPG_LANES == 8

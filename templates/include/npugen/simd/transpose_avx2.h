@@ -41,7 +41,8 @@ NPG_INLINE vu32 npg_join_halves(vu32 a, vu32 b, int high) {
 /* Four rows of four-field records to a row for each field, and back */
 NPG_INLINE void npg_split_fours(vu32 *rows) {
     vu32 old[4] = {rows[0], rows[1], rows[2], rows[3]};
-    NPG_UNROLL for (int k = 0; k < 4; k++) rows[k] = npg_join_halves(old[k / 2], old[k / 2 + 2], k % 2);
+    NPG_UNROLL for (int k = 0; k < 4; k++)
+        rows[k] = npg_join_halves(old[k / 2], old[k / 2 + 2], k % 2);
     npg_transpose_halves(rows);
 }
 NPG_INLINE void npg_join_fours(vu32 *rows) {
@@ -92,13 +93,14 @@ NPG_INLINE void load_byte_records_32(void *tile, i64 pitch, const void *source, 
     if (lanes < NPG_LANES) p = __builtin_memcpy(whole, source, (size_t)(lanes * fields));
     /* Four records are one load or two, and no load may reach past the last record. */
     int end = fields * NPG_LANES - 16, middle = fields > 4 ? 4 * fields : end;
-    vi32 starts = iota_vi32() * fields, is_high = iota_vi32() >= 4;
+    vi32 starts = iota_vi32() * fields - ((iota_vi32() >= 4) & middle);
     NPG_UNROLL for (int k = 0; k < 8; k++) {
         if (k >= fields) continue;
-        vu32 field = npg_spread_bytes(npg_load_halves(p, p + middle), starts + k - (is_high & middle));
-        if (fields > 4)
-            field |= npg_spread_bytes(npg_load_halves(p + middle - 16, p + end),
-                                      starts + k - (middle - 16) - (is_high & middle));
+        vu32 field = npg_spread_bytes(npg_load_halves(p, p + middle), starts + k);
+        if (fields > 4) {
+            vu32 later = npg_load_halves(p + middle - 16, p + end);
+            field |= npg_spread_bytes(later, starts + k - (middle - 16));
+        }
         npg_store32((u32 *)tile + k * pitch, field);
     }
 }

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import chain
 
 from npugen.ir.expr import TRUE, Call, Expr, walk
 from npugen.lower.blocks import (
@@ -140,7 +139,9 @@ def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
         if has_edges or len(values) > _MOST_DOUBLED:
             return 1
         line = _vectors_in_a_line(loop, target)
-        return min(max(line, 2), 4) if is_small else 2 if line == 2 else 1
+        if is_small:
+            return min(max(line, 2), 4)
+        return 2 if line == 2 else 1
     states = halves * len({var for update in updates for var in update.vars})
     room = 1 << int(math.log2(max(target.registers // (2 * states), 1)))
     if _picks_rows(loop, values) and not _is_heavy(list(nodes(repeated))):
@@ -150,10 +151,9 @@ def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
 
 def _picks_rows(loop: Loop, values: list[Expr]) -> bool:
     """Whether data picks the rows that it reads. Memory serves those best whole."""
-    reads = (
-        x.subscripts for x in values if isinstance(x, Load) and x.subscripts[-1:] == (loop.var,)
-    )
-    return loop.order is Order.FREE and any(isinstance(x, Load) for x in walk(chain(*reads)))
+    rows = (x for x in values if isinstance(x, Load) and x.subscripts[-1:] == (loop.var,))
+    is_picked = any(isinstance(node, Load) for row in rows for node in walk(row.subscripts))
+    return is_picked and loop.order is Order.FREE
 
 
 def _vectors_in_a_line(loop: Loop, target: Target) -> int:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
-from npugen.ir.expr import Call, Kind
-from npugen.lower.nest import Assign, Block, Statement
+from npugen.ir.expr import Call, Const, Kind
+from npugen.lower.nest import Assign, Block, Let, Statement
 from npugen.lower.plan import Plan
 
 
@@ -20,6 +21,8 @@ def _paired(block: Block) -> Block:
             at, first = earlier
             del done[at]
             both = Call(first.dtype, f"{first.op}3", (*first.args, second.args[1]))
+            if _is_unset(done, first):
+                both = replace(first, args=both.args[1:])
             statement = Assign(statement.targets, (both,))
         done.append(statement.map_blocks(_paired))
     return tuple(done)
@@ -33,6 +36,15 @@ def _step(statement: Statement) -> Call | None:
             if is_update and state.kind is Kind.VECTOR and state.dtype.is_float:
                 return value
     return None
+
+
+def _is_unset(before: list[Statement], step: Call) -> bool:
+    """Whether the state is still the infinity that it starts from."""
+    state = step.args[0]
+    match next((x for x in reversed(before) if state in x.mentions), None):
+        case Let(var=var, value=Call(op="splat", args=(Const(value=start),))):
+            return var is state and start == (-math.inf if step.op == "max" else math.inf)
+    return False
 
 
 def _partner(before: list[Statement], step: Call) -> tuple[int, Call] | None:
