@@ -157,3 +157,18 @@ def batch_norm(x: jax.Array, gamma: jax.Array, beta: jax.Array) -> jax.Array:
 def top_two(x: jax.Array) -> Pair:
     at, first = _first_peak(x, 1)
     return first, jnp.where(jnp.arange(x.shape[1]) == at[:, None], -jnp.inf, x).max(1)
+
+
+def box_iou(a: jax.Array, b: jax.Array) -> jax.Array:
+    (x1, y1, x2, y2), (u1, v1, u2, v2) = a.T[:, :, None], b.T
+    width = jnp.maximum(jnp.minimum(x2, u2) - jnp.maximum(x1, u1), 0)
+    shared = width * jnp.maximum(jnp.minimum(y2, v2) - jnp.maximum(y1, v1), 0)
+    return shared / ((x2 - x1) * (y2 - y1) + (u2 - u1) * (v2 - v1) - shared)
+
+
+def cosine_similarity(a: jax.Array, b: jax.Array) -> jax.Array:
+    return (a * b).sum(1) / jnp.sqrt((a * a).sum(1) * (b * b).sum(1))
+
+
+def dequantize_groups(q: jax.Array, step: jax.Array, zero: jax.Array) -> jax.Array:
+    return (q.astype(jnp.float32) - zero[:, None]) * step[:, None]

@@ -428,3 +428,37 @@ def top_two(x: Array) -> Pair:
 @numba.njit(inline="always")
 def _ordered(bits: Any) -> Any:
     return i32(bits ^ i32(i32(bits >> 31) & 0x7FFFFFFF))
+
+
+def box_iou(a: Array, b: Array) -> Array:
+    # With each coordinate in a row of its own, the inner loop vectorises.
+    iou, other = np.empty((len(a), len(b)), f32), b.T.copy()
+    areas = (other[2] - other[0]) * (other[3] - other[1])
+    for i in prange(len(a)):
+        x1, y1, x2, y2 = a[i, 0], a[i, 1], a[i, 2], a[i, 3]
+        for j in range(len(b)):
+            width = max(min(x2, other[2, j]) - max(x1, other[0, j]), f32(0))
+            shared = width * max(min(y2, other[3, j]) - max(y1, other[1, j]), f32(0))
+            iou[i, j] = shared / ((x2 - x1) * (y2 - y1) + areas[j] - shared)
+    return iou
+
+
+def cosine_similarity(a: Array, b: Array) -> Array:
+    y = np.empty(len(a), f32)
+    for i in prange(len(a)):
+        dot, aa, bb = f32(0), f32(0), f32(0)
+        for k in range(a.shape[1]):
+            dot += a[i, k] * b[i, k]
+            aa += a[i, k] * a[i, k]
+            bb += b[i, k] * b[i, k]
+        y[i] = dot / np.sqrt(aa * bb)
+    return y
+
+
+def dequantize_groups(q: Array, step: Array, zero: Array) -> Array:
+    y = np.empty(q.shape, f32)
+    for group in prange(len(q)):
+        scale, origin = step[group], f32(zero[group])
+        for j in range(q.shape[1]):
+            y[group, j] = (f32(q[group, j]) - origin) * scale
+    return y

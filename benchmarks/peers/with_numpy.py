@@ -211,3 +211,25 @@ def top_two(x: Array) -> Pair:
     rest = x.copy()
     rest[np.arange(len(x)), at] = -np.inf
     return first, rest.max(1)
+
+
+def box_iou(a: Array, b: Array) -> Array:
+    (x1, y1, x2, y2), (u1, v1, u2, v2) = a.T[:, :, None], b.T.copy()
+    shared, height = np.minimum(x2, u2), np.minimum(y2, v2)
+    shared -= np.maximum(x1, u1)
+    height -= np.maximum(y1, v1)
+    np.maximum(shared, 0, out=shared)
+    shared *= np.maximum(height, 0, out=height)
+    union = np.subtract((x2 - x1) * (y2 - y1), shared, out=height)
+    union += (u2 - u1) * (v2 - v1)
+    return np.asarray(np.divide(shared, union, out=shared))
+
+
+def cosine_similarity(a: Array, b: Array) -> Array:
+    return np.asarray(np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b)))
+
+
+def dequantize_groups(q: Array, step: Array, zero: Array) -> Array:
+    y = np.subtract(q, zero[:, None], dtype=np.float32)
+    y *= step[:, None]
+    return np.asarray(y)

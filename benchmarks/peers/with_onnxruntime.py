@@ -217,3 +217,22 @@ def batch_norm(g: Graph, x: Array, gamma: Array, beta: Array) -> Any:
 def top_two(g: Graph, x: Array) -> Any:
     values, _ = g.TopK(g.feed(x), [2], results=2)
     return [g.Gather(values, np.array(k), axis=1) for k in (0, 1)]
+
+
+def box_iou(g: Graph, a: Array, b: Array) -> Any:
+    x1, y1, x2, y2 = g.Split(g.feed(a), axis=1, num_outputs=4, results=4)
+    u1, v1, u2, v2 = g.Split(g.Transpose(g.feed(b)), axis=0, num_outputs=4, results=4)
+    width = g.Relu(g.Sub(g.Min(x2, u2), g.Max(x1, u1)))
+    shared = g.Mul(width, g.Relu(g.Sub(g.Min(y2, v2), g.Max(y1, v1))))
+    areas = g.Add(g.Mul(g.Sub(x2, x1), g.Sub(y2, y1)), g.Mul(g.Sub(u2, u1), g.Sub(v2, v1)))
+    return g.Div(shared, g.Sub(areas, shared))
+
+
+def cosine_similarity(g: Graph, a: Array, b: Array) -> Any:
+    x, y = g.feed(a), g.feed(b)
+    dot, xx, yy = (g.ReduceSum(g.Mul(*pair), [1], keepdims=0) for pair in ((x, y), (x, x), (y, y)))
+    return g.Div(dot, g.Sqrt(g.Mul(xx, yy)))
+
+
+def dequantize_groups(g: Graph, q: Array, step: Array, zero: Array) -> Any:
+    return g.DequantizeLinear(g.feed(q), step, zero, axis=0)

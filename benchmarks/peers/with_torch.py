@@ -172,3 +172,19 @@ def batch_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
 def top_two(x: Tensor) -> Pair:
     first, second = x.topk(2).values.unbind(1)
     return first, second
+
+
+def box_iou(a: Tensor, b: Tensor) -> Tensor:
+    (x1, y1, x2, y2), (u1, v1, u2, v2) = a.T[:, :, None], b.T.contiguous()
+    width = torch.minimum(x2, u2).sub_(torch.maximum(x1, u1)).clamp_(min=0)
+    shared = width.mul_(torch.minimum(y2, v2).sub_(torch.maximum(y1, v1)).clamp_(min=0))
+    return shared.div_(((x2 - x1) * (y2 - y1) + (u2 - u1) * (v2 - v1)).sub_(shared))
+
+
+def cosine_similarity(a: Tensor, b: Tensor) -> Tensor:
+    # The built-in scales both matrices first, and is slower.
+    return torch.linalg.vecdot(a, b) / (a.norm(dim=1) * b.norm(dim=1))
+
+
+def dequantize_groups(q: Tensor, step: Tensor, zero: Tensor) -> Tensor:
+    return q.float().sub_(zero[:, None].float()).mul_(step[:, None])
