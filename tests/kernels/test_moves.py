@@ -60,3 +60,16 @@ def test_a_large_output_of_records_may_start_anywhere(kernel, dtype, rng):
     assert np.array_equal(records(x), x[::-1].T)
     shifted = np.zeros(3 * count + 1, dtype)[1:].reshape(count, 3)
     assert np.array_equal(records(x, out=shifted), x[::-1].T)
+
+
+def test_each_pair_of_records_keeps_its_guard_and_its_nans(kernel, rng):
+    pairs = kernel(
+        {"a": "float32[M, 2]", "b": "float32[N, 2]"},
+        {"y": "float32[M, N + 2]"},
+        "y[i, j] = min(a[i, 0], b[j, 1]) - max(a[i, 1], b[j, 0]) if j < N else 7",
+    )
+    for count in (1, 9, 70):
+        a, b = (laid_out(rng.random((n, 2), np.float32), "dense", rng) for n in (5, count))
+        a[1, 0] = a[2, 1] = b[count // 2, 0] = np.nan
+        wanted = np.minimum(a[:, :1], b[:, 1]) - np.maximum(a[:, 1:], b[:, 0])
+        assert_array_equal(pairs(a, b), np.pad(wanted, ((0, 0), (0, 2)), constant_values=7))

@@ -151,3 +151,11 @@ def test_the_text_of_a_kernel_does_not_depend_on_what_was_lowered_before():
     first = render_kernel(lowered, TARGET, "mean_var.yaml")
     render_kernel(bundled_program("rope.yaml"), TARGET, "rope.yaml")
     assert render_kernel(lowered, TARGET, "mean_var.yaml") == first
+
+
+def test_pairs_of_records_read_the_inner_list_from_a_row_for_each_field():
+    boxes = {"a": "float32 M, 2", "b": "float32 N, 2"}
+    compute = "y[i, j] = a[i, 0] * b[j, 1] - a[i, 1] * b[j, 0]"
+    nest = main_nest(compute, boxes, {"y": "float32 M, N"})
+    assert list(buffers(nest).values()) == [["N"], ["N"]]
+    assert marked(nest[-1:], Mode.VECTOR) == ["j"]

@@ -23,6 +23,7 @@ from npugen.lower.stages.collapse import collapse_axes
 from npugen.lower.stages.decays import use_decays
 from npugen.lower.stages.inline import inline_stages
 from npugen.lower.stages.lift import lift_invariants
+from npugen.lower.stages.limits import put_limits_last
 from npugen.lower.stages.monoids import make_monoids
 from npugen.lower.stages.powers import use_roots
 from npugen.lower.stages.prepare import prepare
@@ -32,6 +33,7 @@ from npugen.lower.stages.small_sums import narrow_sums
 from npugen.lower.stages.windows import anchor_windows
 from npugen.lower.values import hoist_allocations, name_values
 from npugen.lower.vectors.axes import choose_vector_axes
+from npugen.lower.vectors.branches import branch_on_size
 from npugen.lower.vectors.copies import jam_loops
 from npugen.lower.vectors.extremes import pair_extremes
 from npugen.lower.vectors.lanes import rebase_ragged_loops
@@ -39,7 +41,7 @@ from npugen.lower.vectors.overlap import overlap_rows
 from npugen.lower.vectors.prefetch import add_prefetches
 from npugen.lower.vectors.primitives import use_primitives
 from npugen.lower.vectors.quads import transpose_in_quads
-from npugen.lower.vectors.streams import branch_streams, stream_outputs
+from npugen.lower.vectors.streams import stream_outputs
 from npugen.lower.vectors.sweeps import sweep_columns
 from npugen.lower.vectors.threads import parallelise
 from npugen.lower.vectors.tiles import stage_tiles
@@ -61,6 +63,7 @@ PASSES = (
     Pass("roots", use_roots),
     Pass("products", fuse_products),  # before inlining, so that an element has one value
     Pass("reciprocals", use_reciprocals),  # likewise
+    Pass("limits", put_limits_last),  # likewise, for the sign of a zero
     Pass("decays", use_decays),  # once no formula changes its rounding any more
     Pass("monoids", make_monoids),  # still before inlining, for its fused multiply-adds
     Pass("inline", inline_stages),
@@ -94,8 +97,8 @@ PASSES = (
     Pass("jam", jam_loops),
     Pass("overlap", overlap_rows),
     Pass("widen", widen),
-    Pass("branches", branch_streams),
     Pass("extremes", pair_extremes),
+    Pass("branches", branch_on_size),
     Pass("sizes", define_sizes),
     Pass("scratch", hoist_allocations),
     Pass("values", name_values),

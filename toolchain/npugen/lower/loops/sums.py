@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from npugen.ir.expr import Const, Expr, Var
+from npugen.ir.expr import Const, Expr, Var, integer
 from npugen.lower.blocks import is_register_tile, loops, transform
 from npugen.lower.integers.algebra import ONE, ZERO, add, call, constant, select, sub
 from npugen.lower.nest import Assign, Block, Fold, If, Let, Loop, Mode, Statement, fresh, twin
@@ -62,7 +62,7 @@ def _is_short(fold: Fold, lanes: int) -> Expr | None:
 
 
 def _compensated(fold: Fold, burst: int, lanes: int) -> Fold:
-    """A sum that ends within its first burst never touches its total."""
+    """A sum that ends within its first two bursts never touches its total."""
     parts = _parts(fold)
     if _steps(fold.body, parts, lanes) <= 2 * burst:
         return fold
@@ -80,8 +80,8 @@ def _compensated(fold: Fold, burst: int, lanes: int) -> Fold:
         if not isinstance(loop, Loop) or not own:
             yield loop
             return
-        counts.append(count := fresh("pending"))
         width = loop.span(lanes)
+        counts.append(Let(count := fresh("pending"), integer(-burst * width)))
         first = fresh(f"{loop.var.name}_burst")
         stop = call("min", add(first, burst * width), loop.stop)
         length = call("max", sub(stop, first), width)
@@ -96,7 +96,7 @@ def _compensated(fold: Fold, burst: int, lanes: int) -> Fold:
     inner = transform(fold.body, rule)
     end = tuple(Assign((part,), (call("add", total, part),)) for part, total in totals.items())
     finish = If(call("ne", begun, 0), end, is_rare=True)
-    return replace(fold, body=(*start, *(Let(var, ZERO) for var in counts), *inner, finish))
+    return replace(fold, body=(*start, *counts, *inner, finish))
 
 
 def _updates(block: Block, part: Var) -> bool:

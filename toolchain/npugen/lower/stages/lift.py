@@ -5,12 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from npugen.ir.expr import Axis, Call, Component, Expr, Read, Reduction, walk
+from npugen.ir.expr import (
+    Axis,
+    Call,
+    Component,
+    Const,
+    Expr,
+    Read,
+    Reduction,
+    Var,
+    substitute,
+    walk,
+)
 from npugen.ir.program import Result, Role, Stage, Tensor
 from npugen.lower.operations import cycles_of
-from npugen.lower.plan import Plan, is_rectangular, unused_name
+from npugen.lower.plan import Plan, all_axes, is_rectangular, map_stage, reads, unused_name
 from npugen.lower.stages.inline import is_indexing
 from npugen.lower.stages.prepare import with_fresh_indices
+from npugen.runtime.formats import Format
 
 
 def lift_invariants(plan: Plan) -> Plan:
@@ -31,9 +43,26 @@ class _Lifter:
 
     def add(self, stage: Stage) -> None:
         if not self.plan.program.schedule:
+            stage = self._unpacked(stage)
             results = (replace(r, value=self._visit(r.value, stage.axes)) for r in stage.results)
             stage = replace(stage, results=tuple(results))
         self.stages.append(stage)
+
+    def _unpacked(self, stage: Stage) -> Stage:
+        """Where each pair of two lists is visited, the inner list's fields get a row each."""
+        found = reads(stage)
+        if len(stage.axes) < 2 or len(all_axes(stage)) > len(stage.axes):
+            return stage
+        *_, outer, inner = stage.axes
+        if not is_rectangular(inner) or any({outer.var, inner.var} <= x.free for x in found):
+            return stage
+        fields = [x for x in found if _is_field(x, inner.var) and self._is_plain_input(x)]
+        rows = {x: self._stage(x, x.tensor, [x], (inner,))[0] for x in fields}
+        return map_stage(stage, lambda expr: substitute(expr, rows))
+
+    def _is_plain_input(self, read: Read) -> bool:
+        tensor = self.tensors[read.tensor]
+        return tensor.role is Role.INPUT and tensor.format is Format.ND
 
     def _visit(self, node: Expr, axes: tuple[Axis, ...]) -> Expr:
         if (node, axes) not in self.done:
@@ -72,6 +101,13 @@ class _Lifter:
             self.add(with_fresh_indices(Stage(axes, tuple(results))))
             self.lifted[key] = [Read(r.value.dtype, r.tensor, place) for r in results]
         return self.lifted[key]
+
+
+def _is_field(read: Read, record: Var) -> bool:
+    match read.subscripts:
+        case (index, Const()):
+            return index is record
+    return False
 
 
 def _is_costly(value: Expr) -> bool:

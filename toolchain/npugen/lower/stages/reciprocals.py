@@ -9,7 +9,7 @@ import numpy as np
 from npugen.ir.expr import Axis, Call, Cast, Component, Const, Expr, Kind, Read, Var, rewriter, walk
 from npugen.ir.program import Result, Stage
 from npugen.lower.integers.algebra import call, select
-from npugen.lower.plan import Plan, all_axes, map_stage
+from npugen.lower.plan import Plan, depth_in, map_stage
 from npugen.lower.stages.thresholds import before_steps
 
 
@@ -28,15 +28,12 @@ def _loop_depth(axes: tuple[Axis, ...], results: tuple[Result, ...]) -> int:
 
 def _with_reciprocals(stage: Stage, exact: set[object], deepest: int) -> Stage:
     """Only the deepest loops gain, so a mean such as `sum(...) / N` stays an exact quotient."""
-    order = list(all_axes(stage))
+    depth = depth_in(stage)
 
     def is_hot(x: Expr) -> bool:
         in_reduction = depth(x) >= len(stage.axes)
         is_mean = any(isinstance(node, Component) for node in walk([x]))
         return not is_mean and (in_reduction or 0 < len(stage.axes) >= deepest)
-
-    def depth(expr: Expr) -> int:
-        return max((order.index(var) for var in expr.free if var in order), default=-1)
 
     def rule(node: Expr) -> Expr:
         match node:

@@ -134,19 +134,25 @@ def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
     repeated = [loop] if loop.order is Order.FOLDED else list(loops(loop.body))
     updates = [x for x in statements(repeated) if isinstance(x, Assign)]
     if not updates:
-        has_edges = any(isinstance(n, Load) and n.when is not TRUE for n in values)
-        is_small = cycles <= 3 and len(values) <= 24 and not any(loops(loop.body))
-        if has_edges or len(values) > _MOST_DOUBLED:
-            return 1
-        line = _vectors_in_a_line(loop, target)
-        if is_small:
-            return min(max(line, 2), 4)
-        return 2 if line == 2 else 1
+        return _copies_of_a_map(loop, values, cycles, target)
     states = halves * len({var for update in updates for var in update.vars})
     room = 1 << int(math.log2(max(target.registers // (2 * states), 1)))
     if _picks_rows(loop, values) and not _is_heavy(list(nodes(repeated))):
         return min(room, _PICKED_AT_ONCE // target.lanes)
     return min(room, 4 if cycles <= 10 else 2 if cycles <= 24 else 1)
+
+
+def _copies_of_a_map(loop: Loop, values: list[Expr], cycles: float, target: Target) -> int:
+    has_edges = any(isinstance(n, Load) and n.when is not TRUE for n in values)
+    is_small = cycles <= 3 and len(values) <= 24 and not any(loops(loop.body))
+    if has_edges or len(values) > _MOST_DOUBLED:
+        return 1
+    line = _vectors_in_a_line(loop, target)
+    if is_small:
+        # The loop's own counting would be much of a tiny body's time.
+        is_tiny = len(values) <= 12 and not any(x.children for x in loop.body)
+        return min(max(2 * line if is_tiny else line, 2), 4)
+    return 2 if line == 2 else 1
 
 
 def _picks_rows(loop: Loop, values: list[Expr]) -> bool:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 
-from npugen.ir.expr import FALSE, Call, Const, Expr, Kind, integer
+from npugen.ir.expr import FALSE, Call, Const, Expr, integer
 from npugen.ir.program import Role
 from npugen.lower.blocks import accesses, is_output_store, nodes, statements
 from npugen.lower.integers.algebra import ONE, call, cast, mul, product
@@ -17,15 +15,12 @@ from npugen.lower.nest import (
     Buffer,
     Do,
     If,
-    Let,
     Load,
     Loop,
     Mode,
     Parallel,
-    Statement,
     Store,
     Transfer,
-    fresh,
 )
 from npugen.lower.plan import Plan
 from npugen.lower.vectors.lanes import Lanes
@@ -64,38 +59,6 @@ def stream_outputs(plan: Plan) -> Plan:
         return replace(task, body=(*body, *(If(far, (fence,)) for far in dict.fromkeys(flags))))
 
     return replace(plan, body=tuple(fenced(x) if isinstance(x, Parallel) else x for x in plan.body))
-
-
-def branch_streams(plan: Plan) -> Plan:
-    """Neighbouring stores share one branch, and the straight path is that of a loop in cache."""
-
-    def visit(block: Block) -> Block:
-        done: list[Statement] = []
-        for far, group in groupby(block, _flag):
-            run = [statement.map_blocks(visit) for statement in group]
-            done += _branched(run, far) if far else run
-        return tuple(done)
-
-    return replace(plan, body=visit(plan.body))
-
-
-def _flag(statement: Statement) -> Expr | None:
-    match statement:
-        case Do(effect=Call(op="store_far", args=(_, _, far))):
-            return far
-    return None
-
-
-def _branched(stores: list[Statement], far: Expr) -> Iterator[Statement]:
-    plain, streamed = [], []
-    for store in stores:
-        assert isinstance(store, Do)
-        place, value, _ = store.effect.operands
-        yield Let(var := fresh("result", value.dtype, Kind.VECTOR), value)
-        plain.append(replace(store, effect=Call(value.dtype, "store", (place, var))))
-        streamed.append(replace(store, effect=Call(value.dtype, "stream", (place, var))))
-    yield If(far, tuple(streamed), is_rare=True)
-    yield If(call("not", far), tuple(plain))
 
 
 def _writes_lines(write: Store | Transfer, lanes: Lanes, depth: int) -> bool:
