@@ -149,10 +149,15 @@ WORKLOADS = {
     "lstm_cell": Workload("lstm_cell", lambda n: normals((n, 2048), (n, 512)), (128, 18432)),
     "adam_step": Workload("adam_step", _optimiser_state, (2**17, 9_000_000)),
     "top_two": Workload("top_two", lambda n: normals((n, 1024)), (512, 65536)),
-    # The compiler was not tuned on these three.
     "box_iou": Workload("box_iou", lambda n: [_boxes(n, 0), _boxes(1024, 1)], (512, 65536)),
     "cosine_similarity": Workload(
         "cosine_similarity", lambda n: normals((n, 768), (n, 768)), (384, 43520)
     ),
     "dequantize_groups": Workload("dequantize_groups", _quantised, (4096, 409600)),
+    # The compiler was not tuned on these three.
+    "huber_loss": Workload("huber_loss", lambda n: normals((n, 1000), (n, 1000)), (256, 32768)),
+    "gated_residual": Workload(
+        "gated_residual", lambda n: normals((n, 128, 28, 28), (n, 128), (n, 128, 28, 28)), (2, 216)
+    ),
+    "sobel": Workload("sobel", lambda n: normals((n + 2, 1282)), (240, 25600)),
 }

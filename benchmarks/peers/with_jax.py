@@ -172,3 +172,17 @@ def cosine_similarity(a: jax.Array, b: jax.Array) -> jax.Array:
 
 def dequantize_groups(q: jax.Array, step: jax.Array, zero: jax.Array) -> jax.Array:
     return (q.astype(jnp.float32) - zero[:, None]) * step[:, None]
+
+
+def huber_loss(guess: jax.Array, truth: jax.Array) -> jax.Array:
+    miss = jnp.abs(guess - truth)
+    return jnp.where(miss < 1, 0.5 * miss * miss, miss - 0.5).mean(1)
+
+
+def gated_residual(x: jax.Array, gate: jax.Array, skip: jax.Array) -> jax.Array:
+    return jnp.maximum(x * jax.nn.sigmoid(gate)[..., None, None] + skip, 0)
+
+
+def sobel(x: jax.Array) -> jax.Array:
+    down, along = x[:-2] + 2 * x[1:-1] + x[2:], x[:, :-2] + 2 * x[:, 1:-1] + x[:, 2:]
+    return jnp.sqrt((down[:, 2:] - down[:, :-2]) ** 2 + (along[2:] - along[:-2]) ** 2)

@@ -462,3 +462,37 @@ def dequantize_groups(q: Array, step: Array, zero: Array) -> Array:
         for j in range(q.shape[1]):
             y[group, j] = (f32(q[group, j]) - origin) * scale
     return y
+
+
+def huber_loss(guess: Array, truth: Array) -> Array:
+    loss = np.empty(len(guess), f32)
+    for i in prange(len(guess)):
+        total = f32(0)
+        for k in range(guess.shape[1]):
+            miss = abs(guess[i, k] - truth[i, k])
+            total += f32(0.5) * miss * miss if miss < 1 else miss - f32(0.5)
+        loss[i] = total / guess.shape[1]
+    return loss
+
+
+def gated_residual(x: Array, gate: Array, skip: Array) -> Array:
+    planes, added, gates = x.reshape(gate.size, -1), skip.reshape(gate.size, -1), gate.ravel()
+    y = np.empty_like(planes)
+    for i in prange(len(planes)):
+        share = _sigmoid(gates[i])
+        for k in range(planes.shape[1]):
+            y[i, k] = max(planes[i, k] * share + added[i, k], f32(0))
+    return y.reshape(x.shape)
+
+
+def sobel(x: Array) -> Array:
+    y, two = np.empty((len(x) - 2, x.shape[1] - 2), f32), f32(2)
+    for i in prange(len(y)):
+        top, middle, bottom = x[i], x[i + 1], x[i + 2]
+        for j in range(y.shape[1]):
+            left, centre, right = np.uint64(j), np.uint64(j + 1), np.uint64(j + 2)
+            one, other = bottom[right] - top[left], top[right] - bottom[left]
+            across = one + other + two * (middle[right] - middle[left])
+            rise = one - other + two * (bottom[centre] - top[centre])
+            y[i, j] = np.sqrt(across * across + rise * rise)
+    return y

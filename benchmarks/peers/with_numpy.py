@@ -233,3 +233,24 @@ def dequantize_groups(q: Array, step: Array, zero: Array) -> Array:
     y = np.subtract(q, zero[:, None], dtype=np.float32)
     y *= step[:, None]
     return np.asarray(y)
+
+
+def huber_loss(guess: Array, truth: Array) -> Array:
+    miss = guess - truth
+    near = np.minimum(np.abs(miss, out=miss), 1)
+    return np.asarray((np.vecdot(near, miss) - np.vecdot(near, near) / 2) / guess.shape[1])
+
+
+def gated_residual(x: Array, gate: Array, skip: Array) -> Array:
+    y = x * (1 / (1 + np.exp(-gate)))[..., None, None]
+    y += skip
+    return np.asarray(np.maximum(y, 0, out=y))
+
+
+def sobel(x: Array) -> Array:
+    down, along = x[:-1] + x[1:], x[:, :-1] + x[:, 1:]
+    down, along = down[:-1] + down[1:], along[:, :-1] + along[:, 1:]
+    y, rise = down[:, 2:] - down[:, :-2], along[2:] - along[:-2]
+    y *= y
+    y += np.square(rise, out=rise)
+    return np.asarray(np.sqrt(y, out=y))

@@ -236,3 +236,20 @@ def cosine_similarity(g: Graph, a: Array, b: Array) -> Any:
 
 def dequantize_groups(g: Graph, q: Array, step: Array, zero: Array) -> Any:
     return g.DequantizeLinear(g.feed(q), step, zero, axis=0)
+
+
+def huber_loss(g: Graph, guess: Array, truth: Array) -> Any:
+    miss = g.Abs(g.Sub(g.feed(guess), g.feed(truth)))
+    near = g.Min(miss, 1.0)
+    return g.ReduceMean(g.Mul(near, g.Sub(miss, g.Mul(near, 0.5))), [1], keepdims=0)
+
+
+def gated_residual(g: Graph, x: Array, gate: Array, skip: Array) -> Any:
+    share = g.Unsqueeze(g.Sigmoid(g.feed(gate)), [2, 3])
+    return g.Relu(g.Add(g.Mul(g.feed(x), share), g.feed(skip)))
+
+
+def sobel(g: Graph, x: Array) -> Any:
+    taps = np.outer([1, 2, 1], [-1, 0, 1]).astype(np.float32)
+    slopes = g.Conv(g.feed(x[None, None]), np.stack([taps, taps.T])[:, None])
+    return g.Sqrt(g.ReduceSum(g.Mul(slopes, slopes), [0, 1], keepdims=0))

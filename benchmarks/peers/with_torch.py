@@ -188,3 +188,18 @@ def cosine_similarity(a: Tensor, b: Tensor) -> Tensor:
 
 def dequantize_groups(q: Tensor, step: Tensor, zero: Tensor) -> Tensor:
     return q.float().sub_(zero[:, None].float()).mul_(step[:, None])
+
+
+def huber_loss(guess: Tensor, truth: Tensor) -> Tensor:
+    return functional.huber_loss(guess, truth, reduction="none").mean(1)
+
+
+def gated_residual(x: Tensor, gate: Tensor, skip: Tensor) -> Tensor:
+    return torch.addcmul(skip, x, gate.sigmoid()[..., None, None]).relu_()
+
+
+def sobel(x: Tensor) -> Tensor:
+    down = (x[:-2] + x[2:]).add_(x[1:-1], alpha=2)
+    along = (x[:, :-2] + x[:, 2:]).add_(x[:, 1:-1], alpha=2)
+    rise = along[2:] - along[:-2]
+    return (down[:, 2:] - down[:, :-2]).square_().addcmul_(rise, rise).sqrt_()
