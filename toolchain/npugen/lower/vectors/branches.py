@@ -13,7 +13,7 @@ from npugen.lower.nest import Block, Do, If, Let, Loop, Statement, While, fresh
 from npugen.lower.plan import Plan
 
 # A larger loop hides its branches, and a second copy would only cost compile time.
-_MOST_NODES = 130
+_MOST_NODES = 160
 
 
 def branch_on_size(plan: Plan) -> Plan:
@@ -65,6 +65,9 @@ def _unswitched(loop: Statement) -> Iterator[Statement]:
             return statement.body if statement.condition in usual else ()
         return (statement,)
 
+    def unmarked(statement: Statement) -> Block:
+        return (replace(statement, is_rare=False) if isinstance(statement, If) else statement,)
+
     is_large = any_of(dict.fromkeys(rare))
-    yield If(is_large, (loop,))
+    yield If(is_large, transform((loop,), unmarked))
     yield If(call("not", is_large), transform((loop,), straight))
