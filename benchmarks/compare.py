@@ -11,7 +11,7 @@ from benchmarks.worker import Outcome, Worker
 from benchmarks.workloads import WORKLOADS
 from npugen.workflows.timing import measure_bandwidth
 
-ROUNDS = {"cache": 21, "memory": 5}
+ROUNDS = {"cache": 21, "memory": 3}
 SECONDS_A_ROUND = 0.012
 
 

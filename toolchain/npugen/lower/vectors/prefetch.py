@@ -32,7 +32,7 @@ from npugen.lower.vectors.lanes import Lanes
 from npugen.lower.vectors.streams import is_beyond_caches
 from npugen.runtime.dtypes import DType
 
-_BYTES_AHEAD_A_LANE = 256
+_BYTES_AHEAD, _BYTES_AHEAD_IF_NARROW = 4096, 1024
 _BYTES_AHEAD_IN_COLUMNS = 512
 _SHORT_ROW_BYTES = 2048
 _LANES_IN_A_LINE = 16
@@ -63,7 +63,7 @@ class _Stream:
     @property
     def reach(self) -> int:
         """How many bytes to look ahead. Processors with wider vectors keep more in flight."""
-        return _BYTES_AHEAD_A_LANE * self.width
+        return _BYTES_AHEAD if self.width >= _LANES_IN_A_LINE else _BYTES_AHEAD_IF_NARROW
 
     def bytes_ahead(self, distance: int) -> Prefetch:
         buffer = self.access.buffer
