@@ -57,6 +57,7 @@ def test_an_exponent_may_be_negative_by_its_form(exponent, wanted):
     [
         ("y[i, j] = x[i, j] * 3 + z[i, j]", True),
         ("y[i, j] = 1 + x[i, j] * z[i, j]", True),
+        ("y[i, j] = float64(x[i, j]) * 3 + z[i, j]", False),
         ("y[i, j] = x[i, j] * 3 - z[i, j]", False),
         ("y[i, j] = x[i, j] * 3 + -z[i, j]", False),
         ("t[i, j] = x[i, j] * 3\ny[i, j] = t[i, j] + z[i, j]", False),

@@ -2,7 +2,7 @@
 
 A difference is left as written, since `x * s - max(x * s)` and `a * a - b * b` rely on both sides
 being rounded alike. For the same reason a kernel fuses all its sums or none: two stages may spell
-out the same one.
+out the same one. float64 is chosen to match a reference to the last bit, so it is left alone too.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from npugen.ir.expr import Call, Const, Expr, rewriter
 from npugen.lower.integers.algebra import call
 from npugen.lower.plan import Plan, map_stage
 from npugen.lower.stages.thresholds import before_steps
+from npugen.runtime.dtypes import DType
 
 
 def fuse_products(plan: Plan) -> Plan:
@@ -22,7 +23,7 @@ def fuse_products(plan: Plan) -> Plan:
 
 def _fused(node: Expr) -> Expr:
     match node:
-        case Call(op="add", args=(a, b)) if node.dtype.is_float:
+        case Call(dtype=DType.FLOAT32, op="add", args=(a, b)):
             if _is_negated(a) or _is_negated(b):
                 return node
             for term, rest in ((b, a), (a, b)):
