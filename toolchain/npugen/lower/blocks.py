@@ -64,6 +64,10 @@ def is_output_store(access: Load | Store) -> bool:
     return isinstance(access, Store) and access.buffer.role is Role.OUTPUT
 
 
+def stores_only_outputs(block: Block) -> bool:
+    return all(is_output_store(x) for x in accesses(block) if isinstance(x, Store))
+
+
 def transform(block: Block, rule: Callable[[Statement], Iterable[Statement]]) -> Block:
     """Replaces each statement by what `rule` makes of it, inner statements first."""
     inner = (statement.map_blocks(lambda body: transform(body, rule)) for statement in block)

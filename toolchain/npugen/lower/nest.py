@@ -18,7 +18,7 @@ from typing import Any, Self, TypeVar
 
 from npugen.ir.expr import TRUE, Axis, Expr, Kind, Reducer, Var, walk
 from npugen.ir.program import Role
-from npugen.lower.integers.algebra import is_call_wide, replace_in, sub
+from npugen.lower.integers.algebra import call, is_call_wide, replace_in, sub
 from npugen.runtime.dtypes import DType
 from npugen.runtime.formats import Format, StoredAxis
 
@@ -205,6 +205,10 @@ class Loop(Statement):
     @property
     def extent(self) -> Expr:
         return sub(self.stop, self.start)
+
+    def end_of_groups(self, size: int) -> Expr:
+        """Where the iterations start that make up no whole group of `size`."""
+        return sub(self.stop, call("mod", call("max", self.extent, 0), size))
 
     def span(self, lanes: int) -> int:
         """How many iterations it takes at a time."""

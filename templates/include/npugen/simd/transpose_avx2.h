@@ -16,7 +16,7 @@ NPG_INLINE vu32 npg_zip_halves32(vu32 a, vu32 b, int high) {
                 : NPG_SHUFFLE(a, b, 0, 8, 1, 9, 4, 12, 5, 13);
 }
 NPG_INLINE hu64 npg_zip_halves64(hu64 a, hu64 b, int high) {
-    return high ? NPG_SHUFFLE(a, b, 1, 5, 3, 7) : NPG_SHUFFLE(a, b, 0, 4, 2, 6);
+    return high ? odds_hu64(a, b, 1) : evens_hu64(a, b, 1);
 }
 #define npg_unzip_halves64 npg_zip_halves64
 
@@ -34,8 +34,7 @@ NPG_INLINE void npg_transpose_halves(vu32 *rows) {
 }
 
 NPG_INLINE vu32 npg_join_halves(vu32 a, vu32 b, int high) {
-    return high ? NPG_SHUFFLE(a, b, 4, 5, 6, 7, 12, 13, 14, 15)
-                : NPG_SHUFFLE(a, b, 0, 1, 2, 3, 8, 9, 10, 11);
+    return high ? odds_vu32(a, b, NPG_HALF) : evens_vu32(a, b, NPG_HALF);
 }
 
 /* Four rows of four-field records to a row for each field, and back */

@@ -17,10 +17,12 @@ def use_decays(plan: Plan) -> Plan:
     """`decay(x)` is `exp(x)` for an `x` that is at most 0, or NaN."""
 
     def rewritten(stage: Stage) -> Stage:
+        axes = all_axes(stage)
+
         def rule(node: Expr) -> Expr:
             match node:
                 case Call(dtype=DType.FLOAT32, op="exp", args=(x,)):
-                    if _sign(x) < 0 or _is_less_its_peak(x, all_axes(stage), plan.program):
+                    if _sign(x) < 0 or _is_less_its_peak(x, axes, plan.program):
                         return replace(node, op="decay")
             return node
 

@@ -9,8 +9,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from npugen.ir.expr import TRUE, Expr, Var
-from npugen.ir.program import Role
-from npugen.lower.blocks import accesses, copy_of, loops, nodes, rename, statements, transform
+from npugen.lower.blocks import (
+    accesses,
+    copy_of,
+    loops,
+    nodes,
+    rename,
+    statements,
+    stores_only_outputs,
+    transform,
+)
 from npugen.lower.integers.algebra import call
 from npugen.lower.integers.polynomial import sort_key
 from npugen.lower.nest import (
@@ -26,7 +34,6 @@ from npugen.lower.nest import (
     Order,
     Prefetch,
     Statement,
-    Store,
     Transfer,
     twin,
 )
@@ -56,8 +63,7 @@ def _last_pass(rows: Loop) -> Loop | None:
         return None
     if not (isinstance(last, Loop) and last.is_fixed and _is_plain_pass(last)):
         return None
-    stores = (access for access in accesses(last.body) if isinstance(access, Store))
-    return last if all(store.buffer.role is Role.OUTPUT for store in stores) else None
+    return last if stores_only_outputs(last.body) else None
 
 
 def _host(rows: Loop, last: Loop) -> Loop | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from npugen.ir.expr import FALSE, TRUE, Expr, Var, integer
 from npugen.ir.program import Role
-from npugen.lower.blocks import accesses, is_output_store, loops, nodes
+from npugen.lower.blocks import accesses, is_output_store, loops, nodes, stores_only_outputs
 from npugen.lower.integers.algebra import (
     ONE,
     ZERO,
@@ -61,9 +61,14 @@ class _Stream:
         return self.around[: [loop.var for loop in self.around].index(self.vector.var)]
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether it takes several vectors of floats to make up a cache line."""
+        return self.width < _LANES_IN_A_LINE
+
+    @property
     def reach(self) -> int:
-        """How many bytes to look ahead. Processors with wider vectors keep more in flight."""
-        return _BYTES_AHEAD if self.width >= _LANES_IN_A_LINE else _BYTES_AHEAD_IF_NARROW
+        """How many bytes to look ahead."""
+        return _BYTES_AHEAD_IF_NARROW if self.is_narrow else _BYTES_AHEAD
 
     def bytes_ahead(self, distance: int) -> Prefetch:
         buffer = self.access.buffer
@@ -149,15 +154,15 @@ def _hints(stream: _Stream, placed: _Hints) -> Iterator[tuple[Loop, If]]:
     """Each hint with the loop at whose start it goes."""
     loop, access = stream.around[-1], stream.access
     passes, is_large = _passes(stream), is_beyond_caches(access.buffer)
-    # Where several vectors make up a line, the hints cost more than they save in the last cache.
-    pays = TRUE if stream.width >= _LANES_IN_A_LINE else is_large
+    # With narrow vectors, the hints cost more than they save in the last cache.
+    pays = is_large if stream.is_narrow else TRUE
     if isinstance(access, Store):
         # A stencil's rows often end inside a line, and are then too ragged to stream.
-        if access.far is not None and _has_edges(loop) and pays is TRUE:
+        if access.far is not None and _has_edges(loop) and not stream.is_narrow:
             yield loop, If(call("not", access.far), (stream.bytes_ahead(stream.reach),))
     elif len(passes) > 1 and loop.var is passes[0].var:
         # The first pass over a row waits for memory, so the later ones fetch the next row.
-        later = max(passes[1:], key=lambda x: _leisure(x, placed, is_far=pays is is_large))
+        later = max(passes[1:], key=lambda x: _leisure(x, placed, is_far=stream.is_narrow))
         rows = stream.outside[-1]
         least = ceildiv(integer(stream.reach // access.buffer.dtype.itemsize), loop.stop)
         turn = select(call("le", loop.stop, _LONGEST_ROW), call("max", least, rows.copies), 0)
@@ -176,9 +181,8 @@ def _has_edges(loop: Loop) -> bool:
 
 def _only_streams(loop: Loop) -> bool:
     is_map = loop.mode is Mode.VECTOR and loop.order is Order.FREE and not _has_edges(loop)
-    stores = (x for x in accesses(loop.body) if isinstance(x, Store))
     is_light = not any(is_slow(x) for x in nodes(loop.body) if _is_work(x, loop))
-    return is_map and is_light and all(x.buffer.role is Role.OUTPUT for x in stores)
+    return is_map and is_light and stores_only_outputs(loop.body)
 
 
 def _leisure(loop: Loop, placed: _Hints, is_far: bool) -> float:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from npugen.ir.expr import Expr, Var, integer
 from npugen.lower.blocks import copy_of, loops, nodes, rename, transform
-from npugen.lower.integers.algebra import ONE, add, call, sub
+from npugen.lower.integers.algebra import ONE, add, call
 from npugen.lower.nest import Allocate, Block, Loop, Mode, Order, Statement, Transfer, twin
 from npugen.lower.plan import Plan
 
@@ -49,7 +49,7 @@ def _is_light_strip(part: Loop, strips: Loop) -> bool:
 
 def _with_quads_first(strips: Loop, fill: Transfer, part: Loop) -> Block:
     """The strips keep only the steps that make up no whole quad."""
-    rest = sub(strips.stop, call("mod", call("max", strips.extent, 0), QUAD))
+    rest = strips.end_of_groups(QUAD)
     steps = (copy_of(part.body, {part.var: add(strips.var, at)}) for at in range(QUAD))
     body = (Allocate(fill.tile, (fill.count,)), fill, *(x for step in steps for x in step))
     own: dict[Var, Expr] = {fill.tile: twin(fill.tile, shape=(fill.count,))}

@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 from npugen.ir.expr import TRUE, Expr, Var
 from npugen.lower.blocks import loops
-from npugen.lower.integers.algebra import add, all_of, call, conjuncts, constant, slack, sub
+from npugen.lower.integers.algebra import ZERO, add, all_of, call, conjuncts, constant, slack, sub
 from npugen.lower.integers.polynomial import slope
 from npugen.lower.nest import Assign, Block, If, Let, Loop, Order, Statement, While, fresh
 from npugen.lower.vectors.borders import interior
@@ -60,8 +60,8 @@ def _while_all(test: Expr, var: Var, body: Block) -> Block:
     once, limits, others = [], [], []
     for part in conjuncts(test):
         margin = slack(part)
-        rise = None if margin is None else constant(slope(margin.expr(), var) or part)
-        if var not in part.free or (rise is not None and rise > 0):
+        rise = 0 if margin is None else constant(slope(margin.expr(), var) or ZERO) or 0
+        if var not in part.free or rise > 0:
             once.append(part)
         elif margin is not None and rise == -1:
             limits.append(add(margin.expr(), var))

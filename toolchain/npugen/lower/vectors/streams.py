@@ -10,18 +10,7 @@ from npugen.ir.program import Role
 from npugen.lower.blocks import accesses, is_output_store, nodes, statements
 from npugen.lower.integers.algebra import ONE, call, cast, mul, product
 from npugen.lower.layout import field_count
-from npugen.lower.nest import (
-    Block,
-    Buffer,
-    Do,
-    If,
-    Load,
-    Loop,
-    Mode,
-    Parallel,
-    Store,
-    Transfer,
-)
+from npugen.lower.nest import Block, Buffer, Do, If, Load, Loop, Mode, Parallel, Store, Transfer
 from npugen.lower.plan import Plan
 from npugen.lower.vectors.lanes import Lanes
 from npugen.runtime.dtypes import DType

@@ -111,7 +111,7 @@ def _swept(columns: Loop, lanes: int) -> Loop:
             block = stored.updated(block)
         return across(*block, lean=count == 1)
 
-    spare = sub(rows.stop, call("mod", call("max", rows.extent, 0), _ROWS))
+    spare = rows.end_of_groups(_ROWS)
     sweeps = (
         Loop(sweep, rows.start, spare, update(_ROWS), Order.KEPT, step=_ROWS),
         *copy_of((Loop(sweep, spare, rows.stop, update(1), Order.KEPT),), {}),
