@@ -89,10 +89,17 @@ def compiling() -> None:
             run([sys.executable, "-c", FIRST_RESULT])
             return time.perf_counter() - start
 
-        edit_and_call(text.replace("exp(", "exp2("))
-        edited, unchanged = edit_and_call(text), median_seconds(lambda: run(command), 0)
-        cold = os.environ | {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TMPDIR": folder}
-        torch = float(run([sys.executable, "-c", TORCH_COMPILE], env=cold))
+        def compile_from_cold() -> float:
+            cache = tempfile.mkdtemp(dir=folder)
+            cold = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache, "TMPDIR": cache}
+            return float(run([sys.executable, "-c", TORCH_COMPILE], env=cold))
+
+        def turn() -> tuple[float, float]:
+            edit_and_call(text.replace("exp(", "exp2("))
+            return edit_and_call(text), compile_from_cold()
+
+        edited, torch = map(statistics.median, zip(turn(), turn(), turn(), strict=True))
+        unchanged = median_seconds(lambda: run(command), 0)
     print(f"From an edit of softmax to its first result takes {edited:.2f} s,", end=" ")
     print(f"{edited / torch:.0%} of torch.compile's {torch:.1f} s from cold.")
     print(f"A build with nothing to do takes {unchanged:.2f} s.")

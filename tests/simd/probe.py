@@ -20,6 +20,7 @@ DTYPES = {
     "bool": np.dtype("bool"),
 }
 WIDE = {"f16": "f32", "bf16": "f32", "i8": "i32", "u8": "i32", "i16": "i32", "u16": "i32"}
+PACKED = {s: 4 // dtype.itemsize for s, dtype in DTYPES.items() if dtype.itemsize < 4}
 MATH = ("exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sigmoid", "erf", "sin", "cos")
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 FLAGS = (
@@ -107,6 +108,16 @@ def memory_calls():
         yield f"stream_{s}", f"stream_v{s}({p}, {value}); stream_fence();"
 
 
+def packed_calls():
+    """Each takes the wide lanes and the stored array; then the start."""
+    for s, count in PACKED.items():
+        wide, p = WIDE.get(s, s), f"({element(s)} *)a[1] + k[0]"
+        values = (f"load_v{wide}(AT({element(wide)}, 0) + {n} * NPG_LANES)" for n in range(count))
+        arguments = ", ".join([p, *values])
+        for verb in ("store", "stream"):
+            yield f"{verb}_packed_{s}", f"{verb}_packed_v{s}({arguments}); stream_fence();"
+
+
 def tile_calls():
     """Each takes the tile and the tensor; then start, pitch, lane stride, step, count, lanes."""
     for bits in (8, 16, 32, 64):
@@ -133,7 +144,7 @@ def lane_calls():
     yield from ((f, store("bool", 0, f"{f}_vbool({load('bool', 1)})", "")) for f in ("any", "all"))
 
 
-CALLS = dict([*elementwise_calls(), *memory_calls(), *tile_calls(), *lane_calls()])
+CALLS = dict([*elementwise_calls(), *memory_calls(), *packed_calls(), *tile_calls(), *lane_calls()])
 NUMBERED = {name: number for number, name in enumerate(CALLS)}
 
 

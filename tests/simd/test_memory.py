@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 import pytest
-from simd.probe import DTYPES, WIDE, assert_same, operands_of, random_values
+from simd.probe import DTYPES, PACKED, WIDE, assert_same, operands_of, random_values
 
 STRIDES = (1, 0, -1, 2, -2, 3, 37)
 
@@ -108,6 +108,21 @@ def test_streaming_stores_take_any_alignment(probe, s):
         wanted[start : start + probe.lanes] = wide.astype(stored.dtype)
         probe.call(f"stream_{s}", [wide, stored], start, at_end=False)
         assert_same(stored, wanted)
+
+
+@pytest.mark.parametrize("verb", ["store", "stream"])
+@pytest.mark.parametrize("s", PACKED)
+def test_packed_stores_narrow_as_single_ones_do(probe, verb, s):
+    (values,), size = operands_of(WIDE.get(s, s)), PACKED[s] * probe.lanes
+    if s == "bf16":
+        ties = [upper << 16 | 0x8000 + n for upper in (0x3F80, 0xBF81, 0x7F7F) for n in (-1, 0, 1)]
+        values = np.concatenate([np.array(ties, np.uint32).view(np.float32), values])
+    for at, wide in enumerate(np.resize(values, (len(values) // size + 1, size))):
+        start = at % 3
+        stored = np.zeros(start + size, DTYPES[s])
+        probe.call(f"{verb}_packed_{s}", [wide, stored], start, at_end=at % 2)
+        assert_same(stored[start:], wide.astype(stored.dtype))
+        assert not stored[:start].any()
 
 
 def tile_shapes(width):

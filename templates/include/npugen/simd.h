@@ -23,6 +23,7 @@
 #include "simd/casts.h"
 #include "simd/division.h"
 #include "simd/memory.h"
+#include "simd/packs.h"
 #include "simd/transpose.h"
 #include "simd/math_f64.h"
 #include "simd/math_f32.h"

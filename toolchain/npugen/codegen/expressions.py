@@ -98,10 +98,11 @@ class Expressions:
                 return text, "sign" if text.startswith("-") else None
             case Var():
                 return self.names(expr), None
-            case Address(buffer=buffer, offset=offset) if offset is ZERO:
+            case Address(buffer=buffer, offset=offset, shift=0) if offset is ZERO:
                 return self.names(buffer), None
-            case Address(buffer=buffer, offset=offset):
-                return f"&{self.names(buffer)}[{self(offset)}]", "&"
+            case Address(buffer=buffer, offset=offset, shift=shift):
+                further = f" {'+' if shift > 0 else '-'} {abs(shift)}" if shift else ""
+                return f"&{self.names(buffer)}[{self(offset)}]{further}", "&"
             case BatchOffset(tensor=tensor, axis=axis, index=index):
                 return f"npg_batch_offset(&{self.tensor(tensor)}, {axis}, {self(index)})", None
             case Load():

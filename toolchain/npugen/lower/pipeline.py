@@ -38,9 +38,11 @@ from npugen.lower.vectors.copies import jam_loops
 from npugen.lower.vectors.extremes import pair_extremes
 from npugen.lower.vectors.lanes import rebase_ragged_loops
 from npugen.lower.vectors.overlap import overlap_rows
+from npugen.lower.vectors.packs import pack_stores
 from npugen.lower.vectors.prefetch import add_prefetches
 from npugen.lower.vectors.primitives import use_primitives
 from npugen.lower.vectors.quads import transpose_in_quads
+from npugen.lower.vectors.skims import skim_rows
 from npugen.lower.vectors.streams import stream_outputs
 from npugen.lower.vectors.sweeps import sweep_columns
 from npugen.lower.vectors.threads import parallelise
@@ -93,12 +95,14 @@ PASSES = (
     Pass("prefetch", add_prefetches),
     Pass("sums", compensate_sums),  # after the passes that cut loops, as it counts their steps
     Pass("bursts", sum_in_bursts),
+    Pass("skims", skim_rows),
     Pass("primitives", use_primitives),
     Pass("jam", jam_loops),
     Pass("overlap", overlap_rows),
     Pass("widen", widen),
     Pass("extremes", pair_extremes),
     Pass("branches", branch_on_size),
+    Pass("packs", pack_stores),
     Pass("sizes", define_sizes),
     Pass("scratch", hoist_allocations),
     Pass("values", name_values),

@@ -8,7 +8,7 @@ from dataclasses import replace
 from npugen.ir.expr import TRUE, Axis, Call, Component, Expr, Read, Var, rewriter
 from npugen.ir.printer import format_expr
 from npugen.ir.program import Program, Role, Stage
-from npugen.lower.integers.algebra import ZERO, select
+from npugen.lower.integers.algebra import ZERO, add, select
 from npugen.lower.layout import BatchOffset
 from npugen.lower.names import Names
 from npugen.lower.nest import (
@@ -68,8 +68,8 @@ class Printer:
                 return select(
                     when, Read(node.dtype, buffer.name, subscripts), number(node.dtype, 0)
                 )
-            case Address(buffer=buffer, offset=offset):
-                return Read(node.dtype, f"&{buffer.name}", (offset,))
+            case Address(buffer=buffer, offset=offset, shift=shift):
+                return Read(node.dtype, f"&{buffer.name}", (add(offset, shift),))
             case BatchOffset(tensor=tensor, index=index):
                 return Call(node.dtype, f"{tensor}.batch_offset", (index,))
             case Component(reduction=reduction):

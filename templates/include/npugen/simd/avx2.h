@@ -1,5 +1,17 @@
 /* The primitives on AVX2 with FMA and F16C: x86-64-v3. */
+
+/* GCC takes a fifth of a kernel's compile time to read the AVX-512 part of immintrin.h. */
+#if defined(__clang__) || defined(_IMMINTRIN_H_INCLUDED)
 #include <immintrin.h>
+#else
+#define _IMMINTRIN_H_INCLUDED
+#include <smmintrin.h>
+#include <avxintrin.h>
+#include <avx2intrin.h>
+#include <f16cintrin.h>
+#include <fmaintrin.h>
+#undef _IMMINTRIN_H_INCLUDED
+#endif
 
 #define NPG_LANES 8
 #define NPG_HAS_FMA 1

@@ -59,15 +59,23 @@ def _variables(side: str, **dtypes: DType) -> tuple[Var, ...]:
     return tuple(Var(dtype, f"{side}.{name}") for name, dtype in dtypes.items())
 
 
+def _built_in(name: str, identity: tuple[Expr, ...], dtype: DType) -> Monoid:
+    (a,), (b,) = (_variables(side, **{name: dtype}) for side in "ab")
+    combine = (call(_OPERATIONS[name], a, b),)
+    return Monoid(name, identity, (a,), (b,), combine, items=(b,), step=combine)
+
+
+def least_of(dtype: DType) -> Monoid:
+    return _built_in("min", (Const(dtype, dtype.highest),), dtype)
+
+
 def plain_monoid(reduction: Reduction) -> Reduction:
     reducer, (value,) = reduction.reducer, reduction.values
-    (a,), (b,) = (_variables(side, **{reducer.name: value.dtype}) for side in "ab")
-    combine = (call(_OPERATIONS[reducer.name], a, b),)
-    monoid = Monoid(reducer.name, reducer.identity, (a,), (b,), combine, items=(b,), step=combine)
+    monoid = _built_in(reducer.name, reducer.identity, value.dtype)
     if monoid.is_float_sum and isinstance(value, Call) and value.op == "mul":
         # Stages are not inlined yet, so this fused multiply-add crosses none of them.
         x, y = _variables("item", x=value.dtype, y=value.dtype)
-        monoid = replace(monoid, items=(x, y), step=(call("fma", x, y, a),))
+        monoid = replace(monoid, items=(x, y), step=(call("fma", x, y, *monoid.left),))
         return replace(reduction, reducer=monoid, values=value.args)
     return replace(reduction, reducer=monoid)
 
@@ -159,17 +167,17 @@ def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]
     a, b = _variables("a", **dtypes), _variables("b", **dtypes)
     nowhere = Const(position.dtype, -1)
     unset = call("eq", a[1], nowhere)
-    beats = _beats(reduction.reducer.name, b[0], a[0])
-    take = beats if mend_later else call("or", beats, unset)
+    is_better = beats(reduction.reducer.name, b[0], a[0])
+    take = is_better if mend_later else call("or", is_better, unset)
     earlier = all_of(
-        [call("not", substitute(beats, {a[0]: b[0], b[0]: a[0]})), call("lt", b[1], a[1])]
+        [call("not", substitute(is_better, {a[0]: b[0], b[0]: a[0]})), call("lt", b[1], a[1])]
     )
     wins = call("or", take, earlier)
     if not mend_later:
         wins = call("and", call("ne", b[1], nowhere), wins)
     no_label, worst = reduction.reducer.identity
     # The best value moves exactly when the new one beats it, and need not wait for a comparison.
-    best, moved = call(reduction.reducer.name.removeprefix("arg"), a[0], b[0]), beats
+    best, moved = call(reduction.reducer.name.removeprefix("arg"), a[0], b[0]), is_better
     if value.dtype.is_float:
         best = call("highest" if reduction.reducer.name == "argmax" else "lowest", a[0], b[0])
         moved = Call(DType.BOOL, "differs", (best, a[0]))
@@ -197,7 +205,7 @@ def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]
     return cast(label.dtype, found), state[0]
 
 
-def _beats(name: str, new: Expr, old: Expr) -> Expr:
+def beats(name: str, new: Expr, old: Expr) -> Expr:
     if new.dtype is DType.BOOL:
         winner, loser = (new, old) if name == "argmax" else (old, new)
         return call("and", winner, call("not", loser))

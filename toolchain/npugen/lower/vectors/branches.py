@@ -50,7 +50,7 @@ def _branched(stores: list[Statement], far: Expr) -> Iterator[Statement]:
 
 def _unswitched(loop: Statement) -> Iterator[Statement]:
     """A small vector loop gets a copy for the calls that take none of its rare branches."""
-    inside = list(statements(loop.children)) if isinstance(loop, While) else []
+    inside = list(statements(loop.children)) if isinstance(loop, Loop | While) else []
     rare = [
         x.condition for x in inside if isinstance(x, If) and x.is_rare and is_fixed(x.condition)
     ]

@@ -32,13 +32,13 @@ from npugen.lower.nest import (
     Loop,
     Mode,
     Order,
-    Prefetch,
     Statement,
     Transfer,
     twin,
 )
 from npugen.lower.operations import is_slow
 from npugen.lower.plan import Plan
+from npugen.lower.vectors.prefetch import is_hint
 from npugen.lower.vectors.primitives import number
 
 
@@ -108,17 +108,13 @@ def _is_read_in_step(buffer: Var, fold: Statement, host: Loop, last: Loop) -> bo
     return {x.subscripts for x in accesses(both) if x.buffer is buffer} == {(host.var,)}
 
 
-def _is_hint(statement: Statement) -> bool:
-    return any(isinstance(x, Prefetch) for x in statements([statement]))
-
-
 def _overlapped(rows: Loop, last: Loop, host: Loop) -> Block:
     own = (last.mentions & rows.changes) - last.changes
     carried = sorted((var for var in own if not isinstance(var, Buffer)), key=sort_key)
     earlier = {var: twin(var, name=f"last_{var.name}") for var in carried}
-    work = rename(tuple(x for x in last.body if not _is_hint(x)), earlier)
+    work = rename(tuple(x for x in last.body if not is_hint(x)), earlier)
     # Hints go on looking ahead from this row, of which nothing but its number is known yet.
-    hints = (x for x in last.body if _is_hint(x) and x.mentions & own <= {rows.var})
+    hints = (x for x in last.body if is_hint(x) and x.mentions & own <= {rows.var})
     guest = (*hints, If(call("lt", rows.start, rows.var), work))
 
     def rule(statement: Statement) -> Iterator[Statement]:

@@ -7,7 +7,14 @@ from dataclasses import dataclass, replace
 
 from npugen.ir.expr import FALSE, TRUE, Expr, Var, integer
 from npugen.ir.program import Role
-from npugen.lower.blocks import accesses, is_output_store, loops, nodes, stores_only_outputs
+from npugen.lower.blocks import (
+    accesses,
+    is_output_store,
+    loops,
+    nodes,
+    statements,
+    stores_only_outputs,
+)
 from npugen.lower.integers.algebra import (
     ONE,
     ZERO,
@@ -114,6 +121,10 @@ def add_prefetches(plan: Plan) -> Plan:
         return statement.map_blocks(lambda body: (*own, *map(hinted, body)))
 
     return replace(plan, body=tuple(map(hinted, plan.body)))
+
+
+def is_hint(statement: Statement) -> bool:
+    return any(isinstance(x, Prefetch) for x in statements([statement]))
 
 
 def _grouped(hints: list[If]) -> Block:

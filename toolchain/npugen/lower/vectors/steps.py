@@ -37,6 +37,9 @@ def steps(loop: Loop, width: int, write: Writer) -> Iterator[Statement]:
     inside = interior(Lanes.of(loop, width))
     fast = write(inside.body, loop.copies, None) + advance(loop.copies)
     whole = call("le", add(var, span), loop.stop)
+    if extent == span and inside.test is TRUE:
+        yield from write(inside.body, loop.copies, None)
+        return
     if var in inside.test.free:
         # Only one of the masked bodies runs, so that the fast one takes over past the edge.
         counts = _masked_counts(loop, loop.copies)

@@ -39,8 +39,11 @@ _INT32 = 1 << 31
 
 
 class Address(Expr):
+    """`shift` stays apart from `offset`, so that the C compiler gives neighbours one register."""
+
     buffer: Buffer
     offset: Expr
+    shift: int = 0
 
     @property
     def operands(self) -> tuple[Expr, ...]:
@@ -48,11 +51,20 @@ class Address(Expr):
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         assert isinstance(operands[0], Buffer)
-        return Address(self.dtype, operands[0], operands[1])
+        return Address(self.dtype, operands[0], operands[1], self.shift)
 
 
 def address(buffer: Buffer, offset: Expr) -> Address:
-    return Address(buffer.dtype, buffer, offset)
+    return Address(buffer.dtype, buffer, *_less_its_constant(offset))
+
+
+def _less_its_constant(offset: Expr) -> tuple[Expr, int]:
+    match offset:
+        case Call(op="add" | "sub" as op, args=(rest, Const(value=int(shift)))):
+            return rest, shift if op == "add" else -shift
+        case Call(op="add", args=(base, inner)) if (found := _less_its_constant(inner))[1]:
+            return Call(offset.dtype, "add", (base, found[0])), found[1]
+    return offset, 0
 
 
 @lru_cache(maxsize=1 << 16)
