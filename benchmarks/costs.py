@@ -3,6 +3,7 @@
 Run `python -m benchmarks.costs`, with the names of some of these measurements to pick them.
 """
 
+import compileall
 import functools
 import os
 import re
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
+import npugen
 from benchmarks.peers.with_npugen import prepare
 from benchmarks.workloads import WORKLOADS, normals
 from npugen.resources import OPS
@@ -80,6 +82,8 @@ def compiling() -> None:
     command = [Path(sys.executable).with_name("npugen"), "build", "softmax.yaml"]
     text = re.sub(r"dtype: \[.*\]", "dtype: float32", (OPS / "softmax.yaml").read_text())
     with tempfile.TemporaryDirectory() as folder:
+        # An installed package has its bytecode, as torch does, where a checkout may have none.
+        compileall.compile_dir(Path(npugen.__file__).parent, quiet=1)
         run = functools.partial(subprocess.check_output, cwd=folder)
 
         def edit_and_call(spec: str) -> float:

@@ -46,12 +46,14 @@ def build_specs(pytestconfig, tmp_path_factory):
     cache = getattr(pytestconfig, "cache", None)
     root = cache.mkdir("builds") if cache else tmp_path_factory.mktemp("builds")
     libraries = {}
+    # Under xdist, the other cores have tests of their own.
+    usual = {"jobs": 1} if "PYTEST_XDIST_WORKER" in os.environ else {}
 
     def build_once(specs, key, **options):
         settings = [os.environ.get(name) for name in ("CC", "CFLAGS", "NPUGEN_TARGET")]
         folder = root / hashlib.sha256(repr((key, options, settings)).encode()).hexdigest()[:16]
         if folder not in libraries:
-            build(specs, folder, **options)
+            build(specs, folder, **usual | options)
             libraries[folder] = npugen.load(folder)
         return libraries[folder]
 

@@ -1,10 +1,14 @@
+import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 import npugen
-from npugen.build import fingerprint, kernels
+from npugen.build import build, fingerprint, kernels
+from npugen.resources import OPS
+from npugen.spec import specs_from_text
 
 
 def test_a_build_with_nothing_to_do_lowers_and_compiles_nothing(project, monkeypatch):
@@ -79,3 +83,22 @@ def test_a_binary_needs_no_python_and_exports_only_its_kernel(project):
     symbols = subprocess.run(["nm", "-D", path], capture_output=True, text=True, check=True).stdout
     assert "Py" not in symbols
     assert [line.split()[-1] for line in symbols.splitlines() if " T " in line] == ["npugen_kernel"]
+
+
+@pytest.mark.parametrize(("jobs", "compiles"), [(1, 1), (2, 3)])
+def test_two_compilers_share_a_large_kernel_when_a_core_is_spare(
+    jobs, compiles, tmp_path, monkeypatch
+):
+    log, compiler = tmp_path / "log", tmp_path / "counting-cc"
+    compiler.write_text(f'#!/bin/sh\necho >> {log}\nexec cc "$@" -O0\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CC", str(compiler))
+    text = re.sub(r"dtype: \[.*\]", "dtype: float32", (OPS / "argmax.yaml").read_text())
+    built = build(specs_from_text(text), tmp_path / "out", jobs=jobs).folder
+    assert len(log.read_text().splitlines()) == compiles
+    for shape in ((50, 3), (9, 300), (200_000,)):
+        x = np.random.default_rng(0).random(shape, np.float32)
+        assert np.array_equal(npugen.load(built).argmax(x)[0], x.argmax(-1))
+    (path,) = built.glob("kernels/*/*.so")
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", path], text=True)
+    assert symbols.split()[2:] == ["npugen_kernel"]

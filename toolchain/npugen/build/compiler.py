@@ -51,18 +51,26 @@ class Compiler:
         return [self.command, stamps, self.flags]
 
     def link(self, source: Path, exports: Sequence[str], arguments: Sequence[str] = ()) -> bytes:
-        """Compile a C file, in its folder, to a shared library that exports only `exports`."""
+        """Compile a file, in its folder, to a shared library that exports only `exports`."""
+        script = f"{{ global: {'; '.join(exports)}; local: *; }};\n"
+        source.with_name("exports.map").write_text(script)
+        options = ("-Wl,--version-script=exports.map", *arguments, "-lm")
+        return self._run(source, source.with_suffix(".so"), options).read_bytes()
+
+    def compile(self, source: Path, arguments: Sequence[str] = ()) -> Path:
+        """Compile a C file to an object file beside it."""
+        return self._run(source, source.with_suffix(".o"), ("-c", *arguments))
+
+    def _run(self, source: Path, output: Path, arguments: Sequence[str]) -> Path:
         if not (program := shutil.which(self.command[0])):
             raise BuildError(
                 f"there is no C compiler `{self.command[0]}`; install it (on Debian, `gcc`, or"
                 " `gcc-aarch64-linux-gnu` to cross-compile), or name another in CC"
             )
-        folder, library = source.parent, source.with_suffix(".so")
-        (folder / "exports.map").write_text(f"{{ global: {'; '.join(exports)}; local: *; }};\n")
+        folder = source.parent
         command = [
             *(str(Path(program).absolute()), *self.command[1:], *self.flags),
-            *(f"-I{HEADERS}", "-Wl,--version-script=exports.map"),
-            *(source.name, "-o", library.name, *arguments, "-lm"),
+            *(f"-I{HEADERS}", source.name, "-o", output.name, *arguments),
         ]
         try:
             done = subprocess.run(
@@ -70,11 +78,11 @@ class Compiler:
             )
         except OSError as fault:
             raise BuildError(f"cannot run the C compiler {program}: {fault.strerror}") from None
-        if done.returncode or not library.exists():
+        if done.returncode or not output.exists():
             lines = (done.stderr + done.stdout).decode(errors="replace").splitlines()
             headline = f"`{shlex.join(self.command)}` failed with status {done.returncode}"
             raise BuildError("\n".join([headline, *lines[:_OUTPUT_LINES]]))
-        return library.read_bytes()
+        return output
 
 
 def _words(variable: str) -> list[str]:

@@ -11,19 +11,22 @@ import subprocess
 import sys
 import sysconfig
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from npugen.build.compiler import Compiler
 from npugen.build.errors import BuildError
+from npugen.build.units import in_two_units
 from npugen.runtime.targets import TARGETS
 
+_EXPORTS = ["npugen_kernel"]
 # Made static, the module's initialiser and all that it needs are dropped before they are compiled.
 _WRAPPER = """\
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #undef PyMODINIT_FUNC
 #define PyMODINIT_FUNC static __attribute__((unused)) PyObject *
-#include "kernel.c"
+#include "{module}.c"
 """
 
 
@@ -78,18 +81,29 @@ class _Translator:
 translator = _Translator()
 
 
-def compile_kernel(compiler: Compiler, text: str, folder: Path) -> bytes:
+def compile_kernel(compiler: Compiler, text: str, folder: Path, has_spare_core: bool) -> bytes:
     """The binary of a kernel's Cython. `folder` is an empty one to work in."""
     headers = Path(sysconfig.get_path("include"))
     if not (headers / "Python.h").exists():
         raise BuildError(
             f"Python's headers are not in {headers}; install them (on Debian, `python3-dev`)"
         )
-    (folder / "kernel.pyx").write_text(text, encoding="utf-8")
-    translator.translate(folder / "kernel.pyx")
-    (folder / "binary.c").write_text(_WRAPPER)
     _alias_python_config(headers, folder)
-    return compiler.link(folder / "binary.c", ["npugen_kernel"], [f"-I{headers}", "-I.", "-w"])
+    flags, binary = [f"-I{headers}", "-I.", "-w"], folder / "binary.c"
+    if not (has_spare_core and (units := in_two_units(text))):
+        return compiler.link(_as_c(text, "kernel", binary), _EXPORTS, flags)
+    with ThreadPoolExecutor(1) as beside:
+        tasks = beside.submit(compiler.compile, _as_c(units[0], "tasks", folder / "part.c"), flags)
+        rest = compiler.compile(_as_c(units[1], "kernel", binary), flags)
+    return compiler.link(rest, _EXPORTS, [tasks.result().name, *flags])
+
+
+def _as_c(text: str, module: str, wrapper: Path) -> Path:
+    source = wrapper.with_name(f"{module}.pyx")
+    source.write_text(text, encoding="utf-8")
+    translator.translate(source)
+    wrapper.write_text(_WRAPPER.format(module=module))
+    return wrapper
 
 
 def _alias_python_config(headers: Path, folder: Path) -> None:

@@ -69,7 +69,9 @@ class KernelBuilder:
             kernels += [Kernel(program, number, t, name, binary) for t in self._compilers]
         return {**interface(operator, plan.binaries), "binaries": binaries, **hashes}, kernels
 
-    def make(self, kernel: Kernel, jobs: Jobs, done: Callable[[bool], None]) -> None:
+    def make(
+        self, kernel: Kernel, jobs: Jobs, done: Callable[[bool], None], has_spare_core: bool
+    ) -> None:
         """Calls `done` once the binary is there, with whether it had to be compiled."""
         from npugen.codegen.kernel import render_kernel
 
@@ -84,7 +86,8 @@ class KernelBuilder:
             return
 
         def work() -> bytes:
-            return compile_kernel(self._compilers[target], text, output.new_work_folder())
+            folder = output.new_work_folder()
+            return compile_kernel(self._compilers[target], text, folder, has_spare_core)
 
         def deliver(content: bytes) -> None:
             kernel.binary["files"][target.name] = output.put(stem, key, ".so", content)

@@ -51,7 +51,8 @@ def build(
     chosen, report = _targets(targets), Report()
     host_names = chosen_hosts(hosts, chosen)
     summary = Summary(Path(output))
-    with open_output(summary.folder) as folder, Jobs(jobs or _native.usable_cores()) as queue:
+    jobs = jobs or _native.usable_cores()
+    with open_output(summary.folder) as folder, Jobs(jobs) as queue:
         builder = KernelBuilder(folder, chosen)
         entries: Json = {}
         kernels: list[Kernel] = []
@@ -69,7 +70,7 @@ def build(
             progress(len(finished), len(kernels))
 
         for kernel in kernels:
-            builder.make(kernel, queue, count)
+            builder.make(kernel, queue, count, has_spare_core=2 * len(kernels) <= jobs)
         queue.finish()
         libraries = build_hosts(host_names, entries, chosen, folder, queue)
         queue.finish()

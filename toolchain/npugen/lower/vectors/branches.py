@@ -48,6 +48,12 @@ def _branched(stores: list[Statement], far: Expr) -> Iterator[Statement]:
     yield If(call("not", far), tuple(plain))
 
 
+def _is_tight(values: list[Expr]) -> bool:
+    """A masked tail takes few turns, so its branches cost little."""
+    is_tail = any(isinstance(x, Call) and x.op == "lanes_below" for x in values)
+    return len(values) <= _MOST_NODES and not is_tail
+
+
 def _unswitched(loop: Statement) -> Iterator[Statement]:
     """A small vector loop gets a copy for the calls that take none of its rare branches."""
     inside = list(statements(loop.children)) if isinstance(loop, Loop | While) else []
@@ -55,7 +61,7 @@ def _unswitched(loop: Statement) -> Iterator[Statement]:
         x.condition for x in inside if isinstance(x, If) and x.is_rare and is_fixed(x.condition)
     ]
     is_innermost = not any(isinstance(x, Loop | While) for x in inside)
-    if not rare or not is_innermost or sum(1 for _ in nodes(loop.children)) > _MOST_NODES:
+    if not rare or not is_innermost or not _is_tight(list(nodes(loop.children))):
         yield loop
         return
     usual = [call("not", condition) for condition in rare]

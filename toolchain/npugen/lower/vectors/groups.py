@@ -16,6 +16,7 @@ from npugen.lower.nest import Fold, Loop, Mode, Order, Statement
 from npugen.lower.plan import Plan
 from npugen.lower.vectors.copies import can_jam, per_iteration
 from npugen.lower.vectors.cost import shares_states
+from npugen.lower.vectors.packs import vectors_in_a_pack
 
 _FIRST_CACHE_BYTES = 40 << 10
 
@@ -46,6 +47,7 @@ def _narrowed(statement: Statement, most: int = 1) -> Statement:
     if isinstance(statement, Fold):
         most = 2 if all(monoid.is_float_extreme for monoid in statement.monoids) else 1
     elif isinstance(statement, Loop):
+        most = max(most, vectors_in_a_pack(statement))
         statement = replace(statement, copies=min(statement.copies, most))
     return statement.map_blocks(lambda body: tuple(_narrowed(x, most) for x in body))
 

@@ -6,11 +6,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from npugen.ir.expr import Call, Expr
-from npugen.lower.nest import Block, Do, Statement
+from npugen.lower.blocks import accesses, is_output_store
+from npugen.lower.nest import Block, Do, Loop, Statement
 from npugen.lower.plan import Plan
 from npugen.lower.vectors.values import Address
 
 _LANE_BYTES = 4
+
+
+def vectors_in_a_pack(loop: Loop) -> int:
+    """Of the widest output."""
+    sizes = (x.buffer.dtype.itemsize for x in accesses(loop.body) if is_output_store(x))
+    return max(_LANE_BYTES // max(sizes, default=_LANE_BYTES), 1)
 
 
 def pack_stores(plan: Plan) -> Plan:
