@@ -1,7 +1,8 @@
 /* Aligned memory for outputs and scratch.
 
    Fresh pages cost more than most kernels do, so freed blocks are kept: a few small ones by each
-   thread, and larger ones in a bounded cache that all threads share. */
+   thread, and larger ones in a bounded cache that all threads share. The last one that was too large
+   for that is kept too, but the system may take its pages back when it needs them. */
 #ifndef NPUGEN_HOST_MEMORY_H
 #define NPUGEN_HOST_MEMORY_H
 
@@ -40,6 +41,7 @@ static struct {
     pthread_mutex_t lock;
     npg_shelf cache;
     size_t cache_limit;
+    void *lent;
     pthread_key_t spares;
     bool has_spares; /* Keys are few, and each host library that is loaded keeps one. */
 } npg_memory = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -84,6 +86,7 @@ static inline void *npg_new_block(size_t capacity) {
 }
 
 static inline void npg_delete_block(void *memory) {
+    if (!memory) return;
     npg_block *block = npg_block_of(memory);
     if (block->mapped) munmap(block->start, block->mapped);
     else free(block->start);
@@ -97,13 +100,16 @@ static inline void *npg_shelf_remove(npg_shelf *shelf, int position) {
     return memory;
 }
 
-/* The newest block that fits without much waste: it is the likeliest to be in the CPU's cache. */
+/* Without much waste */
+static inline bool npg_fits(void *memory, size_t size) {
+    size_t capacity = npg_block_of(memory)->capacity;
+    return capacity >= size && capacity - size <= size / 4;
+}
+
+/* The newest block that fits: it is the likeliest to be in the CPU's cache. */
 static inline void *npg_shelf_take(npg_shelf *shelf, size_t size) {
-    for (int position = shelf->count - 1; position >= 0; position--) {
-        size_t capacity = npg_block_of(shelf->blocks[position])->capacity;
-        if (capacity >= size && capacity - size <= size / 4)
-            return npg_shelf_remove(shelf, position);
-    }
+    for (int position = shelf->count - 1; position >= 0; position--)
+        if (npg_fits(shelf->blocks[position], size)) return npg_shelf_remove(shelf, position);
     return NULL;
 }
 
@@ -115,7 +121,27 @@ static inline void npg_shelf_put(npg_shelf *shelf, void *memory) {
 static inline void npg_lock_cache(void) { pthread_mutex_lock(&npg_memory.lock); }
 static inline void npg_unlock_cache(void) { pthread_mutex_unlock(&npg_memory.lock); }
 
+/* Keeps `memory`, which may be NULL, as the block that is lent, and gives the one before. */
+static inline void *npg_exchange_lent(void *memory) {
+    return __atomic_exchange_n(&npg_memory.lent, memory, __ATOMIC_ACQ_REL);
+}
+
+static inline void npg_lend(void *memory) {
+    npg_block *block = npg_block_of(memory);
+    size_t whole = block->capacity & ~(NPG_HUGE_PAGE - 1);
+    if (block->mapped && !madvise(memory, whole, MADV_FREE)) memory = npg_exchange_lent(memory);
+    npg_delete_block(memory);
+}
+
+static inline void *npg_take_lent(size_t size) {
+    void *memory = npg_exchange_lent(NULL);
+    if (memory && npg_fits(memory, size)) return memory;
+    npg_delete_block(memory);
+    return NULL;
+}
+
 static inline void npg_empty_cache(void) {
+    npg_delete_block(npg_exchange_lent(NULL));
     npg_lock_cache();
     while (npg_memory.cache.count) npg_delete_block(npg_shelf_remove(&npg_memory.cache, 0));
     npg_unlock_cache();
@@ -123,7 +149,9 @@ static inline void npg_empty_cache(void) {
 
 static inline void *npg_allocate(size_t size) {
     void *memory = NULL;
-    if (size >= NPG_SMALLEST_CACHED) {
+    if (size > npg_memory.cache_limit) {
+        memory = npg_take_lent(size);
+    } else if (size >= NPG_SMALLEST_CACHED) {
         npg_lock_cache();
         memory = npg_shelf_take(&npg_memory.cache, size);
         npg_unlock_cache();
@@ -136,8 +164,12 @@ static inline void *npg_allocate(size_t size) {
 static inline void npg_free(void *memory) {
     if (!memory) return;
     size_t capacity = npg_block_of(memory)->capacity;
-    if (capacity < NPG_SMALLEST_CACHED || capacity > npg_memory.cache_limit) {
+    if (capacity < NPG_SMALLEST_CACHED) {
         npg_delete_block(memory);
+        return;
+    }
+    if (capacity > npg_memory.cache_limit) {
+        npg_lend(memory);
         return;
     }
     npg_shelf *cache = &npg_memory.cache;
