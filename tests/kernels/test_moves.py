@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from kernels.arrays import blank, laid_out, untouched_around
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 # An output of 16 MB or more is written past the caches.
 FAR_BYTES = 16 << 20
@@ -73,3 +73,14 @@ def test_each_pair_of_records_keeps_its_guard_and_its_nans(kernel, rng):
         a[1, 0] = a[2, 1] = b[count // 2, 0] = np.nan
         wanted = np.minimum(a[:, :1], b[:, 1]) - np.maximum(a[:, 1:], b[:, 0])
         assert_array_equal(pairs(a, b), np.pad(wanted, ((0, 0), (0, 2)), constant_values=7))
+
+
+@pytest.mark.parametrize("spread", [[58.4, 57.1, 57.4], [2.0, 1e-40, 3e38]])
+@pytest.mark.parametrize("pixels", [5, 300, FAR_BYTES // 24 + 77])
+def test_pixels_are_split_into_scaled_planes_at_any_size(kernel, pixels, spread, rng):
+    inputs = {"x": "uint8[N, P, C]", "spread": "float32[C]"}
+    line = "y[n, c, p] = x[n, p, c] * 1e-10 / spread[c]"
+    planes = kernel(inputs, {"y": "float32[N, C, P]"}, line)
+    x, spread = rng.integers(0, 256, (2, pixels, 3), np.uint8), np.float32(spread)
+    wanted = (x * np.float32(1e-10) / spread).transpose(0, 2, 1)
+    assert_allclose(planes(x, spread), wanted, rtol=3e-7, atol=3e-45)

@@ -1,5 +1,6 @@
 import inspect
 import pydoc
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -185,6 +186,19 @@ def test_a_result_is_an_ordinary_aligned_array(lib, size):
 def test_the_memory_of_a_freed_result_is_used_again(lib):
     x = np.ones(1 << 20, np.float32)
     assert len({lib.add(x).ctypes.data for _ in range(5)}) == 1
+
+
+@pytest.mark.slow
+def test_a_result_too_large_for_the_cache_lends_its_memory_to_the_next(lib):
+    size, addresses = (1 << 28) + 5000, set()
+    for value in (1, 2, 3):
+        y = lib.add(np.broadcast_to(np.float32(value), size), np.float32(1))
+        assert y.min() == y.max() == value + 1
+        addresses.add(y.ctypes.data)
+        del y
+    assert len(addresses) == 1
+    usage = Path("/proc/self/smaps_rollup").read_text().split()
+    assert int(usage[usage.index("LazyFree:") + 1]) > 1_000_000  # kB
 
 
 def test_help_shows_the_signature_and_the_spec(lib):

@@ -317,8 +317,11 @@ class Transfer(Statement):
 
 @dataclass(frozen=True)
 class Prefetch(Statement):
+    """`offset` may move on by one only at `every` so many iterations."""
+
     buffer: Buffer
     offset: Expr
+    every: int = 1
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ from npugen.lower.vectors.extremes import pair_extremes
 from npugen.lower.vectors.lanes import rebase_ragged_loops
 from npugen.lower.vectors.overlap import overlap_rows
 from npugen.lower.vectors.packs import pack_stores
+from npugen.lower.vectors.planes import write_planes_in_turn
 from npugen.lower.vectors.prefetch import add_prefetches
 from npugen.lower.vectors.primitives import use_primitives
 from npugen.lower.vectors.quads import transpose_in_quads
@@ -90,6 +91,7 @@ PASSES = (
     Pass("ragged", rebase_ragged_loops),
     Pass("tiles", stage_tiles),
     Pass("quads", transpose_in_quads),
+    Pass("planes", write_planes_in_turn),
     Pass("expand", unroll_scheduled_loops),
     Pass("streams", stream_outputs),
     Pass("prefetch", add_prefetches),

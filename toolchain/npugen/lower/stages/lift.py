@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from npugen.ir.expr import (
+    TRUE,
     Axis,
     Call,
     Component,
@@ -18,9 +19,11 @@ from npugen.ir.expr import (
     walk,
 )
 from npugen.ir.program import Result, Role, Stage, Tensor
+from npugen.lower.integers.algebra import call, select
 from npugen.lower.operations import cycles_of
 from npugen.lower.plan import Plan, all_axes, is_rectangular, map_stage, reads, unused_name
 from npugen.lower.stages.inline import is_indexing
+from npugen.lower.stages.monoids import all_true
 from npugen.lower.stages.prepare import with_fresh_indices
 from npugen.runtime.formats import Format
 
@@ -85,7 +88,20 @@ class _Lifter:
             ]
         # What depends only on the outer loops is hoisted later, with no buffer.
         if isinstance(node, Call) and used != axes[: len(used)] and _is_costly(node):
-            return self._stage(node, node.op, [node], used)[0]
+            return self._as_usual(node, used) or self._stage(node, node.op, [node], used)[0]
+        return None
+
+    def _as_usual(self, node: Call, axes: tuple[Axis, ...]) -> Expr | None:
+        """A choice that usually goes one way is read only if it goes the other way somewhere."""
+        # To test all of an intermediate first would keep it from being computed where it is used.
+        if not all(self._is_plain_input(x) for x in walk([node]) if isinstance(x, Read)):
+            return None
+        match node:
+            case Call(op="select", args=(Call(op="usually", args=(test,)), Const() as usual, _)):
+                always = Reduction(all_true(), axes, TRUE, (test,))
+                (flag,) = self._stage(always, "all", [Component(test.dtype, always, 0)], ())
+                (each,) = self._stage(node, node.op, [node], axes)
+                return select(call("usually", flag), usual, each)
         return None
 
     def _stage(

@@ -65,6 +65,10 @@ def _built_in(name: str, identity: tuple[Expr, ...], dtype: DType) -> Monoid:
     return Monoid(name, identity, (a,), (b,), combine, items=(b,), step=combine)
 
 
+def all_true() -> Monoid:
+    return _built_in("all", (TRUE,), DType.BOOL)
+
+
 def least_of(dtype: DType) -> Monoid:
     return _built_in("min", (Const(dtype, dtype.highest),), dtype)
 

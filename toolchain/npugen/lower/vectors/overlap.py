@@ -8,12 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from npugen.ir.expr import TRUE, Expr, Var
+from npugen.ir.expr import TRUE, Var
 from npugen.lower.blocks import (
     accesses,
     copy_of,
     loops,
-    nodes,
     rename,
     statements,
     stores_only_outputs,
@@ -36,9 +35,8 @@ from npugen.lower.nest import (
     Transfer,
     twin,
 )
-from npugen.lower.operations import is_slow
 from npugen.lower.plan import Plan
-from npugen.lower.vectors.prefetch import is_hint
+from npugen.lower.vectors.prefetch import is_heavy, is_hint
 from npugen.lower.vectors.primitives import number
 
 
@@ -80,11 +78,7 @@ def _host(rows: Loop, last: Loop) -> Loop | None:
     # A light pass gains only where it is the one that reads, and has registers to spare.
     if rows.step == 1 and sum(isinstance(x, Fold) for x in rows.body) == 1:
         return next(iter(hosts), None)
-    return next((x for x in hosts if any(map(is_slow, _work(x)))), None)
-
-
-def _work(loop: Loop) -> Iterator[Expr]:
-    return (node for node in nodes(loop.body) if loop.var in node.free)
+    return next(filter(is_heavy, hosts), None)
 
 
 def _row_loop(fold: Fold, last: Loop) -> Loop | None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
-from npugen.ir.expr import FALSE, TRUE, Expr, Var, integer
+from npugen.ir.expr import FALSE, TRUE, Expr, Var, integer, walk
 from npugen.ir.program import Role
 from npugen.lower.blocks import (
     accesses,
@@ -37,12 +38,12 @@ from npugen.lower.stages.prepare import OUTER_INDEX
 from npugen.lower.vectors.copies import COPY
 from npugen.lower.vectors.lanes import Lanes
 from npugen.lower.vectors.streams import is_beyond_caches
+from npugen.lower.vectors.widths import is_narrow
 from npugen.runtime.dtypes import DType
 
 _BYTES_AHEAD, _BYTES_AHEAD_IF_NARROW = 4096, 1024
 _BYTES_AHEAD_IN_COLUMNS = 512
 _SHORT_ROW_BYTES = 2048
-_LANES_IN_A_LINE = 16
 _STREAM_CYCLES = 3.0
 # The next row is fetched only if it can wait in the second cache.
 _LONGEST_ROW = 1 << 16
@@ -69,8 +70,7 @@ class _Stream:
 
     @property
     def is_narrow(self) -> bool:
-        """Whether it takes several vectors of floats to make up a cache line."""
-        return self.width < _LANES_IN_A_LINE
+        return is_narrow(self.width)
 
     @property
     def reach(self) -> int:
@@ -172,12 +172,7 @@ def _hints(stream: _Stream, placed: _Hints) -> Iterator[tuple[Loop, If]]:
         if access.far is not None and _has_edges(loop) and not stream.is_narrow:
             yield loop, If(call("not", access.far), (stream.bytes_ahead(stream.reach),))
     elif len(passes) > 1 and loop.var is passes[0].var:
-        # The first pass over a row waits for memory, so the later ones fetch the next row.
-        later = max(passes[1:], key=lambda x: _leisure(x, placed, is_far=stream.is_narrow))
-        rows = stream.outside[-1]
-        least = ceildiv(integer(stream.reach // access.buffer.dtype.itemsize), loop.stop)
-        turn = select(call("le", loop.stop, _LONGEST_ROW), call("max", least, rows.copies), 0)
-        yield later, If(pays, (stream.rows_ahead(rows, turn, later.var),))
+        yield from ((x, If(pays, (hint,))) for x, hint in _next_row(stream, passes, placed))
     elif _only_streams(loop):
         # From a cache, the processor's own fetching keeps up, and hints get in the stores' way.
         yield loop, If(is_large, tuple(_ahead(stream)))
@@ -186,14 +181,39 @@ def _hints(stream: _Stream, placed: _Hints) -> Iterator[tuple[Loop, If]]:
         yield loop, If(TRUE if is_scattered else pays, tuple(_ahead(stream)))
 
 
+def _next_row(
+    stream: _Stream, passes: list[Loop], placed: _Hints
+) -> Iterator[tuple[Loop, Prefetch]]:
+    """The first pass over a row would wait for memory, so the passes fetch a later row."""
+    rows, length = stream.outside[-1], passes[0].stop
+    least = ceildiv(integer(stream.reach // stream.access.buffer.dtype.itemsize), length)
+    turn = select(call("le", length, _LONGEST_ROW), call("max", least, rows.copies), 0)
+    leisure = partial(_leisure, placed=placed, is_far=stream.is_narrow)
+    if len(passes) == 2 or rows.copies > 1 or not stream.is_narrow or any(map(is_heavy, passes)):
+        later = max(passes[1:], key=leisure)
+        yield later, stream.rows_ahead(rows, turn, later.var)
+        return
+    # Memory should never be idle. Each pass takes half of what those with more leisure leave.
+    ranks, done = sorted(passes, key=leisure, reverse=True), ZERO
+    for loop in passes:
+        every = 1 << min(ranks.index(loop) + 1, len(passes) - 1)
+        hint = stream.rows_ahead(rows, turn, add(done, call("floordiv", loop.var, every)))
+        yield loop, replace(hint, every=every)
+        done = add(done, call("floordiv", length, every))
+
+
+def is_heavy(loop: Loop) -> bool:
+    """Whether each turn calls a slow function."""
+    return any(is_slow(x) for x in nodes(loop.body) if _is_work(x, loop))
+
+
 def _has_edges(loop: Loop) -> bool:
     return any(isinstance(x, Load) and x.when is not TRUE for x in nodes(loop.body))
 
 
 def _only_streams(loop: Loop) -> bool:
     is_map = loop.mode is Mode.VECTOR and loop.order is Order.FREE and not _has_edges(loop)
-    is_light = not any(is_slow(x) for x in nodes(loop.body) if _is_work(x, loop))
-    return is_map and is_light and stores_only_outputs(loop.body)
+    return is_map and not is_heavy(loop) and stores_only_outputs(loop.body)
 
 
 def _leisure(loop: Loop, placed: _Hints, is_far: bool) -> float:
@@ -232,12 +252,26 @@ def _ahead(stream: _Stream) -> Iterator[Prefetch]:
     rows = next((x for x in stream.outside if _group_size(x) > 1), None)
     if rows and slope(offset, rows.var) is not None:
         yield stream.rows_ahead(rows, _group_size(rows), stream.vector.var)
+    elif (bands := _bands(stream)) is not None:
+        # A short way along these rows lies the next of them, which is in use already.
+        least = stream.reach // stream.access.buffer.dtype.itemsize
+        band = sub(stream.moved({bands.var: add(bands.var, 1)}).offset, offset)
+        ahead = select(call("le", band, _LONGEST_ROW), call("max", band, least), least)
+        yield Prefetch(stream.access.buffer, add(offset, ahead))
     elif (step := slope(offset, loop.var)) is not None:
         # Down a column, each row is a stream of its own.
         along = loop.var is stream.vector.var or constant(step)
         yield stream.bytes_ahead(stream.reach if along else _BYTES_AHEAD_IN_COLUMNS)
     elif outer := [x for x in stream.outside if x.var in offset.free]:
         yield from _picked_rows(stream, outer[-1])
+
+
+def _bands(stream: _Stream) -> Loop | None:
+    """The loop over a stencil's bands of rows, of which the last moves back to end with them."""
+    if not stream.outside or stream.vector is not stream.around[-1] or not stream.is_narrow:
+        return None
+    bands, is_picked = stream.outside[-1], any(isinstance(x, Load) for x in walk([stream.offset]))
+    return bands if slope(stream.offset, bands.var) is None and not is_picked else None
 
 
 def _picked_rows(stream: _Stream, outer: Loop) -> Iterator[Prefetch]:

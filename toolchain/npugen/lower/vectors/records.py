@@ -12,6 +12,7 @@ from npugen.lower.integers.polynomial import polynomial
 from npugen.lower.layout import MOST_FIELDS, field_count, stride
 from npugen.lower.nest import Allocate, Block, Buffer, Load, Store, Transfer, scratch
 from npugen.lower.vectors.moves import Moves, redirected
+from npugen.lower.vectors.widths import works_in_halves
 from npugen.runtime.dtypes import DType
 
 SHUFFLED_FIELDS = (2, 3, 4, 6, 8)
@@ -80,10 +81,10 @@ def _unit(buffer: Buffer) -> Expr:
 
 
 def _widens(record: _Record, access: Load | Store, moves: Moves) -> bool:
-    """With 8 lanes, one shuffle both picks a field out of dense bytes and widens it."""
+    """One shuffle both picks a field out of dense bytes and widens it."""
     is_bytes = record.buffer.dtype is DType.UINT8 and record.size in SHUFFLED_FIELDS
     is_dense = moves.lane_step(access) == record.size and moves.dense(_unit(record.buffer)) == 1
-    return is_bytes and is_dense and not record.outward and moves.lanes.width == 8
+    return is_bytes and is_dense and not record.outward and works_in_halves(moves.lanes.width)
 
 
 def _through_tile(

@@ -120,7 +120,7 @@ class VectorStatements:
             case Transfer():
                 return self._transfer(statement)
             case Prefetch(offset=offset):
-                wanted = lane_step(offset) is not None
+                wanted = statement.every > 1 or lane_step(offset) is not None
                 return [replace(statement, offset=first_lane(offset))] if wanted else []
         return [statement]
 

@@ -143,9 +143,9 @@ class _Region:
         def write(statement: Statement) -> list[Statement]:
             pairs = zip(writers, copies, strict=True)
             written = [x for writer, copy in pairs for x in writer(self._copied(statement, copy))]
-            if isinstance(statement, Prefetch) and self._is_dense(statement.offset):
+            if isinstance(statement, Prefetch) and self._is_dense(statement):
                 vector_bytes = self.width * statement.buffer.dtype.itemsize
-                return written[:: max(LINE_BYTES // vector_bytes, 1)]
+                return written[:: max(statement.every * LINE_BYTES // vector_bytes, 1)]
             return list(dict.fromkeys(written)) if isinstance(statement, Let) else written
 
         def special(statement: Statement) -> Block | None:
@@ -154,8 +154,8 @@ class _Region:
 
         return side_by_side(block, self.differing, write, special)
 
-    def _is_dense(self, offset: Expr) -> bool:
-        return any(slope(offset, counter) is ONE for counter in self.counters)
+    def _is_dense(self, hint: Prefetch) -> bool:
+        return hint.every > 1 or any(slope(hint.offset, x) is ONE for x in self.counters)
 
     def _copied(self, statement: Statement, copy: _Copy) -> Statement:
         def spread(node: Expr) -> Expr:
