@@ -39,6 +39,7 @@ from npugen.lower.vectors.extremes import pair_extremes
 from npugen.lower.vectors.lanes import rebase_ragged_loops
 from npugen.lower.vectors.overlap import overlap_rows
 from npugen.lower.vectors.packs import pack_stores
+from npugen.lower.vectors.panels import fill_panels
 from npugen.lower.vectors.planes import write_planes_in_turn
 from npugen.lower.vectors.prefetch import add_prefetches
 from npugen.lower.vectors.primitives import use_primitives
@@ -95,6 +96,7 @@ PASSES = (
     Pass("expand", unroll_scheduled_loops),
     Pass("streams", stream_outputs),
     Pass("prefetch", add_prefetches),
+    Pass("panels", fill_panels),
     Pass("sums", compensate_sums),  # after the passes that cut loops, as it counts their steps
     Pass("bursts", sum_in_bursts),
     Pass("skims", skim_rows),

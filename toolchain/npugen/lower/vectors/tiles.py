@@ -61,7 +61,9 @@ def tiled(block: Block, width: int) -> tuple[Block, dict[Var, Expr]]:
 
 
 def _needed_strides(block: Block, width: int, dense: Mapping[Var, Expr]) -> dict[Var, Expr]:
-    fixed: dict[Var, Expr] = {}
+    # Blocked tensors come dense, and then neighbouring accesses share an address.
+    buffers = (access.buffer for access in accesses(block))
+    fixed = dense_strides(x for x in buffers if any(a.part != "whole" for a in x.stored_axes))
     for loop in (loop for loop in loops(block) if loop.mode is Mode.VECTOR):
         lanes = Lanes.of(loop, width)
         steps = [lanes.step(access.subscripts[0]) for access in accesses(loop.body)]
