@@ -214,3 +214,21 @@ several_folds_of_a_row:
     high[i], low[i] = max(x[i, k] for k in B), -max(-x[i, k] for k in B)
     first[i], _ = argmax((k, x[i, k]) for k in B)
     last[i], _ = argmax((k, x[i, B - 1 - k]) for k in B)
+
+groups_of_channels:
+  most: [[3, 100, 70], [2, 1100, 300]]
+  inputs: {x: [A, B, C]}
+  outputs: {y: [A, B, C], peak: [A, stride]}
+  locals: {total: [A, stride + 1]}
+  compute: |
+    K = C // stride
+    total[a, g] = sum(x[a, p, g * K + k] * (k + g) for k in K for p in B if g < stride)
+    peak[a, g] = max(x[a, p, g * K + k] - total[a, g] for p in B for k in K)
+    y[a, p, c] = x[a, p, c] - total[a, min(c // max(K, 1), stride)]
+
+scales_by_group:
+  most: [[3, 40, 70]]
+  inputs: {x: [A, B, C], w: [A, C]}
+  outputs: {y: [A, B, C]}
+  compute: |
+    y[a, p, c] = x[a, p, c] * w[a, c // stride]

@@ -17,6 +17,7 @@ from npugen.lower.loops.storage import allocate_locals
 from npugen.lower.loops.sums import compensate_sums
 from npugen.lower.loops.unroll import unroll_scheduled_loops, unroll_short_loops
 from npugen.lower.plan import Plan
+from npugen.lower.stages.channels import reduce_channels_first
 from npugen.lower.stages.checks import check_reads
 from npugen.lower.stages.chunks import cut_reductions, define_sizes
 from npugen.lower.stages.collapse import collapse_axes
@@ -72,6 +73,7 @@ PASSES = (
     Pass("monoids", make_monoids),  # still before inlining, for its fused multiply-adds
     Pass("inline", inline_stages),
     Pass("narrow", narrow_sums),  # after inlining, which shows what the terms are made of
+    Pass("channels", reduce_channels_first),
     Pass("collapse", collapse_axes),
     Pass("lift", lift_invariants),
     Pass("chunks", cut_reductions),

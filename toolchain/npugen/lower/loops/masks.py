@@ -10,7 +10,7 @@ from npugen.lower.blocks import loops, transform
 from npugen.lower.integers.algebra import ZERO, all_of, call, conjuncts, simplify, slack
 from npugen.lower.integers.polynomial import sort_key
 from npugen.lower.integers.prover import in_range, proves
-from npugen.lower.nest import Load, Loop, Statement
+from npugen.lower.nest import Check, Load, Loop, Statement
 from npugen.lower.plan import Plan
 from npugen.runtime.dtypes import DType
 
@@ -48,6 +48,9 @@ def mask_loads(plan: Plan) -> Plan:
 
     def visit(statement: Statement) -> Iterator[Statement]:
         rewritten = statement.map_exprs(rewrite)
+        is_proved = isinstance(rewritten, Check) and rewritten.condition is TRUE
+        if is_proved or (isinstance(statement, Loop) and not statement.body):
+            return
         if isinstance(statement, Loop) and isinstance(rewritten, Loop):
             # A loop's condition is one of the facts, and would prove itself.
             rewritten = replace(rewritten, when=statement.when)

@@ -19,7 +19,7 @@ from npugen.ir.expr import (
     walk,
 )
 from npugen.ir.program import Result, Role, Stage, Tensor
-from npugen.lower.integers.algebra import call, select
+from npugen.lower.integers.algebra import call, is_fixed, select
 from npugen.lower.operations import cycles_of
 from npugen.lower.plan import Plan, all_axes, is_rectangular, map_stage, reads, unused_name
 from npugen.lower.stages.inline import is_indexing
@@ -47,9 +47,21 @@ class _Lifter:
     def add(self, stage: Stage) -> None:
         if not self.plan.program.schedule:
             stage = self._unpacked(stage)
-            results = (replace(r, value=self._visit(r.value, stage.axes)) for r in stage.results)
+            axes = self._as_stored(stage)
+            results = (replace(r, value=self._visit(r.value, axes)) for r in stage.results)
             stage = replace(stage, results=tuple(results))
         self.stages.append(stage)
+
+    def _as_stored(self, stage: Stage) -> tuple[Axis, ...]:
+        """The stage's axes in the order of its first result in memory, as the loops will be."""
+        result = stage.results[0]
+        tensor = self.tensors.get(result.tensor)
+        if tensor is None or not all(map(is_rectangular, stage.axes)):
+            return stage.axes
+        stored = enumerate(tensor.stored_axes)
+        places = {result.subscripts[x.axis]: at for at, x in stored}
+        is_placed = all(axis.var in places for axis in stage.axes)
+        return tuple(sorted(stage.axes, key=lambda x: places[x.var])) if is_placed else stage.axes
 
     def _unpacked(self, stage: Stage) -> Stage:
         """Where each pair of two lists is visited, the inner list's fields get a row each."""
@@ -86,6 +98,8 @@ class _Lifter:
             return self._stage(node.reduction, node.reduction.reducer.name, values, used)[
                 node.position
             ]
+        if isinstance(node, Read) and used and _is_by_group(node, used[-1].var):
+            return self._stage(node, node.tensor, [node], used)[0]
         # What depends only on the outer loops is hoisted later, with no buffer.
         if isinstance(node, Call) and used != axes[: len(used)] and _is_costly(node):
             return self._as_usual(node, used) or self._stage(node, node.op, [node], used)[0]
@@ -123,6 +137,14 @@ def _is_field(read: Read, record: Var) -> bool:
     match read.subscripts:
         case (index, Const()):
             return index is record
+    return False
+
+
+def _is_by_group(read: Read, index: Var) -> bool:
+    """Whether its last subscript divides `index` by a size, which makes vectors gather."""
+    match read.subscripts:
+        case (*_, Call(op="floordiv", args=(dividend, size))):
+            return dividend is index and is_fixed(size) and not isinstance(size, Const)
     return False
 
 
