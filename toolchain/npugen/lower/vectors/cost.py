@@ -76,11 +76,18 @@ def _number(value: float) -> Expr:
 
 
 def _guess(extent: Expr, short: frozenset[Expr]) -> float:
-    if isinstance(extent, Const):
-        return max(extent.value, 0)
-    if isinstance(extent, Call) and extent.op == "min" and extent not in short:
-        return min(_guess(arg, short) for arg in extent.args)
-    return 1 if extent is OUTER_SIZE else SHORT if extent in short else LARGE
+    match extent:
+        case Const(value=value):
+            return max(value, 0)
+        case _ if extent in short:
+            return SHORT
+        case Call(op="min", args=args):
+            return min(_guess(arg, short) for arg in args)
+        case Call(op="mul", args=(size, Const(value=factor))) if factor > 0:
+            return factor * _guess(size, short)
+        case Call(op="floordiv", args=(size, Const(value=divisor))) if divisor > 0:
+            return _guess(size, short) / divisor
+    return 1 if extent is OUTER_SIZE else LARGE
 
 
 @lru_cache(maxsize=1 << 10)
