@@ -86,6 +86,11 @@ def _quantised(n: int) -> list[Array]:
     return [integers(256, n, 128, dtype=np.uint8), normal(n), integers(256, n, dtype=np.uint8)]
 
 
+def _distributions(n: int) -> list[Array]:
+    weights = map(np.exp, normals((n, 1000), (n, 1000)))
+    return [x / x.sum(1, keepdims=True) for x in weights]
+
+
 def _dense_layer(n: int) -> list[Array]:
     x, weight, bias = normals((n, 256), (256, 512), (512,))
     return [x, weight / 16, bias]
@@ -154,10 +159,15 @@ WORKLOADS = {
         "cosine_similarity", lambda n: normals((n, 768), (n, 768)), (384, 43520)
     ),
     "dequantize_groups": Workload("dequantize_groups", _quantised, (4096, 409600)),
-    # The compiler was not tuned on these three.
     "huber_loss": Workload("huber_loss", lambda n: normals((n, 1000), (n, 1000)), (256, 32768)),
     "gated_residual": Workload(
         "gated_residual", lambda n: normals((n, 128, 28, 28), (n, 128), (n, 128, 28, 28)), (2, 216)
     ),
     "sobel": Workload("sobel", lambda n: normals((n + 2, 1282)), (240, 25600)),
+    # The compiler was not tuned on these three.
+    "kl_divergence": Workload("kl_divergence", _distributions, (256, 32768)),
+    "space_to_depth": Workload("space_to_depth", lambda n: normals((n, 3, 224, 224)), (2, 216)),
+    "global_response_norm": Workload(
+        "global_response_norm", lambda n: normals((n, 196, 768), (768,), (768,)), (2, 216)
+    ),
 }

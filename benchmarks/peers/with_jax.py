@@ -186,3 +186,18 @@ def gated_residual(x: jax.Array, gate: jax.Array, skip: jax.Array) -> jax.Array:
 def sobel(x: jax.Array) -> jax.Array:
     down, along = x[:-2] + 2 * x[1:-1] + x[2:], x[:, :-2] + 2 * x[:, 1:-1] + x[:, 2:]
     return jnp.sqrt((down[:, 2:] - down[:, :-2]) ** 2 + (along[2:] - along[:-2]) ** 2)
+
+
+def kl_divergence(p: jax.Array, q: jax.Array) -> jax.Array:
+    return (p * jnp.log(p / q)).sum(1)
+
+
+def space_to_depth(x: jax.Array) -> jax.Array:
+    n, c, h, w = x.shape
+    blocks = x.reshape(n, c, h // 2, 2, w // 2, 2)
+    return blocks.transpose(0, 1, 3, 5, 2, 4).reshape(n, 4 * c, h // 2, w // 2)
+
+
+def global_response_norm(x: jax.Array, gamma: jax.Array, beta: jax.Array) -> jax.Array:
+    size = jnp.sqrt((x * x).sum(1, keepdims=True))
+    return x * (1 + gamma * size / (size.mean(-1, keepdims=True) + 1e-6)) + beta

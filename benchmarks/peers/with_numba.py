@@ -496,3 +496,42 @@ def sobel(x: Array) -> Array:
             rise = one - other + two * (bottom[centre] - top[centre])
             y[i, j] = np.sqrt(across * across + rise * rise)
     return y
+
+
+def kl_divergence(p: Array, q: Array) -> Array:
+    y = np.empty(len(p), f32)
+    for i in prange(len(p)):
+        total = f32(0)
+        for k in range(p.shape[1]):
+            total += p[i, k] * np.log(p[i, k] / q[i, k])
+        y[i] = total
+    return y
+
+
+def space_to_depth(x: Array) -> Array:
+    n, c, h, w = x.shape
+    planes, y = x.reshape(n * c, h, w), np.empty((n * c, 2, 2, h // 2, w // 2), f32)
+    for i in prange(n * c):
+        for r in range(h):
+            row, even, odd = planes[i, r], y[i, r % 2, 0, r // 2], y[i, r % 2, 1, r // 2]
+            for j in range(w // 2):
+                even[j], odd[j] = row[np.uint64(2 * j)], row[np.uint64(2 * j + 1)]
+    return y.reshape(n, 4 * c, h // 2, w // 2)
+
+
+def global_response_norm(x: Array, gamma: Array, beta: Array) -> Array:
+    y, (count, pixels, channels) = np.empty_like(x), x.shape
+    for n in prange(count):
+        size, total = np.zeros(channels, f32), f32(0)
+        for p in range(pixels):
+            for c in range(channels):
+                size[c] += x[n, p, c] * x[n, p, c]
+        for c in range(channels):
+            size[c] = np.sqrt(size[c])
+            total += size[c]
+        for c in range(channels):
+            size[c] = f32(1) + gamma[c] * size[c] / (total / f32(channels) + f32(1e-6))
+        for p in range(pixels):
+            for c in range(channels):
+                y[n, p, c] = x[n, p, c] * size[c] + beta[c]
+    return y

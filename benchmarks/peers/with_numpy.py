@@ -254,3 +254,21 @@ def sobel(x: Array) -> Array:
     y *= y
     y += np.square(rise, out=rise)
     return np.asarray(np.sqrt(y, out=y))
+
+
+def kl_divergence(p: Array, q: Array) -> Array:
+    ratio = p / q
+    return np.asarray(np.vecdot(p, np.log(ratio, out=ratio)))
+
+
+def space_to_depth(x: Array) -> Array:
+    n, c, h, w = x.shape
+    blocks = x.reshape(n, c, h // 2, 2, w // 2, 2)
+    return blocks.transpose(0, 1, 3, 5, 2, 4).reshape(n, 4 * c, h // 2, w // 2)
+
+
+def global_response_norm(x: Array, gamma: Array, beta: Array) -> Array:
+    size = np.sqrt(np.einsum("npc,npc->nc", x, x))[:, None]
+    y = x * (1 + gamma * size / (size.mean(-1, keepdims=True) + 1e-6))
+    y += beta
+    return np.asarray(y)

@@ -253,3 +253,22 @@ def sobel(g: Graph, x: Array) -> Any:
     taps = np.outer([1, 2, 1], [-1, 0, 1]).astype(np.float32)
     slopes = g.Conv(g.feed(x[None, None]), np.stack([taps, taps.T])[:, None])
     return g.Sqrt(g.ReduceSum(g.Mul(slopes, slopes), [0, 1], keepdims=0))
+
+
+def kl_divergence(g: Graph, p: Array, q: Array) -> Any:
+    share = g.feed(p)
+    return g.ReduceSum(g.Mul(share, g.Log(g.Div(share, g.feed(q)))), [1], keepdims=0)
+
+
+def space_to_depth(g: Graph, x: Array) -> Any:
+    # The built-in orders the planes by pixel first, so each channel goes in as an image.
+    n, c, h, w = x.shape
+    planes = g.SpaceToDepth(g.feed(x.reshape(n * c, 1, h, w)), blocksize=2)
+    return g.Reshape(planes, [n, 4 * c, h // 2, w // 2])
+
+
+def global_response_norm(g: Graph, x: Array, gamma: Array, beta: Array) -> Any:
+    values = g.feed(x)
+    size = g.Sqrt(g.ReduceSum(g.Mul(values, values), [1]))
+    share = g.Div(size, g.Add(g.ReduceMean(size, [2]), 1e-6))
+    return g.Add(g.Mul(values, g.Add(g.Mul(share, gamma), 1.0)), beta)

@@ -203,3 +203,16 @@ def sobel(x: Tensor) -> Tensor:
     along = (x[:, :-2] + x[:, 2:]).add_(x[:, 1:-1], alpha=2)
     rise = along[2:] - along[:-2]
     return (down[:, 2:] - down[:, :-2]).square_().addcmul_(rise, rise).sqrt_()
+
+
+def kl_divergence(p: Tensor, q: Tensor) -> Tensor:
+    return (p / q).log_().mul_(p).sum(1)
+
+
+def space_to_depth(x: Tensor) -> Tensor:
+    return functional.pixel_unshuffle(x, 2)
+
+
+def global_response_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    size = x.square().sum(1, keepdim=True).sqrt_()
+    return torch.addcmul(beta, x, 1 + gamma * size / (size.mean(-1, keepdim=True) + 1e-6))

@@ -232,3 +232,11 @@ scales_by_group:
   outputs: {y: [A, B, C]}
   compute: |
     y[a, p, c] = x[a, p, c] * w[a, c // stride]
+
+blocks_to_planes:
+  most: [[3, 40, 140]]
+  inputs: {x: [A, B, C]}
+  outputs: {y: [4 * A, B // 2, C // 2], z: [3 * A, B, C // 3]}
+  compute: |
+    y[c, i, j] = x[c // 4, 2 * i + c // 2 % 2, 2 * j + c % 2]
+    z[c, i, j] = x[c // 3, i, 3 * j + c % 3] + c

@@ -38,7 +38,7 @@ def test_each_field_of_a_record_of_bytes_is_found(kernel, fields, rng):
             assert_array_equal(planes(x), x.T - np.arange(fields)[:, None])
 
 
-@pytest.mark.parametrize("columns", [1024, 1001])
+@pytest.mark.parametrize("columns", [1024, 1001, 80])
 def test_large_outputs_of_several_widths_are_whole(kernel, columns, rng):
     outputs = {"a": "float32[M, N]", "b": "float16[M, N]", "c": "bool[M, N]", "d": "int64[M, N]"}
     several = kernel(

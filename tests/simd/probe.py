@@ -103,6 +103,8 @@ def memory_calls():
         yield f"gather_{s}", store(wide, 0, f"gather_v{s}({p}, {far}, {mask})")
         yield f"gather32_{s}", store(wide, 0, f"gather32_v{s}({p}, {near}, {mask})")
         yield f"store_masked_{s}", f"store_masked_v{s}({p}, {value}, {mask});"
+        far_store = f"store_masked_far_v{s}({p}, {value}, {mask}, 1); stream_fence();"
+        yield f"store_masked_far_{s}", far_store
         yield f"store_strided_{s}", f"store_strided_v{s}({p}, k[1], {value}, {mask});"
         yield f"scatter_{s}", f"scatter_v{s}({p}, {far}, {value}, {mask});"
         yield f"stream_{s}", f"stream_v{s}({p}, {value}); stream_fence();"

@@ -86,10 +86,11 @@ def test_a_gather_of_close_places_stays_between_them(probe, reach):
         assert_same(got, wanted, f"{offsets} under {mask}")
 
 
+@pytest.mark.parametrize("masked", ["store_masked", "store_masked_far"])
 @pytest.mark.parametrize("s", DTYPES)
-def test_stores_under_a_mask(probe, s):
+def test_stores_under_a_mask(probe, s, masked):
     rng = np.random.default_rng(0)
-    names = ("store_masked", "store_strided", "scatter")
+    names = (masked, "store_strided", "scatter")
     for (name, stride, offsets), mask, at_end in accesses(probe.lanes, rng, *names):
         start, size = span(offsets[mask])
         stored, wide = random_values(s, size, rng), random_values(WIDE.get(s, s), probe.lanes, rng)

@@ -92,6 +92,8 @@ NPG_GATHER_WIDENED(64)
 /* Strides of -1 and 2 are masked moves and a shuffle, with the mask shuffled to match. */
 #define NPG_MIRRORED(lane, unused) (NPG_LANES - 1 - (lane))
 #define NPG_SPREAD(lane, first) ((lane) % 2 ? NPG_LANES + (lane) : (first) + (lane) / 2)
+/* The second of two whole loads starts one early, so that it ends at the last element. */
+#define NPG_EVEN_THEN_ODD(lane, unused) (2 * (lane) + ((lane) >= NPG_HALF))
 #define NPG_REVERSE(v) NPG_SHUFFLE(v, v, NPG_EACH_LANE(NPG_MIRRORED, 0))
 #define NPG_TO_EVEN_LANES(v, first) \
     NPG_SHUFFLE(v, (__typeof__(v)){0}, NPG_EACH_LANE(NPG_SPREAD, first))
@@ -131,6 +133,10 @@ NPG_INLINE vbool npg_spread_mask(vbool mask, int high) {
         return NPG_REVERSE(v);                                                                     \
     }                                                                                              \
     NPG_INLINE T npg_load_alternate##bits(const void *p, vbool mask) {                             \
+        if (NPG_LANES == 8 && bits == 32 && all_vbool(mask)) {                                     \
+            T low = npg_load##bits(p), high = npg_load##bits(NPG_AT(p, bits, NPG_LANES - 1));      \
+            return NPG_SHUFFLE(low, high, NPG_EACH_LANE(NPG_EVEN_THEN_ODD, 0));                    \
+        }                                                                                          \
         T low = npg_load_where##bits(p, npg_spread_mask(mask, 0));                                 \
         T high = npg_load_where##bits(NPG_AT(p, bits, NPG_LANES), npg_spread_mask(mask, 1));       \
         return NPG_SHUFFLE(low, high, NPG_EACH_LANE(NPG_EVERY_OTHER, 0));                          \
@@ -217,6 +223,11 @@ NPG_OUTLINE void npg_store_stride64(void *p, int64_t stride, vu64 v, vbool mask)
     }                                                                                           \
     NPG_INLINE void store_masked_v##S(Element *p, v##T v, vbool mask) {                         \
         npg_store_masked##bits(p, narrow(v), mask);                                             \
+    }                                                                                           \
+    /* A plain store among streaming ones would wait for its line to be read. */                \
+    NPG_INLINE void store_masked_far_v##S(Element *p, v##T v, vbool mask, int far) {            \
+        if (__builtin_expect(far, 0) && all_vbool(mask)) stream_v##S(p, v);                     \
+        else store_masked_v##S(p, v, mask);                                                     \
     }                                                                                           \
     NPG_INLINE v##T load_strided_v##S(const Element *p, int64_t stride, vbool mask) {           \
         if (NPG_LIKELY(stride == 1)) return load_masked_v##S(p, mask);                          \

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -16,7 +15,6 @@ from npugen.lower.integers.algebra import (
     constant,
     is_fixed,
     is_tame,
-    mul,
     replace_in,
     select,
     slack,
@@ -24,8 +22,8 @@ from npugen.lower.integers.algebra import (
 )
 from npugen.lower.integers.polynomial import slope
 from npugen.lower.integers.prover import proves
+from npugen.lower.loops.phases import by_phase
 from npugen.lower.loops.seams import as_choice, seams
-from npugen.lower.loops.stage_loops import SHORT_AXIS
 from npugen.lower.nest import Block, Load, Loop, Order, Statement
 from npugen.lower.operations import is_slow
 from npugen.lower.plan import Plan
@@ -55,7 +53,8 @@ class _Cutter:
                 yield from self.cut(piece, room - 1 if at else room // 2)
             if pieces:
                 return
-            statement = self._by_phase(statement)
+            statement, divides = by_phase(statement)
+            self.assumed.append(divides)
         yield statement.map_blocks(lambda body: self._block(body, room))
 
     def _block(self, block: Block, room: int) -> Block:
@@ -86,26 +85,6 @@ class _Cutter:
         if not proves(self.plan.facts, call("ge", edge, 0)):
             edge = call("max", edge, 0)
         return edge if proves(self.plan.facts, call("le", edge, stop)) else call("min", edge, stop)
-
-    def _by_phase(self, loop: Loop) -> Loop:
-        """With `j // 2` or `j % 2` inside, even and odd `j` become two fields of a record."""
-        divisors = [
-            int(node.args[1].value)
-            for node in nodes(loop.body)
-            if isinstance(node, Call) and node.op in ("floordiv", "mod")
-            if isinstance(node.args[1], Const) and 1 < node.args[1].value <= SHORT_AXIS
-            if is_tame(node.args[0]) and constant(slope(node.args[0], loop.var) or ZERO)
-        ]
-        period = math.lcm(*divisors)
-        if not 1 < period <= SHORT_AXIS or any(loops(loop.body)):
-            return loop
-        divides = call("eq", call("mod", loop.stop, period), 0)
-        if divides is FALSE:
-            return loop
-        self.assumed.append(divides)
-        indices = (add(mul(loop.var, period), phase) for phase in range(period))
-        body = tuple(x for index in indices for x in copy_of(loop.body, {loop.var: index}))
-        return replace(loop, stop=call("floordiv", loop.stop, period), body=body)
 
 
 def _zipped(pieces: list[Loop]) -> list[Loop]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from npugen.ir.expr import Expr, Var
+from npugen.ir.expr import TRUE, Expr, Var
 from npugen.lower.integers.algebra import call
 from npugen.lower.loops.sums import settled
-from npugen.lower.nest import Block, Let, Monoid, Store, load, scratch, twin
+from npugen.lower.nest import Block, If, Let, Monoid, Store, load, scratch, twin
 
 
 class StoredStates:
@@ -27,9 +27,13 @@ class StoredStates:
     def cleared(self) -> Block:
         return self._stores(self.monoid.identity * 2)
 
-    def updated(self, update: Block) -> Block:
-        settle = (settled(*self.kept),) if self.monoid.is_float_sum else ()
-        return (*map(Let, self.kept, self._loads), *update, *settle, *self._stores(self.kept))
+    def updated(self, update: Block, settles: Expr = TRUE) -> Block:
+        """A float sum moves its part into its total where `settles` holds."""
+        if self.monoid.is_float_sum:
+            (part, total), store = self.kept, self._stores(self.kept)[1]
+            settle = Let(total, self._loads[1]), settled(part, total), store
+            update += settle if settles is TRUE else (If(settles, settle),)
+        return (*map(Let, self.state, self._loads), *update, *self._stores(self.state))
 
     @property
     def results(self) -> tuple[Expr, ...]:

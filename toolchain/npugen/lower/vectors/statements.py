@@ -136,8 +136,8 @@ class VectorStatements:
             return store
         mask = call("and", self._tail_of(buffer, offset), self.mask)
         effect = self.values.access("store", buffer, offset, mask, self.values(store.value))
-        if store.far is not None and effect.op == "store":
-            effect = vector_call("store_far", effect.dtype, *effect.args, store.far)
+        if store.far is not None and effect.op in ("store", "store_masked"):
+            effect = vector_call(f"{effect.op}_far", effect.dtype, *effect.args, store.far)
         return Do(effect, buffer)
 
     def _widest(self, var: Var, count: Expr) -> Iterator[Statement]:

@@ -34,6 +34,7 @@ from npugen.lower.vectors.cost import estimate
 
 _COLUMNS = 1024
 _ROWS = 3
+_ROWS_IN_A_BURST = 10 * _ROWS
 _SET_PERIOD = 2048  # bytes
 _CROWD = 32
 
@@ -107,8 +108,9 @@ def _swept(columns: Loop, lanes: int) -> Loop:
     def update(count: int) -> Block:
         steps = (copy_of(rows.body, {rows.var: add(sweep, at)}) for at in range(count))
         block = placed(tuple(statement for step in steps for statement in step))
+        settles = call("eq", call("mod", sub(sweep, rows.start), _ROWS_IN_A_BURST), 0)
         for stored in states:
-            block = stored.updated(block)
+            block = stored.updated(block, settles if count > 1 else TRUE)
         return across(*block, lean=count == 1)
 
     spare = rows.end_of_groups(_ROWS)
