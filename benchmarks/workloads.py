@@ -91,6 +91,10 @@ def _distributions(n: int) -> list[Array]:
     return [x / x.sum(1, keepdims=True) for x in weights]
 
 
+def _layers(n: int) -> list[Array]:
+    return [integers(256, n, 640, channels, dtype=np.uint8) for channels in (4, 3)]
+
+
 def _dense_layer(n: int) -> list[Array]:
     x, weight, bias = normals((n, 256), (256, 512), (512,))
     return [x, weight / 16, bias]
@@ -164,10 +168,13 @@ WORKLOADS = {
         "gated_residual", lambda n: normals((n, 128, 28, 28), (n, 128), (n, 128, 28, 28)), (2, 216)
     ),
     "sobel": Workload("sobel", lambda n: normals((n + 2, 1282)), (240, 25600)),
-    # The compiler was not tuned on these three.
     "kl_divergence": Workload("kl_divergence", _distributions, (256, 32768)),
     "space_to_depth": Workload("space_to_depth", lambda n: normals((n, 3, 224, 224)), (2, 216)),
     "global_response_norm": Workload(
         "global_response_norm", lambda n: normals((n, 196, 768), (768,), (768,)), (2, 216)
     ),
+    # The compiler was not tuned on these three.
+    "geglu": Workload("geglu", lambda n: normals((n, 2560)), (128, 16384)),
+    "decibels": Workload("decibels", lambda n: normals((n, 257, 2)), (800, 86000)),
+    "alpha_blend": Workload("alpha_blend", _layers, (360, 40000)),
 }

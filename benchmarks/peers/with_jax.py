@@ -201,3 +201,17 @@ def space_to_depth(x: jax.Array) -> jax.Array:
 def global_response_norm(x: jax.Array, gamma: jax.Array, beta: jax.Array) -> jax.Array:
     size = jnp.sqrt((x * x).sum(1, keepdims=True))
     return x * (1 + gamma * size / (size.mean(-1, keepdims=True) + 1e-6)) + beta
+
+
+def geglu(x: jax.Array) -> jax.Array:
+    value, gate = jnp.split(x, 2, axis=1)
+    return value * jax.nn.gelu(gate)
+
+
+def decibels(z: jax.Array) -> jax.Array:
+    return 4.3429448 * jnp.log(z[..., 0] ** 2 + z[..., 1] ** 2 + 1e-10)
+
+
+def alpha_blend(top: jax.Array, under: jax.Array) -> jax.Array:
+    alpha = top[..., 3:].astype(jnp.uint16)
+    return ((top[..., :3] * alpha + under * (255 - alpha) + 127) // 255).astype(jnp.uint8)

@@ -535,3 +535,35 @@ def global_response_norm(x: Array, gamma: Array, beta: Array) -> Array:
             for c in range(channels):
                 y[n, p, c] = x[n, p, c] * size[c] + beta[c]
     return y
+
+
+def geglu(x: Array) -> Array:
+    y = np.empty((len(x), x.shape[1] // 2), f32)
+    for i in prange(len(x)):
+        values, gates = x[i], x[i, y.shape[1] :]
+        for j in range(y.shape[1]):
+            gate = gates[j]
+            y[i, j] = values[j] * gate * _sigmoid(f32(1.5957692) * (gate + f32(0.044715) * gate**3))
+    return y
+
+
+def decibels(z: Array) -> Array:
+    parts, y = z.ravel(), np.empty(z.size // 2, f32)
+    for i in prange(len(y)):
+        real, imaginary = parts[np.uint64(2 * i)], parts[np.uint64(2 * i + 1)]
+        y[i] = f32(4.3429448) * np.log(real * real + imaginary * imaginary + f32(1e-10))
+    return y.reshape(z.shape[:2])
+
+
+def alpha_blend(top: Array, under: Array) -> Array:
+    h, w, _ = under.shape
+    tops, unders, y = top.reshape(h, 4 * w), under.reshape(h, 3 * w), np.empty((h, 3 * w), np.uint8)
+    for i in prange(h):
+        above, below, row = tops[i], unders[i], y[i]
+        for j in range(w):
+            alpha = np.uint16(above[np.uint64(4 * j + 3)])
+            for c in range(3):
+                at, near = np.uint64(3 * j + c), above[np.uint64(4 * j + c)] * alpha
+                total = np.uint16(near + below[at] * np.uint16(255 - alpha) + 127)
+                row[at] = total // np.uint16(255)
+    return y.reshape(under.shape)

@@ -272,3 +272,31 @@ def global_response_norm(x: Array, gamma: Array, beta: Array) -> Array:
     y = x * (1 + gamma * size / (size.mean(-1, keepdims=True) + 1e-6))
     y += beta
     return np.asarray(y)
+
+
+def geglu(x: Array) -> Array:
+    value, gate = np.split(x, 2, axis=1)
+    y = gate * gate
+    y *= 0.7978846 * 0.044715
+    y += 0.7978846
+    y *= gate
+    np.tanh(y, out=y)
+    y += 1
+    y *= gate
+    y *= value
+    return np.asarray(np.multiply(y, 0.5, out=y))
+
+
+def decibels(z: Array) -> Array:
+    squares = z * z
+    y = squares[..., 0] + squares[..., 1]
+    y += 1e-10
+    return np.asarray(np.multiply(np.log(y, out=y), 4.3429448, out=y))
+
+
+def alpha_blend(top: Array, under: Array) -> Array:
+    alpha = top[..., 3:].astype(np.uint16).repeat(3, 2)
+    y = top[..., :3] * alpha
+    y += under * np.subtract(255, alpha, out=alpha)
+    y += 127
+    return np.asarray(np.floor_divide(y, 255, out=y).astype(np.uint8))

@@ -272,3 +272,20 @@ def global_response_norm(g: Graph, x: Array, gamma: Array, beta: Array) -> Any:
     size = g.Sqrt(g.ReduceSum(g.Mul(values, values), [1]))
     share = g.Div(size, g.Add(g.ReduceMean(size, [2]), 1e-6))
     return g.Add(g.Mul(values, g.Add(g.Mul(share, gamma), 1.0)), beta)
+
+
+def geglu(g: Graph, x: Array) -> Any:
+    value, gate = g.Split(g.feed(x), axis=1, num_outputs=2, results=2)
+    return g.Mul(value, g.FastGelu(gate, domain="com.microsoft"))
+
+
+def decibels(g: Graph, z: Array) -> Any:
+    power = g.ReduceSumSquare(g.feed(z), [2], keepdims=0)
+    return g.Mul(g.Log(g.Add(power, 1e-10)), 4.3429448)
+
+
+def alpha_blend(g: Graph, top: Array, under: Array) -> Any:
+    above, below = (g.Cast(g.feed(x), to=TensorProto.FLOAT) for x in (top, under))
+    colour, alpha = g.Split(above, [3, 1], axis=2, results=2)
+    blend = g.Add(below, g.Mul(g.Sub(colour, below), g.Mul(alpha, 1 / 255)))
+    return g.Cast(g.Add(blend, 0.5), to=TensorProto.UINT8)

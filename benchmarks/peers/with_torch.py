@@ -216,3 +216,18 @@ def space_to_depth(x: Tensor) -> Tensor:
 def global_response_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
     size = x.square().sum(1, keepdim=True).sqrt_()
     return torch.addcmul(beta, x, 1 + gamma * size / (size.mean(-1, keepdim=True) + 1e-6))
+
+
+def geglu(x: Tensor) -> Tensor:
+    value, gate = x.chunk(2, 1)
+    return functional.gelu(gate, approximate="tanh").mul_(value)
+
+
+def decibels(z: Tensor) -> Tensor:
+    real, imaginary = z.unbind(2)
+    return real.square().addcmul_(imaginary, imaginary).add_(1e-10).log_().mul_(4.3429448)
+
+
+def alpha_blend(top: Tensor, under: Tensor) -> Tensor:
+    # No blend of bytes is near a half, so float32 rounds it as the integers do.
+    return under.float().lerp_(top[..., :3].float(), top[..., 3:] / 255).round_().byte()

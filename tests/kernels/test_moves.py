@@ -84,3 +84,20 @@ def test_pixels_are_split_into_scaled_planes_at_any_size(kernel, pixels, spread,
     x, spread = rng.integers(0, 256, (2, pixels, 3), np.uint8), np.float32(spread)
     wanted = (x * np.float32(1e-10) / spread).transpose(0, 2, 1)
     assert_allclose(planes(x, spread), wanted, rtol=3e-7, atol=3e-45)
+
+
+@pytest.mark.parametrize("fields", [2, 3, 4])
+def test_records_of_bytes_are_joined_from_wrapped_quotients(kernel, fields, rng):
+    joined = kernel(
+        {"x": f"int16[{fields}, N]", "d": "int8[N]"},
+        {"y": f"uint8[N, {fields}]"},
+        "y[i, c] = (x[c, i] * 7 - 5) // d[i] + sum(x[k, i] for k in range(2)) % 255",
+    )
+    for count in (*range(1, 36), 1001):
+        x = rng.integers(-(2**15), 2**15, (fields, count), np.int16)
+        d = rng.integers(-3, 128, count, np.int8)
+        with np.errstate(divide="ignore"):
+            wanted = (x.astype(int) * 7 - 5) // d + x[:2].sum(0) % 255
+        y, memory = blank((count, fields), np.uint8, "dense", rng)
+        assert_array_equal(joined(x, d, out=y), wanted.T.astype(np.uint8))
+        assert untouched_around(y, memory)

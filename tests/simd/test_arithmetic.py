@@ -184,3 +184,14 @@ def test_shifts_by_one_count(probe, t):
 def test_a_product_with_one_factor_wraps(probe, t):
     values = random_values(t, probe.lanes, np.random.default_rng(0))
     assert_same(probe.call(f"mul_by_{t}", [np.empty_like(values), values], 298), values * 298)
+
+
+@pytest.mark.parametrize(("stem", "right"), [("floordiv", np.floor_divide), ("mod", np.mod)])
+def test_small_dividends_are_divided_exactly(probe, stem, right):
+    ends = np.concatenate([2**21 - np.arange(3000), 2**21 - 2**16 + np.arange(-3200, 0)])
+    divisors = np.concatenate(
+        [np.arange(-300, 301), 2**16 - np.arange(100), np.arange(100) - 2**16]
+    )
+    a, b = (x.ravel().astype(np.int32) for x in np.meshgrid([*ends, *-ends, -1, 0, 1], divisors))
+    with np.errstate(all="ignore"):
+        assert_same(probe.apply(f"{stem}_small_i32", a, b), right(a, b), stem, a, b)

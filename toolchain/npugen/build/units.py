@@ -1,4 +1,7 @@
-"""Cutting a large kernel's Cython in two, so that two compilers can share it."""
+"""Cutting a large kernel's Cython in two, so that two compilers can share it.
+
+It relies on kernel.pyx.j2 for two blank lines between functions, and on tasks calling no others.
+"""
 
 from __future__ import annotations
 

@@ -171,7 +171,8 @@ class Expressions:
         op, args = expr.op, expr.args
         memory = next((arg for arg in args if isinstance(arg, Address)), None)
         if op.endswith(("_tile", "_records")) and memory is not None:
-            name = f"{op}_{8 * memory.dtype.itemsize}"
+            widest = max(arg.dtype.itemsize for arg in args if isinstance(arg, Address))
+            name = f"{op}_{8 * widest}"
         elif op.startswith("lanes_") or op == "stream_fence":
             name = op
         elif memory is not None:

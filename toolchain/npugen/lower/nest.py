@@ -317,7 +317,7 @@ class Transfer(Statement):
 
 @dataclass(frozen=True)
 class Prefetch(Statement):
-    """`offset` may move on by one only at `every` so many iterations."""
+    """`offset` takes `every` iterations to advance by an element."""
 
     buffer: Buffer
     offset: Expr

@@ -25,7 +25,13 @@ _FLOAT_CYCLES = {
     "floordiv": 30.0,
     "mod": 30.0,
 }
-_INTEGER_CYCLES = {"floordiv": 15.0, "mod": 15.0, "pow": 30.0}
+_INTEGER_CYCLES = {
+    "floordiv": 15.0,
+    "mod": 15.0,
+    "pow": 30.0,
+    "floordiv_small": 1.5,
+    "mod_small": 2.0,
+}
 
 
 def cycles_of(node: Expr) -> float:

@@ -29,6 +29,7 @@ from npugen.lower.stages.monoids import make_monoids
 from npugen.lower.stages.powers import use_roots
 from npugen.lower.stages.prepare import prepare
 from npugen.lower.stages.products import fuse_products
+from npugen.lower.stages.quotients import narrow_quotients
 from npugen.lower.stages.reciprocals import use_reciprocals
 from npugen.lower.stages.small_sums import narrow_sums
 from npugen.lower.stages.windows import anchor_windows
@@ -73,6 +74,7 @@ PASSES = (
     Pass("monoids", make_monoids),  # still before inlining, for its fused multiply-adds
     Pass("inline", inline_stages),
     Pass("narrow", narrow_sums),  # after inlining, which shows what the terms are made of
+    Pass("quotients", narrow_quotients),
     Pass("channels", reduce_channels_first),
     Pass("collapse", collapse_axes),
     Pass("lift", lift_invariants),

@@ -36,7 +36,8 @@ NPG_SCALAR(u64)
     NPG_BINARY(mul, T, a * b) \
     NPG_UNARY(neg, T, -a)
 
-/* max3(a, b, c) is max(max(a, b), c), with one test for NaN in place of two. */
+/* max3(a, b, c) is max(max(a, b), c), with one test for NaN in place of two. Like `highest`, it
+   changes the bits of `a` only for a new extreme. */
 #define NPG_EXTREME_OF_THREE(name, T, pick)                               \
     NPG_INLINE T name##_##T(T a, T b, T c) {                              \
         NPG_KEEP_IN_REGISTER(b);                                          \

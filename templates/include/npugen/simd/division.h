@@ -44,6 +44,20 @@ NPG_INTEGER_MOD(u32) NPG_INTEGER_MOD(vu32)
 NPG_INTEGER_MOD(i64) NPG_INTEGER_MOD(vi64)
 NPG_INTEGER_MOD(u64) NPG_INTEGER_MOD(vu64)
 
+/* For a dividend up to 2**21 in size, and a divisor up to 2**16. Half a step keeps the ratio clear
+   of the whole numbers, by more than its roundings move it. */
+NPG_INLINE vi32 floordiv_small_vi32(vi32 a, vi32 b) {
+    vbool is_zero = eq_vi32(b, splat_vi32(0));
+    vf32 step = 1 / vf32_from_vi32(select_vi32(is_zero, splat_vi32(1), b));
+    vf32 less_a_half = fma_vf32(vf32_from_vi32(a), step, 0.5f * abs_vf32(step) - 0.5f);
+    return select_vi32(is_zero, b, npg_nearest(less_a_half));
+}
+NPG_INLINE vi32 mod_small_vi32(vi32 a, vi32 b) {
+    return select_vi32(eq_vi32(b, splat_vi32(0)), b, a - floordiv_small_vi32(a, b) * b);
+}
+NPG_BINARY(floordiv_small, i32, floordiv_i32(a, b))
+NPG_BINARY(mod_small, i32, mod_i32(a, b))
+
 /* Floats. Both start from C's remainder, which is exact and has the sign of `a`. */
 
 NPG_BINARY(npg_fmod, f32, fmodf(a, b))

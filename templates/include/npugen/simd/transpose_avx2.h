@@ -3,7 +3,8 @@
 
    load_quad_tile_32(tile, source, lane_stride, lanes) is an inlined load_tile_32 of four adjacent
    elements. load_byte_records_32(tile, pitch, source, fields, lanes) is load_records_8 into a tile
-   of 32-bit elements. */
+   of 32-bit elements. store_byte_records_32 and stream_byte_records_32 are store_records_8 and
+   stream_records_8 out of such a tile, for up to four fields. */
 
 /* The even or odd elements of two rows, and the reverse, in each half of the register by itself */
 
@@ -102,4 +103,43 @@ NPG_INLINE void load_byte_records_32(void *tile, i64 pitch, const void *source, 
         }
         npg_store32((u32 *)tile + k * pitch, field);
     }
+}
+
+typedef union { vu32 vector; npg_packed8 rows[4]; } npg_byte_records;
+
+/* Each half collects its four records, and then the gap between the halves is closed. */
+NPG_INLINE npg_byte_records npg_join_byte_records(const u32 *tile, i64 pitch, int fields) {
+    vu32 halves = {0};
+    NPG_UNROLL for (int k = 0; k < 4; k++) {
+        if (k >= fields) continue;
+#define NPG_FROM(at) (u32)((at) % fields == k && (at) < 4 * fields ? (at) / fields * 4 : 0x80)
+#define NPG_WORD(at) \
+    (NPG_FROM(at) | NPG_FROM(at + 1) << 8 | NPG_FROM(at + 2) << 16 | NPG_FROM(at + 3) << 24)
+        vi32 field = (vi32)npg_load32(tile + k * pitch);
+        halves |= (vu32)npg_pick_bytes(field, NPG_WORD(0), NPG_WORD(4), NPG_WORD(8), NPG_WORD(12));
+#undef NPG_WORD
+#undef NPG_FROM
+    }
+    vi32 words = iota_vi32() + ((iota_vi32() >= fields) & (4 - fields));
+    if (fields < 4) halves = (vu32)_mm256_permutevar8x32_epi32((__m256i)halves, (__m256i)words);
+    return (npg_byte_records){halves};
+}
+
+NPG_INLINE void store_byte_records_32(void *target, const void *tile, i64 pitch, int fields,
+                                      i64 lanes) {
+    npg_byte_records records = npg_join_byte_records(tile, pitch, fields);
+    vi32 words = (vi32)records.vector;
+    if (lanes < NPG_LANES) __builtin_memcpy(target, &records, (size_t)(lanes * fields));
+    else if (fields == 4) npg_store32(target, records.vector);
+    else _mm_storeu_si128(target, npg_low_words(words));
+    if (lanes == NPG_LANES && fields == 3)
+        _mm_storel_epi64((__m128i *)target + 1, npg_high_words(words));
+}
+
+NPG_INLINE void stream_byte_records_32(void *target, const void *tile, i64 pitch, int fields,
+                                       int far) {
+    if (NPG_LIKELY(!far)) return store_byte_records_32(target, tile, pitch, fields, NPG_LANES);
+    npg_byte_records records = npg_join_byte_records(tile, pitch, fields);
+    NPG_UNROLL for (int k = 0; k < 4; k++)
+        if (k < fields) npg_stream8((uint8_t *)target + k * NPG_LANES, records.rows[k]);
 }

@@ -1,4 +1,7 @@
-"""Making every load safe by itself: a bound that its own loops do not prove becomes its `when`."""
+"""Making every load safe by itself: a bound that its own loops do not prove becomes its `when`.
+
+What the loops do prove is dropped, be it a choice or a whole check.
+"""
 
 from __future__ import annotations
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from npugen.ir.expr import Call, Expr
+from npugen.ir.expr import Call
 from npugen.lower.blocks import accesses, is_output_store
 from npugen.lower.nest import Block, Do, Loop, Statement
 from npugen.lower.plan import Plan
@@ -28,23 +28,25 @@ def pack_stores(plan: Plan) -> Plan:
     return replace(plan, body=visit(plan.body))
 
 
-def _packed(pending: list[Statement], lanes: int) -> Iterator[Statement]:
-    while pending:
-        first, count = pending[0], 1
-        match first:
-            case Do(effect=Call(op="store" | "stream" as op, args=(Address() as start, _))):
-                wanted = _LANE_BYTES // start.dtype.itemsize
-                places = (replace(start, shift=start.shift + at * lanes) for at in range(wanted))
-                values = [*filter(None, map(_stored, pending, places, [op] * wanted))]
-                if len(values) == wanted > 1:
-                    effect = Call(values[0].dtype, f"{op}_packed", (start, *values))
-                    first, count = replace(first, effect=effect), wanted
+def _packed(block: Sequence[Statement], lanes: int) -> Iterator[Statement]:
+    at = 0
+    while at < len(block):
+        first, stores = block[at], _neighbours(block[at:], lanes)
+        if isinstance(first, Do) and len(stores) > 1:
+            args = (stores[0].args[0], *(store.args[1] for store in stores))
+            first = replace(first, effect=Call(stores[0].dtype, f"{stores[0].op}_packed", args))
         yield first
-        del pending[:count]
+        at += max(len(stores), 1)
 
 
-def _stored(statement: Statement, place: Address, op: str) -> Expr | None:
-    match statement:
-        case Do(effect=Call(args=(target, value)) as effect) if (effect.op, target) == (op, place):
-            return None if place.buffer in value.free else value
-    return None
+def _neighbours(block: Sequence[Statement], lanes: int) -> list[Call]:
+    """The stores that start the block, if they make up a pack and none reads what another wrote."""
+    match block[0]:
+        case Do(effect=Call(op="store" | "stream" as op, args=(Address() as start, _))):
+            count = _LANE_BYTES // start.dtype.itemsize
+        case _:
+            return []
+    calls = [x.effect for x in block[:count] if isinstance(x, Do) and isinstance(x.effect, Call)]
+    wanted = [(op, (replace(start, shift=start.shift + at * lanes),)) for at in range(count)]
+    is_pack = [(x.op, x.args[:1]) for x in calls] == wanted
+    return calls if is_pack and not any(start.buffer in x.args[1].free for x in calls) else []

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from npugen.ir.expr import Expr, Var, integer
+from npugen.ir.expr import Cast, Expr, Var, integer
 from npugen.ir.program import Role
 from npugen.lower.blocks import accesses
 from npugen.lower.integers.algebra import ONE, add, mul, replace_in, sub
 from npugen.lower.integers.polynomial import polynomial
 from npugen.lower.layout import MOST_FIELDS, field_count, stride
-from npugen.lower.nest import Allocate, Block, Buffer, Load, Store, Transfer, scratch
+from npugen.lower.nest import Allocate, Block, Buffer, Load, Statement, Store, Transfer, scratch
 from npugen.lower.vectors.moves import Moves, redirected
 from npugen.lower.vectors.widths import works_in_halves
 from npugen.runtime.dtypes import DType
 
 SHUFFLED_FIELDS = (2, 3, 4, 6, 8)
+_JOINED_BYTES = (2, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,19 @@ def _unit(buffer: Buffer) -> Expr:
 
 
 def _widens(record: _Record, access: Load | Store, moves: Moves) -> bool:
-    """One shuffle both picks a field out of dense bytes and widens it."""
-    is_bytes = record.buffer.dtype is DType.UINT8 and record.size in SHUFFLED_FIELDS
+    """One shuffle both moves a field of dense bytes and changes its width."""
+    sizes = _JOINED_BYTES if record.outward else SHUFFLED_FIELDS
+    is_bytes = record.buffer.dtype is DType.UINT8 and record.size in sizes
     is_dense = moves.lane_step(access) == record.size and moves.dense(_unit(record.buffer)) == 1
-    return is_bytes and is_dense and not record.outward and works_in_halves(moves.lanes.width)
+    return is_bytes and is_dense and works_in_halves(moves.lanes.width)
+
+
+def _unwrapped(statement: Statement, tile: Buffer) -> Statement:
+    """Only the low byte of each element leaves the tile."""
+    match statement:
+        case Store(value=Cast(to=DType.UINT8, value=value)) if statement.buffer is tile:
+            return replace(statement, value=value) if value.dtype is tile.dtype else statement
+    return statement
 
 
 def _through_tile(
@@ -95,6 +105,8 @@ def _through_tile(
     tile = scratch(f"{buffer.name}_fields", dtype, (size,))
     transfer = Transfer(tile, buffer, record.start, _unit(buffer), size, record.outward)
     block = redirected(block, {access: integer(at) for at, access in fields.items()}, tile)
+    if dtype is not buffer.dtype:
+        block = tuple(_unwrapped(statement, tile) for statement in block)
     users = [at for at, statement in enumerate(block) if tile in statement.mentions]
     if not users:
         return block

@@ -81,6 +81,7 @@ class Search:
             both = call(op, call(op, extreme, a), b)
             extreme = call(f"{op}3", extreme, a, b) if best.dtype.is_float else both
         place = cast(state[1].dtype, sub(first, self.loop.start))
+        # `extreme` has the best so far in it, so the step's own new best is not needed.
         again, position = self.monoid.stepped(state, (extreme, place))
         return (*ahead, Assign(state, (extreme, substitute(position, {again: extreme}))))
 

@@ -160,11 +160,11 @@ class VectorStatements:
         memory += () if is_record else (apart, transfer.step)
         name = f"{'store' if transfer.outward else 'load'}_{'records' if is_record else 'tile'}"
         args = (*(memory + tile if transfer.outward else tile + memory), count, lanes)
-        if transfer.tile.dtype is not transfer.buffer.dtype:
-            assert is_record
-            name = "load_byte_records"
-        elif is_record and transfer.far is not None and self.live is None:
+        if is_record and transfer.far is not None and self.live is None:
             name, args = "stream_records", (*memory, *tile, count, transfer.far)
         elif not is_record and transfer.step is ONE and is_quad(transfer, self.context.width):
             name, args = "load_quad_tile", (tile[0], *memory[:2], lanes)
+        if transfer.tile.dtype is not transfer.buffer.dtype:
+            assert is_record
+            name = name.replace("records", "byte_records")
         return [Do(Call(DType.INT64, name, args), transfer.targets[0])]
