@@ -95,6 +95,16 @@ def _layers(n: int) -> list[Array]:
     return [integers(256, n, 640, channels, dtype=np.uint8) for channels in (4, 3)]
 
 
+def _tokens(n: int) -> list[Array]:
+    words = 128 * n
+    return [integers(words, n, 128), *normals((words, 384), (128, 384), (384,), (384,))]
+
+
+def _sums(n: int) -> list[Array]:
+    sums, bias = ((x * 4000).astype(np.int32) for x in normals((n, 1024), (1024,)))
+    return [sums, bias, np.abs(normal(1024, seed=2)) / 100]
+
+
 def _dense_layer(n: int) -> list[Array]:
     x, weight, bias = normals((n, 256), (256, 512), (512,))
     return [x, weight / 16, bias]
@@ -173,8 +183,18 @@ WORKLOADS = {
     "global_response_norm": Workload(
         "global_response_norm", lambda n: normals((n, 196, 768), (768,), (768,)), (2, 216)
     ),
-    # The compiler was not tuned on these three.
     "geglu": Workload("geglu", lambda n: normals((n, 2560)), (128, 16384)),
     "decibels": Workload("decibels", lambda n: normals((n, 257, 2)), (800, 86000)),
     "alpha_blend": Workload("alpha_blend", _layers, (360, 40000)),
+    # The compiler was not tuned on these three.
+    "embedding_norm": Workload(
+        "embedding_norm",
+        _tokens,
+        (4, 640),
+        bytes_read=lambda ids, words, *others: ids.nbytes + ids.size * words[0].nbytes,
+    ),
+    "upsample_add": Workload(
+        "upsample_add", lambda n: normals((n, 32, 80, 80), (n, 32, 40, 40)), (1, 140)
+    ),
+    "requantize": Workload("requantize", _sums, (512, 53248)),
 }

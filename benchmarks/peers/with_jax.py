@@ -215,3 +215,17 @@ def decibels(z: jax.Array) -> jax.Array:
 def alpha_blend(top: jax.Array, under: jax.Array) -> jax.Array:
     alpha = top[..., 3:].astype(jnp.uint16)
     return ((top[..., :3] * alpha + under * (255 - alpha) + 127) // 255).astype(jnp.uint8)
+
+
+def embedding_norm(
+    ids: jax.Array, words: jax.Array, positions: jax.Array, gamma: jax.Array, beta: jax.Array
+) -> jax.Array:
+    return add_layer_norm(words[ids], positions, gamma, beta)
+
+
+def upsample_add(fine: jax.Array, coarse: jax.Array) -> jax.Array:
+    return fine + coarse.repeat(2, 2).repeat(2, 3)
+
+
+def requantize(sums: jax.Array, bias: jax.Array, scale: jax.Array) -> jax.Array:
+    return jnp.round((sums + bias) * scale).clip(-128, 127).astype(jnp.int8)

@@ -567,3 +567,42 @@ def alpha_blend(top: Array, under: Array) -> Array:
                 total = np.uint16(near + below[at] * np.uint16(255 - alpha) + 127)
                 row[at] = total // np.uint16(255)
     return y.reshape(under.shape)
+
+
+def embedding_norm(ids: Array, words: Array, positions: Array, gamma: Array, beta: Array) -> Array:
+    tokens, n = ids.ravel(), len(gamma)
+    y = np.empty((len(tokens), n), f32)
+    for i in prange(len(tokens)):
+        word, position, row = words[tokens[i]], positions[i % len(positions)], y[i]
+        total, squares = f32(0), f32(0)
+        for k in range(n):
+            row[k] = word[k] + position[k]
+            total += row[k]
+        mean = total / f32(n)
+        for k in range(n):
+            squares += (row[k] - mean) * (row[k] - mean)
+        scale = f32(1) / np.sqrt(squares / f32(n) + f32(1e-5))
+        for k in range(n):
+            row[k] = (row[k] - mean) * scale * gamma[k] + beta[k]
+    return y.reshape(len(ids), -1, n)
+
+
+def upsample_add(fine: Array, coarse: Array) -> Array:
+    w = coarse.shape[3]
+    rows, halves = fine.reshape(-1, 2 * w), coarse.reshape(-1, w)
+    y = np.empty_like(rows)
+    for i in prange(len(rows)):
+        row, half, result = rows[i], halves[i // 2], y[i]
+        for j in range(w):
+            even, odd = np.uint64(2 * j), np.uint64(2 * j + 1)
+            result[even], result[odd] = row[even] + half[j], row[odd] + half[j]
+    return y.reshape(fine.shape)
+
+
+def requantize(sums: Array, bias: Array, scale: Array) -> Array:
+    y = np.empty(sums.shape, np.int8)
+    for i in prange(len(sums)):
+        for c in range(sums.shape[1]):
+            scaled = np.rint(f32(i32(sums[i, c] + bias[c])) * scale[c])
+            y[i, c] = i32(min(max(scaled, f32(-128)), f32(127)))
+    return y

@@ -45,7 +45,7 @@ def softmax(x: Array) -> Array:
 def add_layer_norm(x: Array, residual: Array, gamma: Array, beta: Array) -> Array:
     y = x + residual
     y -= y.mean(-1, keepdims=True)
-    y *= 1 / np.sqrt(np.vecdot(y, y) / x.shape[-1] + 1e-5)[:, None]
+    y *= 1 / np.sqrt(np.vecdot(y, y) / x.shape[-1] + 1e-5)[..., None]
     y *= gamma
     y += beta
     return y
@@ -300,3 +300,18 @@ def alpha_blend(top: Array, under: Array) -> Array:
     y += under * np.subtract(255, alpha, out=alpha)
     y += 127
     return np.asarray(np.floor_divide(y, 255, out=y).astype(np.uint8))
+
+
+def embedding_norm(ids: Array, words: Array, positions: Array, gamma: Array, beta: Array) -> Array:
+    return add_layer_norm(words.take(ids, 0), positions, gamma, beta)
+
+
+def upsample_add(fine: Array, coarse: Array) -> Array:
+    n, c, h, w = coarse.shape
+    y = fine.reshape(n, c, h, 2, 2 * w) + coarse.repeat(2, 3)[:, :, :, None]
+    return np.asarray(y.reshape(fine.shape))
+
+
+def requantize(sums: Array, bias: Array, scale: Array) -> Array:
+    y = np.multiply(sums + bias, scale, dtype=np.float32)
+    return np.asarray(np.rint(y, out=y).clip(-128, 127, out=y).astype(np.int8))

@@ -289,3 +289,21 @@ def alpha_blend(g: Graph, top: Array, under: Array) -> Any:
     colour, alpha = g.Split(above, [3, 1], axis=2, results=2)
     blend = g.Add(below, g.Mul(g.Sub(colour, below), g.Mul(alpha, 1 / 255)))
     return g.Cast(g.Add(blend, 0.5), to=TensorProto.UINT8)
+
+
+def embedding_norm(
+    g: Graph, ids: Array, words: Array, positions: Array, gamma: Array, beta: Array
+) -> Any:
+    z = g.Add(g.Gather(words, g.feed(ids)), positions)
+    return g.LayerNormalization(z, gamma, beta, epsilon=1e-5)
+
+
+def upsample_add(g: Graph, fine: Array, coarse: Array) -> Any:
+    scales = np.array([1, 1, 2, 2], np.float32)
+    options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return g.Add(g.feed(fine), g.Resize(g.feed(coarse), "", scales, **options))
+
+
+def requantize(g: Graph, sums: Array, bias: Array, scale: Array) -> Any:
+    scaled = g.Mul(g.Cast(g.Add(g.feed(sums), bias), to=TensorProto.FLOAT), scale)
+    return g.QuantizeLinear(scaled, 1.0, np.int8(0))

@@ -231,3 +231,18 @@ def decibels(z: Tensor) -> Tensor:
 def alpha_blend(top: Tensor, under: Tensor) -> Tensor:
     # No blend of bytes is near a half, so float32 rounds it as the integers do.
     return under.float().lerp_(top[..., :3].float(), top[..., 3:] / 255).round_().byte()
+
+
+def embedding_norm(
+    ids: Tensor, words: Tensor, positions: Tensor, gamma: Tensor, beta: Tensor
+) -> Tensor:
+    z = functional.embedding(ids, words).add_(positions)
+    return functional.layer_norm(z, gamma.shape, gamma, beta)
+
+
+def upsample_add(fine: Tensor, coarse: Tensor) -> Tensor:
+    return functional.interpolate(coarse, scale_factor=2).add_(fine)
+
+
+def requantize(sums: Tensor, bias: Tensor, scale: Tensor) -> Tensor:
+    return (sums + bias).float().mul_(scale).round_().clamp_(-128, 127).char()
