@@ -240,3 +240,13 @@ blocks_to_planes:
   compute: |
     y[c, i, j] = x[c // 4, 2 * i + c // 2 % 2, 2 * j + c % 2]
     z[c, i, j] = x[c // 3, i, 3 * j + c % 3] + c
+
+picked_rows_in_several_passes:
+  most: [[40, 30, 300], [3, 5, 3000]]
+  inputs: {x: [A, C], ids: [B, uint8]}
+  outputs: {y: [B, C]}
+  compute: |
+    z[b, c] = x[ids[b] % A, c] + c if A > 0 else 0
+    low[b] = sum(z[b, k] for k in C)
+    high[b] = sum(abs(z[b, k]) if z[b, k] > low[b] else 1 for k in C)
+    y[b, c] = z[b, c] + high[b]

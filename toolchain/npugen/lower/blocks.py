@@ -19,6 +19,7 @@ from npugen.lower.nest import (
     Loop,
     Mode,
     Order,
+    Prefetch,
     Statement,
     Store,
     twin,
@@ -62,6 +63,10 @@ def accesses(block: Block) -> list[Load | Store]:
 
 def is_output_store(access: Load | Store) -> bool:
     return isinstance(access, Store) and access.buffer.role is Role.OUTPUT
+
+
+def is_hint(statement: Statement) -> bool:
+    return any(isinstance(x, Prefetch) for x in statements([statement]))
 
 
 def stores_only_outputs(block: Block) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, integer, walk
-from npugen.lower.blocks import loops, statements
+from npugen.lower.blocks import loops, nodes, statements
 from npugen.lower.integers.algebra import ONE, ZERO, call, cast, ceildiv, constant, is_call_wide
 from npugen.lower.integers.intervals import greatest
 from npugen.lower.layout import flattened
@@ -29,7 +29,7 @@ from npugen.lower.nest import (
     Store,
     Transfer,
 )
-from npugen.lower.operations import cycles_of
+from npugen.lower.operations import cycles_of, is_slow
 from npugen.lower.stages.prepare import OUTER_SIZE
 from npugen.lower.vectors.borders import interior
 from npugen.lower.vectors.lanes import Lanes, rebased
@@ -216,3 +216,12 @@ def shares_states(fold: Fold) -> bool:
                 return True
             pending += statement.body
     return False
+
+
+def work_of(loop: Loop) -> Iterator[Expr]:
+    """The values that each turn computes anew, less its indexing."""
+    return (x for x in nodes(loop.body) if loop.var in x.free and x.dtype is not DType.INT64)
+
+
+def is_heavy(loop: Loop) -> bool:
+    return any(map(is_slow, work_of(loop)))

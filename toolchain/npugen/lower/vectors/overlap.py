@@ -12,6 +12,7 @@ from npugen.ir.expr import TRUE, Var
 from npugen.lower.blocks import (
     accesses,
     copy_of,
+    is_hint,
     loops,
     rename,
     statements,
@@ -36,7 +37,7 @@ from npugen.lower.nest import (
     twin,
 )
 from npugen.lower.plan import Plan
-from npugen.lower.vectors.prefetch import is_heavy, is_hint
+from npugen.lower.vectors.cost import is_heavy
 from npugen.lower.vectors.primitives import number
 
 

@@ -13,8 +13,8 @@ from npugen.lower.blocks import copy_of, is_output_store, transform
 from npugen.lower.integers.algebra import ONE, add, select
 from npugen.lower.nest import Allocate, Loop, Mode, Order, Statement, Store, Transfer, fresh
 from npugen.lower.plan import Plan
+from npugen.lower.vectors.cost import is_heavy
 from npugen.lower.vectors.lanes import Lanes
-from npugen.lower.vectors.prefetch import is_heavy
 from npugen.lower.vectors.streams import is_beyond_caches
 from npugen.lower.vectors.widths import is_narrow
 

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
-from npugen.ir.expr import FALSE, TRUE, Expr, Var, integer, walk
-from npugen.ir.program import Role
+from npugen.ir.expr import FALSE, TRUE, Expr, integer, walk
 from npugen.lower.blocks import (
     accesses,
     is_output_store,
     loops,
     nodes,
-    statements,
     stores_only_outputs,
 )
 from npugen.lower.integers.algebra import (
@@ -23,27 +21,20 @@ from npugen.lower.integers.algebra import (
     call,
     ceildiv,
     constant,
-    mul,
     product,
     replace_in,
     select,
     sub,
 )
 from npugen.lower.integers.polynomial import polynomial, slope
-from npugen.lower.layout import Stride
 from npugen.lower.nest import Block, Buffer, If, Load, Loop, Mode, Order, Prefetch, Statement, Store
-from npugen.lower.operations import cycles_of, is_slow
+from npugen.lower.operations import cycles_of
 from npugen.lower.plan import Plan
-from npugen.lower.stages.prepare import OUTER_INDEX
-from npugen.lower.vectors.copies import COPY
-from npugen.lower.vectors.lanes import Lanes
+from npugen.lower.vectors.cost import is_heavy, work_of
 from npugen.lower.vectors.streams import is_beyond_caches
-from npugen.lower.vectors.widths import is_narrow
-from npugen.runtime.dtypes import DType
+from npugen.lower.vectors.traffic import Stream, group_size, is_picked_by, streams_in
 
-_BYTES_AHEAD, _BYTES_AHEAD_IF_NARROW = 4096, 1024
 _BYTES_AHEAD_IN_COLUMNS = 512
-_SHORT_ROW_BYTES = 2048
 _STREAM_CYCLES = 3.0
 # The next row is fetched only if it can wait in the second cache.
 _LONGEST_ROW = 1 << 16
@@ -51,60 +42,11 @@ _LONGEST_ROW = 1 << 16
 _Hints = dict[Statement, list[If]]
 
 
-@dataclass(frozen=True)
-class _Stream:
-    """A contiguous access, with the loops around it."""
-
-    access: Load | Store
-    around: tuple[Loop, ...]
-    vector: Loop
-    width: int
-
-    @property
-    def offset(self) -> Expr:
-        return self.access.subscripts[0]
-
-    @property
-    def outside(self) -> tuple[Loop, ...]:
-        return self.around[: [loop.var for loop in self.around].index(self.vector.var)]
-
-    @property
-    def is_narrow(self) -> bool:
-        return is_narrow(self.width)
-
-    @property
-    def reach(self) -> int:
-        """How many bytes to look ahead."""
-        return _BYTES_AHEAD_IF_NARROW if self.is_narrow else _BYTES_AHEAD
-
-    def bytes_ahead(self, distance: int) -> Prefetch:
-        buffer = self.access.buffer
-        return Prefetch(buffer, add(self.offset, distance // buffer.dtype.itemsize))
-
-    def moved(self, values: dict[Var, Expr]) -> Prefetch:
-        return Prefetch(self.access.buffer, replace_in(self.offset, values))
-
-    def rows_ahead(self, rows: Loop, turn: Expr | int, column: Expr) -> Prefetch:
-        """For the row that is `turn` further on, as far along it as `column` has come."""
-        pitch, count = slope(self.offset, rows.var), _group_size(rows)
-        is_plain = rows is self.outside[-1] and self.vector is self.around[-1]
-        if count > 1 and is_plain and isinstance(pitch, Stride):
-            # Memory serves one stream faster than several, so take dense rows as they lie there.
-            swept = polynomial(self.offset).split(pitch)[0].constant
-            row = COPY if rows.mode is Mode.JAM else swept
-            is_short = call("le", pitch, _SHORT_ROW_BYTES // self.access.buffer.dtype.itemsize)
-            pays = call("or", is_short, is_beyond_caches(self.access.buffer))
-            as_one = call("and", call("eq", pitch, self.vector.stop), pays)
-            shift = mul(row, select(as_one, sub(self.width, pitch), 0))
-            column = add(mul(column, select(as_one, count, 1)), shift)
-        return self.moved({self.vector.var: column, rows.var: add(rows.var, turn)})
-
-
 def add_prefetches(plan: Plan) -> Plan:
     hints: _Hints = {}
     for root in plan.body if plan.tuned else ():
         seen: set[tuple[Buffer, Expr]] = set()
-        for stream in _streams((root,), (), None, plan.target.lanes):
+        for stream in streams_in((root,), (), None, plan.target.lanes):
             # One hint serves a later pass over the same row, and a stencil's neighbours.
             row = polynomial(
                 replace_in(
@@ -123,10 +65,6 @@ def add_prefetches(plan: Plan) -> Plan:
     return replace(plan, body=tuple(map(hinted, plan.body)))
 
 
-def is_hint(statement: Statement) -> bool:
-    return any(isinstance(x, Prefetch) for x in statements([statement]))
-
-
 def _grouped(hints: list[If]) -> Block:
     """Those that have one condition share a branch."""
     branches: dict[Expr, Block] = {}
@@ -136,32 +74,7 @@ def _grouped(hints: list[If]) -> Block:
     return (*always, *(If(*branch, is_rare=True) for branch in branches.items()))
 
 
-def _streams(
-    block: Block, around: tuple[Loop, ...], lanes: Lanes | None, width: int
-) -> Iterator[_Stream]:
-    for statement in block:
-        if isinstance(statement, Loop):
-            inside = Lanes.of(statement, width) if statement.mode is Mode.VECTOR else lanes
-            yield from _streams(statement.body, (*around, statement), inside, width)
-        elif statement.children:
-            yield from _streams(statement.children, around, lanes, width)
-        elif lanes is not None and not lanes.loop.lean:
-            for access in accesses((statement,)):
-                (offset,) = access.subscripts
-                role = Role.INPUT if isinstance(access, Load) else Role.OUTPUT
-                # What some loop visits again and again is in the cache already.
-                is_new = all(loop.var in offset.free for loop in around if _advances(loop, around))
-                is_early = around[-1].changes & offset.free <= {around[-1].var}
-                if access.buffer.role is role and is_new and is_early and lanes.step(offset) is ONE:
-                    yield _Stream(access, around, lanes.loop, width)
-
-
-def _advances(loop: Loop, around: tuple[Loop, ...]) -> bool:
-    """Whether it does more than deal out the range of a loop inside it."""
-    return loop.var.name != OUTER_INDEX.name and not any(loop.var in x.control for x in around)
-
-
-def _hints(stream: _Stream, placed: _Hints) -> Iterator[tuple[Loop, If]]:
+def _hints(stream: Stream, placed: _Hints) -> Iterator[tuple[Loop, If]]:
     """Each hint with the loop at whose start it goes."""
     loop, access = stream.around[-1], stream.access
     passes, is_large = _passes(stream), is_beyond_caches(access.buffer)
@@ -182,7 +95,7 @@ def _hints(stream: _Stream, placed: _Hints) -> Iterator[tuple[Loop, If]]:
 
 
 def _next_row(
-    stream: _Stream, passes: list[Loop], placed: _Hints
+    stream: Stream, passes: list[Loop], placed: _Hints
 ) -> Iterator[tuple[Loop, Prefetch]]:
     """The first pass over a row would wait for memory, so the passes fetch a later row."""
     rows, length = stream.outside[-1], passes[0].stop
@@ -194,17 +107,13 @@ def _next_row(
         yield later, stream.rows_ahead(rows, turn, later.var)
         return
     # Memory should never be idle. Each pass takes half of what those with more leisure leave.
-    ranks, done = sorted(passes, key=leisure, reverse=True), ZERO
+    ranks = sorted(passes, key=leisure, reverse=True)
+    done: Expr = ZERO
     for loop in passes:
         every = 1 << min(ranks.index(loop) + 1, len(passes) - 1)
         hint = stream.rows_ahead(rows, turn, add(done, call("floordiv", loop.var, every)))
         yield loop, replace(hint, every=every)
         done = add(done, call("floordiv", length, every))
-
-
-def is_heavy(loop: Loop) -> bool:
-    """Whether each turn calls a slow function."""
-    return any(is_slow(x) for x in nodes(loop.body) if _is_work(x, loop))
 
 
 def _has_edges(loop: Loop) -> bool:
@@ -222,36 +131,29 @@ def _leisure(loop: Loop, placed: _Hints, is_far: bool) -> float:
     In the cache an output's line goes both ways. Beyond it, the store is time in which to fetch.
     """
     outputs = sum(map(is_output_store, accesses(loop.body)))
-    cycles = sum(cycles_of(node) for node in nodes(loop.body) if _is_work(node, loop))
+    cycles = sum(map(cycles_of, work_of(loop)))
     lines = 1 + len(placed.get(loop, ()))
     return (cycles + _STREAM_CYCLES * outputs) / lines if is_far else cycles / (lines + 2 * outputs)
 
 
-def _is_work(node: Expr, loop: Loop) -> bool:
-    return loop.var in node.free and node.dtype is not DType.INT64
-
-
-def _passes(stream: _Stream) -> list[Loop]:
+def _passes(stream: Stream) -> list[Loop]:
     """The vector loops that go over the stream's row one after another."""
     if not stream.outside or stream.around[-1].var is not stream.vector.var:
         return []
     rows, own = stream.outside[-1], stream.vector
-    if slope(stream.offset, rows.var) in (None, ZERO):
+    if slope(stream.offset, rows.var) in (None, ZERO) and not is_picked_by(stream.offset, rows):
         return []
     vectors = (x for x in loops(rows.body) if x.mode is Mode.VECTOR and not any(loops(x.body)))
     return [x for x in vectors if (x.start, x.stop) == (own.start, own.stop) and x.start is ZERO]
 
 
-def _group_size(rows: Loop) -> int:
-    """How many rows it takes at a time, side by side or in a sweep."""
-    return rows.copies if rows.mode is Mode.JAM else rows.step if rows.order is Order.KEPT else 1
-
-
-def _ahead(stream: _Stream) -> Iterator[Prefetch]:
+def _ahead(stream: Stream) -> Iterator[Prefetch]:
     loop, offset = stream.around[-1], stream.offset
-    rows = next((x for x in stream.outside if _group_size(x) > 1), None)
+    rows = next((x for x in stream.outside if group_size(x) > 1), None)
     if rows and slope(offset, rows.var) is not None:
-        yield stream.rows_ahead(rows, _group_size(rows), stream.vector.var)
+        yield stream.rows_ahead(rows, group_size(rows), stream.vector.var)
+    elif loop is stream.vector and stream.outside and is_picked_by(offset, stream.outside[-1]):
+        yield from _picked_rows(stream, stream.outside[-1])
     elif (bands := _bands(stream)) is not None:
         # A short way along these rows lies the next of them, which is in use already.
         least = stream.reach // stream.access.buffer.dtype.itemsize
@@ -266,22 +168,22 @@ def _ahead(stream: _Stream) -> Iterator[Prefetch]:
         yield from _picked_rows(stream, outer[-1])
 
 
-def _bands(stream: _Stream) -> Loop | None:
+def _bands(stream: Stream) -> Loop | None:
     """The loop over a stencil's bands of rows, of which the last moves back to end with them."""
     if not stream.outside or stream.vector is not stream.around[-1] or not stream.is_narrow:
         return None
-    bands, is_picked = stream.outside[-1], any(isinstance(x, Load) for x in walk([stream.offset]))
-    return bands if slope(stream.offset, bands.var) is None and not is_picked else None
+    bands, reads_data = stream.outside[-1], any(isinstance(x, Load) for x in walk([stream.offset]))
+    return bands if slope(stream.offset, bands.var) is None and not reads_data else None
 
 
-def _picked_rows(stream: _Stream, outer: Loop) -> Iterator[Prefetch]:
+def _picked_rows(stream: Stream, outer: Loop) -> Iterator[Prefetch]:
     """For rows that data picks: those of a later turn of the loop outside the vectors."""
     if any(outer.var in x.control for x in stream.around):
         return
     inside = stream.around[len(stream.outside) :]
     each = product(x.extent for x in inside if x.is_fixed or x is stream.vector)
     wanted = integer(2 * stream.reach // stream.access.buffer.dtype.itemsize)
-    turns = ceildiv(wanted, call("max", each, 1))
+    turns = call("max", ceildiv(wanted, call("max", each, 1)), group_size(outer))
     row = stream.moved({outer.var: call("min", add(outer.var, turns), sub(outer.stop, 1))})
     yield row
     # Rows need not start on a cache line, and nothing else would fetch their last one.

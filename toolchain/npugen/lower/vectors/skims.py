@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from npugen.ir.expr import FALSE, TRUE, Call, Const, Expr, Var, integer, substitute, walk
-from npugen.lower.blocks import copy_of, rename, transform
+from npugen.lower.blocks import copy_of, is_hint, rename, transform
 from npugen.lower.integers.algebra import ZERO, add, call, cast, select, sub
 from npugen.lower.nest import (
     Assign,
@@ -27,7 +27,6 @@ from npugen.lower.nest import (
 from npugen.lower.operations import cycles_of
 from npugen.lower.plan import Plan
 from npugen.lower.stages.monoids import beats, least_of
-from npugen.lower.vectors.prefetch import is_hint
 from npugen.runtime.dtypes import DType
 
 _VECTORS, _VECTORS_SIDE_BY_SIDE = 8, 4  # in a stretch

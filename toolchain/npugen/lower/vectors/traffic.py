@@ -1,0 +1,124 @@
+"""The contiguous accesses of a nest, and the places where each will be later on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from npugen.ir.expr import TRUE, Expr, Var, walk
+from npugen.ir.program import Role
+from npugen.lower.blocks import (
+    accesses,
+    loops,
+)
+from npugen.lower.integers.algebra import (
+    ONE,
+    add,
+    call,
+    mul,
+    replace_in,
+    select,
+    sub,
+)
+from npugen.lower.integers.polynomial import polynomial, slope
+from npugen.lower.layout import Stride
+from npugen.lower.nest import Block, Load, Loop, Mode, Order, Prefetch, Store
+from npugen.lower.stages.prepare import OUTER_INDEX
+from npugen.lower.vectors.copies import COPY
+from npugen.lower.vectors.lanes import Lanes
+from npugen.lower.vectors.streams import is_beyond_caches
+from npugen.lower.vectors.widths import is_narrow
+
+_BYTES_AHEAD, _BYTES_AHEAD_IF_NARROW = 4096, 1024
+_SHORT_ROW_BYTES = 2048
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A contiguous access, with the loops around it."""
+
+    access: Load | Store
+    around: tuple[Loop, ...]
+    vector: Loop
+    width: int
+
+    @property
+    def offset(self) -> Expr:
+        return self.access.subscripts[0]
+
+    @property
+    def outside(self) -> tuple[Loop, ...]:
+        return self.around[: [loop.var for loop in self.around].index(self.vector.var)]
+
+    @property
+    def is_narrow(self) -> bool:
+        return is_narrow(self.width)
+
+    @property
+    def reach(self) -> int:
+        """How many bytes to look ahead."""
+        return _BYTES_AHEAD_IF_NARROW if self.is_narrow else _BYTES_AHEAD
+
+    def bytes_ahead(self, distance: int) -> Prefetch:
+        buffer = self.access.buffer
+        return Prefetch(buffer, add(self.offset, distance // buffer.dtype.itemsize))
+
+    def moved(self, values: dict[Var, Expr]) -> Prefetch:
+        return Prefetch(self.access.buffer, replace_in(self.offset, values))
+
+    def rows_ahead(self, rows: Loop, turn: Expr | int, column: Expr) -> Prefetch:
+        """For the row that is `turn` further on, as far along it as `column` has come."""
+        pitch, count = slope(self.offset, rows.var), group_size(rows)
+        is_plain = rows is self.outside[-1] and self.vector is self.around[-1]
+        if count > 1 and is_plain and isinstance(pitch, Stride):
+            # Memory serves one stream faster than several, so take dense rows as they lie there.
+            swept = polynomial(self.offset).split(pitch)[0].constant
+            row = COPY if rows.mode is Mode.JAM else swept
+            is_short = call("le", pitch, _SHORT_ROW_BYTES // self.access.buffer.dtype.itemsize)
+            pays = call("or", is_short, is_beyond_caches(self.access.buffer))
+            as_one = call("and", call("eq", pitch, self.vector.stop), pays)
+            shift = mul(row, select(as_one, sub(self.width, pitch), 0))
+            column = add(mul(column, select(as_one, count, 1)), shift)
+        later = add(rows.var, turn)
+        if is_picked_by(self.offset, rows):
+            later = call("min", later, sub(rows.stop, 1))
+        return self.moved({self.vector.var: column, rows.var: later})
+
+
+def streams_in(
+    block: Block, around: tuple[Loop, ...], lanes: Lanes | None, width: int
+) -> Iterator[Stream]:
+    for statement in block:
+        if isinstance(statement, Loop):
+            inside = Lanes.of(statement, width) if statement.mode is Mode.VECTOR else lanes
+            yield from streams_in(statement.body, (*around, statement), inside, width)
+        elif statement.children:
+            yield from streams_in(statement.children, around, lanes, width)
+        elif lanes is not None and not lanes.loop.lean:
+            for access in accesses((statement,)):
+                (offset,) = access.subscripts
+                role = Role.INPUT if isinstance(access, Load) else Role.OUTPUT
+                # What some loop visits again and again is in the cache already.
+                is_new = all(loop.var in offset.free for loop in around if _advances(loop, around))
+                is_early = around[-1].changes & offset.free <= {around[-1].var}
+                if access.buffer.role is role and is_new and is_early and lanes.step(offset) is ONE:
+                    yield Stream(access, around, lanes.loop, width)
+
+
+def _advances(loop: Loop, around: tuple[Loop, ...]) -> bool:
+    """Whether it does more than deal out the range of a loop inside it."""
+    return loop.var.name != OUTER_INDEX.name and not any(loop.var in x.control for x in around)
+
+
+def group_size(rows: Loop) -> int:
+    """How many rows it takes at a time, side by side or in a sweep."""
+    return rows.copies if rows.mode is Mode.JAM else rows.step if rows.order is Order.KEPT else 1
+
+
+def is_picked_by(offset: Expr, rows: Loop) -> bool:
+    """Whether each turn reads its place from an input, and needs nothing else of that turn."""
+    places = [x for x in walk([offset]) if isinstance(x, Load) and rows.var in x.free]
+    inner = {loop.var for loop in loops(rows.body) if loop.mode is Mode.VECTOR}
+    is_plain = rows.when is TRUE and not any(rows.var in x.control for x in loops(rows.body))
+    is_known = is_plain and rows.changes & offset.free <= {rows.var, *inner}
+    return is_known and any(x.buffer.role is Role.INPUT for x in places)
