@@ -121,6 +121,9 @@ static inline void npg_shelf_put(npg_shelf *shelf, void *memory) {
 static inline void npg_lock_cache(void) { pthread_mutex_lock(&npg_memory.lock); }
 static inline void npg_unlock_cache(void) { pthread_mutex_unlock(&npg_memory.lock); }
 
+/* A block that took up most of the cache would drive out all the others, and they it. */
+static inline bool npg_is_too_large(size_t size) { return size > npg_memory.cache_limit / 2; }
+
 /* Keeps `memory`, which may be NULL, as the block that is lent, and gives the one before. */
 static inline void *npg_exchange_lent(void *memory) {
     return __atomic_exchange_n(&npg_memory.lent, memory, __ATOMIC_ACQ_REL);
@@ -149,7 +152,7 @@ static inline void npg_empty_cache(void) {
 
 static inline void *npg_allocate(size_t size) {
     void *memory = NULL;
-    if (size > npg_memory.cache_limit) {
+    if (npg_is_too_large(size)) {
         memory = npg_take_lent(size);
     } else if (size >= NPG_SMALLEST_CACHED) {
         npg_lock_cache();
@@ -168,7 +171,7 @@ static inline void npg_free(void *memory) {
         npg_delete_block(memory);
         return;
     }
-    if (capacity > npg_memory.cache_limit) {
+    if (npg_is_too_large(capacity)) {
         npg_lend(memory);
         return;
     }
