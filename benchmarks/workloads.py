@@ -186,7 +186,7 @@ WORKLOADS = {
     "geglu": Workload("geglu", lambda n: normals((n, 2560)), (128, 16384)),
     "decibels": Workload("decibels", lambda n: normals((n, 257, 2)), (800, 86000)),
     "alpha_blend": Workload("alpha_blend", _layers, (360, 40000)),
-    # The compiler was not tuned on these three.
+    # In cache, the compiler was not tuned on these three.
     "embedding_norm": Workload(
         "embedding_norm",
         _tokens,
