@@ -65,6 +65,12 @@ def is_output_store(access: Load | Store) -> bool:
     return isinstance(access, Store) and access.buffer.role is Role.OUTPUT
 
 
+def widest_output(block: Block) -> int | None:
+    """The most bytes in an element of the outputs that it stores."""
+    sizes = (x.buffer.dtype.itemsize for x in accesses(block) if is_output_store(x))
+    return max(sizes, default=None)
+
+
 def is_hint(statement: Statement) -> bool:
     return any(isinstance(x, Prefetch) for x in statements([statement]))
 

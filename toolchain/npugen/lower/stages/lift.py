@@ -107,16 +107,18 @@ class _Lifter:
 
     def _as_usual(self, node: Call, axes: tuple[Axis, ...]) -> Expr | None:
         """A choice that usually goes one way is read only if it goes the other way somewhere."""
+        match node:
+            case Call(op="select", args=(Call(op="usually", args=(test,)), Const() as usual, _)):
+                pass
+            case _:
+                return None
         # To test all of an intermediate first would keep it from being computed where it is used.
         if not all(self._is_plain_input(x) for x in walk([node]) if isinstance(x, Read)):
             return None
-        match node:
-            case Call(op="select", args=(Call(op="usually", args=(test,)), Const() as usual, _)):
-                always = Reduction(all_true(), axes, TRUE, (test,))
-                (flag,) = self._stage(always, "all", [Component(test.dtype, always, 0)], ())
-                (each,) = self._stage(node, node.op, [node], axes)
-                return select(call("usually", flag), usual, each)
-        return None
+        always = Reduction(all_true(), axes, TRUE, (test,))
+        (flag,) = self._stage(always, "all", [Component(test.dtype, always, 0)], ())
+        (each,) = self._stage(node, node.op, [node], axes)
+        return select(call("usually", flag), usual, each)
 
     def _stage(
         self, key: Expr | Reduction, name: str, values: Sequence[Expr], axes: tuple[Axis, ...]

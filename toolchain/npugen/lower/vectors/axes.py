@@ -10,13 +10,13 @@ from functools import lru_cache
 from npugen.ir.expr import TRUE, Call, Expr, walk
 from npugen.lower.blocks import (
     accesses,
-    is_output_store,
     loops,
     nested,
     nodes,
     perfect_nest,
     statements,
     transform,
+    widest_output,
 )
 from npugen.lower.integers.algebra import constant
 from npugen.lower.nest import Assign, Block, Check, Fold, Load, Loop, Mode, Order, Statement, Store
@@ -164,8 +164,7 @@ def _picks_rows(loop: Loop, values: list[Expr]) -> bool:
 
 def _vectors_in_a_line(loop: Loop, target: Target) -> int:
     """Of the widest output. Writing part of a cache line at a time is slow with several outputs."""
-    sizes = (x.buffer.dtype.itemsize for x in accesses(loop.body) if is_output_store(x))
-    return LINE_BYTES // (target.lanes * max(sizes, default=LINE_BYTES))
+    return LINE_BYTES // (target.lanes * (widest_output(loop.body) or LINE_BYTES))
 
 
 def _jammed(loop: Statement, lanes: Lanes) -> Iterator[Statement]:

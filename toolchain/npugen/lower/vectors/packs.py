@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from npugen.ir.expr import Call
-from npugen.lower.blocks import accesses, is_output_store
+from npugen.lower.blocks import widest_output
 from npugen.lower.nest import Block, Do, Loop, Statement
 from npugen.lower.plan import Plan
 from npugen.lower.vectors.values import Address
@@ -15,9 +15,7 @@ _LANE_BYTES = 4
 
 
 def vectors_in_a_pack(loop: Loop) -> int:
-    """Of the widest output."""
-    sizes = (x.buffer.dtype.itemsize for x in accesses(loop.body) if is_output_store(x))
-    return max(_LANE_BYTES // max(sizes, default=_LANE_BYTES), 1)
+    return max(_LANE_BYTES // (widest_output(loop.body) or _LANE_BYTES), 1)
 
 
 def pack_stores(plan: Plan) -> Plan:

@@ -36,20 +36,22 @@ _MOST_CYCLES = 2.0
 
 
 @dataclass(frozen=True)
-class Search:
-    """A lone argmax or argmin over `loop` that skips nothing, and whose item is cheap."""
+class _Search:
+    """A lone argmax or argmin over a vector `loop` that skips nothing, and whose item is cheap."""
 
     monoid: Monoid
     state: tuple[Var, ...]
     loop: Loop
 
     @staticmethod
-    def of(fold: Statement) -> Search | None:
+    def of(fold: Statement) -> _Search | None:
         match fold:
             case Fold(monoids=(monoid,), states=((_, _) as state,), body=(Loop() as loop,)):
                 *ahead, update = loop.body
             case _:
                 return None
+        if loop.mode is not Mode.VECTOR or loop.lean:
+            return None
         if not (monoid.in_order and isinstance(update, Assign) and update.vars == state):
             return None
         is_plain = (loop.when, update.when, loop.step) == (TRUE, TRUE, 1) and not loop.pinned
@@ -59,7 +61,7 @@ class Search:
         if (item := _item(update)) is None:
             return None
         work = (x for x in walk([item, *values]) if x.dtype is not DType.INT64)
-        return Search(monoid, state, loop) if sum(map(cycles_of, work)) <= _MOST_CYCLES else None
+        return _Search(monoid, state, loop) if sum(map(cycles_of, work)) <= _MOST_CYCLES else None
 
     def step_at(self, index: Expr) -> Block:
         body = tuple(x for x in self.loop.body if not is_hint(x))
@@ -101,16 +103,13 @@ def skim_rows(plan: Plan) -> Plan:
     lanes, vectors = plan.target.lanes, _VECTORS_SIDE_BY_SIDE if plan.rows > 1 else _VECTORS
 
     def rule(fold: Statement) -> Iterator[Statement]:
-        search = Search.of(fold)
-        if search is None or search.loop.mode is not Mode.VECTOR or search.loop.lean:
-            yield fold
-        else:
-            yield from _skimmed_if_long(search, vectors, lanes)
+        search = _Search.of(fold)
+        yield from (fold,) if search is None else _skimmed_if_long(search, vectors, lanes)
 
     return replace(plan, body=transform(plan.body, rule))
 
 
-def _skimmed_if_long(search: Search, vectors: int, lanes: int) -> Block:
+def _skimmed_if_long(search: _Search, vectors: int, lanes: int) -> Block:
     monoid, state, row = search.monoid, search.state, search.loop
     is_long = call("ge", row.extent, _FEWEST_STRETCHES * vectors * lanes)
     if is_long is FALSE:
@@ -137,7 +136,7 @@ def _one_vector(row: Loop, lane: Var, body: Block, lanes: int) -> Loop:
     return replace(row, var=lane, start=ZERO, stop=integer(lanes), body=body, copies=1)
 
 
-def _stretches(search: Search, state: tuple[Var, ...], vectors: int, lanes: int) -> Loop:
+def _stretches(search: _Search, state: tuple[Var, ...], vectors: int, lanes: int) -> Loop:
     row, length = search.loop, vectors * lanes
     first, lane = fresh("stretch"), fresh(row.var.name)
     indices = [add(add(first, lane), at * lanes) for at in range(vectors)]
@@ -146,7 +145,9 @@ def _stretches(search: Search, state: tuple[Var, ...], vectors: int, lanes: int)
     return Loop(first, row.start, row.end_of_groups(length), (vector,), row.order, step=length)
 
 
-def _first_hit(search: Search, best: Var, start: Var, shift: Var, vectors: int, lanes: int) -> Fold:
+def _first_hit(
+    search: _Search, best: Var, start: Var, shift: Var, vectors: int, lanes: int
+) -> Fold:
     """Sets `shift` to the distance from `start` of the first item that `best` does not beat."""
     lane, least = fresh(search.loop.var.name), least_of(shift.dtype)
     shifts = [add(lane, at * lanes) for at in range(vectors)]
