@@ -66,11 +66,13 @@ NPG_INLINE vf32 npg_mantissa(vf32 x, vf32 *n) {
 #include "math_polynomials.h"
 #endif
 
+#if NPG_TABLE_SIZE != 8
 /* The exponential is of a negative number, so that it never overflows. */
 NPG_INLINE vf32 sigmoid_vf32(vf32 x) {
     vf32 e = decay_vf32((vf32)((vu32)x | 0x80000000u));
     return select_vf32(lt_vf32(x, splat_vf32(0)), e, splat_vf32(1)) / (e + 1);
 }
+#endif
 
 NPG_INLINE vf32 log_vf32(vf32 x) {
     vf32 n, rest = npg_log_parts(x, &n);
