@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, walk
+from npugen.ir.program import Role
 from npugen.lower.blocks import transform
 from npugen.lower.nest import (
     Allocate,
@@ -144,6 +145,8 @@ class _Namer:
         is_inline = home >= user and not is_shared and size <= _MOST_INLINE
         if is_inline or isinstance(expr, Address):
             return value, size
+        if is_shared and _is_plain_vector_load(expr):
+            value = Call(value.dtype, "in_register", (value,))
         var = fresh(_hint(expr), expr.dtype, Kind.VECTOR if is_vector(expr) else Kind.VALUE)
         self.scopes[home].written.append(Let(var, value))
         self.scopes[home].known[expr] = var
@@ -152,6 +155,14 @@ class _Namer:
 
 def _is_literal(expr: Expr) -> bool:
     return isinstance(expr, Call) and expr.op == "splat" and isinstance(expr.args[0], Const)
+
+
+def _is_plain_vector_load(expr: Expr) -> bool:
+    """The C compiler would repeat such a load for each use, though it may straddle two lines."""
+    match expr:
+        case Call(op="load", args=(Address(buffer=buffer),)):
+            return buffer.role is Role.INPUT and buffer.dtype is DType.FLOAT32
+    return False
 
 
 def _hint(expr: Expr) -> str:

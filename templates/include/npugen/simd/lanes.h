@@ -27,6 +27,12 @@ NPG_INLINE int flag_bool(int a) {
     return a;
 }
 
+/* A loaded vector with several uses. */
+NPG_INLINE vf32 in_register_vf32(vf32 a) {
+    NPG_KEEP_IN_REGISTER(a);
+    return a;
+}
+
 /* See the lanes as blocks of n, a power of two. evens(a, b, n) has the even blocks of a and of b
    in turn, and odds(a, b, n) the odd ones. Merging the two is a step in the tree reductions of
    both vectors. */
