@@ -9,6 +9,7 @@ from npugen.ir.expr import FALSE, TRUE
 from npugen.ir.printer import format_expr
 from npugen.lower.blocks import loops, nodes, statements
 from npugen.lower.nest import Allocate, Assign, Check, Fold, Load, Loop, Mode, Store
+from npugen.lower.variants import lower
 
 ROWS = {"x": "float32 M, N"}
 
@@ -148,9 +149,9 @@ def test_a_long_chain_of_stages_stays_within_the_recursion_limit():
 
 def test_the_text_of_a_kernel_does_not_depend_on_what_was_lowered_before():
     lowered = bundled_program("mean_var.yaml")
-    first = render_kernel(lowered, TARGET, "mean_var.yaml")
-    render_kernel(bundled_program("rope.yaml"), TARGET, "rope.yaml")
-    assert render_kernel(lowered, TARGET, "mean_var.yaml") == first
+    first = render_kernel(lower(lowered, TARGET), TARGET, "mean_var.yaml")
+    render_kernel(lower(bundled_program("rope.yaml"), TARGET), TARGET, "rope.yaml")
+    assert render_kernel(lower(lowered, TARGET), TARGET, "mean_var.yaml") == first
 
 
 def test_pairs_of_records_read_the_inner_list_from_a_row_for_each_field():

@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from npugen.build.errors import BuildError
@@ -27,6 +27,7 @@ _UNSAFE_FLAGS = (
     *("-ffp-model=fast", "-ffp-model=aggressive", "-fno-honor-nans", "-fno-honor-infinities"),
     *("-fapprox-func", "-mdaz-ftz"),
 )
+_GCC_INTERLEAVING = ("-fschedule-insns", "-fsched-pressure")
 _OUTPUT_LINES = 30
 
 
@@ -44,10 +45,17 @@ class Compiler:
         strict = () if sanitized else ("-Wl,--no-undefined",)
         return cls(_command(machine), (*_DEFAULT_FLAGS, *given, *_FIXED_FLAGS, *strict, *flags))
 
+    def interleaving(self) -> Compiler:
+        """The same compiler, told to reorder instructions. Clang does so unasked."""
+        is_gcc = any("gcc" in path.name for path in self._programs())
+        return replace(self, flags=(*_GCC_INTERLEAVING, *self.flags)) if is_gcc else self
+
+    def _programs(self) -> list[Path]:
+        return [Path(found).resolve() for found in map(shutil.which, self.command) if found]
+
     def identity(self) -> list[object]:
         """Changes whenever the output may. Finding it out starts no program."""
-        programs = (Path(found).resolve() for found in map(shutil.which, self.command) if found)
-        stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in programs]
+        stamps = [(str(x), x.stat().st_size, x.stat().st_mtime_ns) for x in self._programs()]
         return [self.command, stamps, self.flags]
 
     def link(self, source: Path, exports: Sequence[str], arguments: Sequence[str] = ()) -> bytes:

@@ -74,11 +74,14 @@ class KernelBuilder:
     ) -> None:
         """Calls `done` once the binary is there, with whether it had to be compiled."""
         from npugen.codegen.kernel import render_kernel
+        from npugen.lower.variants import lower
 
         target, output = kernel.target, self._output
-        text = render_kernel(kernel.program, target, kernel.source_name)
+        lowered, compiler = lower(kernel.program, target), self._compilers[target]
+        text = render_kernel(lowered, target, kernel.source_name)
+        compiler = compiler.interleaving() if lowered.interleave else compiler
         stem = f"kernels/{target.name}/{kernel.program.name}-{kernel.column}"
-        key = digest([text, self._tools[target]])
+        key = digest([text, self._tools[target], compiler.flags])
         kernel.binary["sources"][target.name] = output.put(stem, key, ".pyx", text.encode())
         if found := output.find(stem, key, ".so"):
             kernel.binary["files"][target.name] = found
@@ -87,7 +90,7 @@ class KernelBuilder:
 
         def work() -> bytes:
             folder = output.new_work_folder()
-            return compile_kernel(self._compilers[target], text, folder, has_spare_core)
+            return compile_kernel(compiler, text, folder, has_spare_core)
 
         def deliver(content: bytes) -> None:
             kernel.binary["files"][target.name] = output.put(stem, key, ".so", content)

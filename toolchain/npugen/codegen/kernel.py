@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from npugen.codegen.expressions import Expressions, element_type, is_reserved, suffix, type_of
 from npugen.codegen.rendering import render
 from npugen.ir.expr import BATCH_SIZE, TRUE, Call, Expr, Kind, Var
-from npugen.ir.program import Program, Role
-from npugen.lower import Kernel, lower
+from npugen.ir.program import Role
+from npugen.lower import Kernel
 from npugen.lower.blocks import statements
 from npugen.lower.integers.algebra import constant
 from npugen.lower.integers.polynomial import sort_key
@@ -42,14 +42,14 @@ from npugen.runtime.targets import Target
 _STACK_BYTES = 1024
 
 
-def render_kernel(program: Program, target: Target, source_name: str) -> str:
-    module = _Module(lower(program, target))
+def render_kernel(kernel: Kernel, target: Target, source_name: str) -> str:
+    module = _Module(kernel)
     for variant in module.kernel.variants:
         _Function(module, f"run_{variant.name}", f"For {variant.purpose}.").write(variant.plan.body)
     _Function(module, "run_best", "Picks the variant for this call.").write(module.kernel.entry)
     return render(
         "kernel.pyx.j2",
-        operator=program.name,
+        operator=kernel.program.name,
         source=source_name,
         target=target.name,
         declarations=[text for _, text in sorted(module.declarations.items())],

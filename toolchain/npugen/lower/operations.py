@@ -5,10 +5,7 @@ from __future__ import annotations
 from npugen.ir.expr import Call, Cast, Const, Expr, Read
 
 _SIMPLE = 0.35
-_FLOAT_CYCLES = {
-    "div": 3.0,
-    "sqrt": 5.0,
-    "rsqrt": 8.0,
+_SERIES_CYCLES = {
     "exp": 5.0,
     "decay": 5.0,
     "exp2": 5.0,
@@ -22,6 +19,12 @@ _FLOAT_CYCLES = {
     "sin": 10.0,
     "cos": 10.0,
     "pow": 30.0,
+}
+_FLOAT_CYCLES = {
+    **_SERIES_CYCLES,
+    "div": 3.0,
+    "sqrt": 5.0,
+    "rsqrt": 8.0,
     "floordiv": 30.0,
     "mod": 30.0,
 }
@@ -44,6 +47,11 @@ def cycles_of(node: Expr) -> float:
         case Cast() | Read():
             return _SIMPLE
     return 0.0
+
+
+def is_series(node: Expr) -> bool:
+    """Whether it is a math function that takes a polynomial."""
+    return isinstance(node, Call) and node.dtype.is_float and node.op in _SERIES_CYCLES
 
 
 def is_slow(node: Expr) -> bool:

@@ -19,6 +19,7 @@ from npugen.lower.plan import Plan
 from npugen.lower.stages.prepare import OUTER_INDEX, prepare
 from npugen.lower.values import named
 from npugen.lower.vectors.axes import choose_vector_axes
+from npugen.lower.vectors.chains import gains_from_interleaving
 from npugen.lower.vectors.cost import SHORT, estimate
 from npugen.lower.vectors.sweeps import crowded_columns, sweep_columns
 from npugen.lower.vectors.threads import most_tasks, shared_loops
@@ -49,11 +50,15 @@ class Variant:
 
 @dataclass(frozen=True)
 class Kernel:
-    """`entry` runs one of the variants, whose plans are finished."""
+    """`entry` runs one of the variants, whose plans are finished.
+
+    With `interleave`, the C compiler should reorder independent instructions.
+    """
 
     program: Program
     variants: tuple[Variant, ...]
     entry: Block
+    interleave: bool
 
 
 def check_schedule(program: Program) -> None:
@@ -64,11 +69,13 @@ def check_schedule(program: Program) -> None:
 
 
 def lower(program: Program, target: Target) -> Kernel:
-    variants = tuple(
-        replace(variant, plan=run(variant.plan, passes(after="vectorise")))
-        for variant in plan_variants(program, target)
+    planned = plan_variants(program, target)
+    nests = tuple(nest for variant in planned for nest in variant.plan.body)
+    variants = tuple(replace(x, plan=run(x.plan, passes(after="vectorise"))) for x in planned)
+    entry = named(tuple(_entry(variants)))
+    return Kernel(
+        variants[-1].plan.program, variants, entry, gains_from_interleaving(nests, target.lanes)
     )
-    return Kernel(variants[-1].plan.program, variants, named(tuple(_entry(variants))))
 
 
 def plan_variants(program: Program, target: Target) -> list[Variant]:

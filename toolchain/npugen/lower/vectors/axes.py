@@ -23,6 +23,7 @@ from npugen.lower.nest import Assign, Block, Check, Fold, Load, Loop, Mode, Orde
 from npugen.lower.operations import cycles_of, is_slow
 from npugen.lower.plan import Plan
 from npugen.lower.stages.prepare import OUTER_INDEX
+from npugen.lower.vectors.chains import copies_for_chains
 from npugen.lower.vectors.copies import can_jam
 from npugen.lower.vectors.cost import estimate
 from npugen.lower.vectors.groups import group_rows
@@ -32,7 +33,7 @@ from npugen.runtime.targets import Target
 
 _MOST_ROWS = 6
 _PICKED_AT_ONCE = 64  # elements of a row
-_MOST_DOUBLED = 80  # values in a body
+_MOST_DOUBLED, _MOST_QUADRUPLED = 80, 24  # values in a body
 
 
 @dataclass(frozen=True)
@@ -110,8 +111,10 @@ def _vectorised(loop: Loop, aim: _Aim, jam: bool) -> Loop:
     lanes = Lanes.of(loop, target.lanes)
     ragged = any(not lanes.varying.isdisjoint(inner.control) for inner in loops(loop.body))
     checks = any(isinstance(x, Check) for x in statements(loop.body))
-    if not aim.tuned or ragged or checks or loop.extent in aim.short:
+    if not aim.tuned or ragged or loop.extent in aim.short:
         return replace(loop, lean=True)
+    if checks:
+        return replace(loop, lean=any(loops(loop.body)))
     if jam:
         loop = replace(loop, body=transform(loop.body, lambda x: _jammed(x, lanes)))
     # Tiles serve any number of lanes alike, so a second body would gain little.
@@ -152,7 +155,8 @@ def _copies_of_a_map(loop: Loop, values: list[Expr], cycles: float, target: Targ
         # The loop's own counting would be much of a tiny body's time.
         is_tiny = len(values) <= 12 and not any(x.children for x in loop.body)
         return min(max(2 * line if is_tiny else line, 2), 4)
-    return 2 if line == 2 else 1
+    chains = copies_for_chains(values, target.lanes) if len(values) <= _MOST_QUADRUPLED else 1
+    return max(2 if line == 2 else 1, chains)
 
 
 def _picks_rows(loop: Loop, values: list[Expr]) -> bool:

@@ -30,6 +30,7 @@ from npugen.lower.integers.polynomial import polynomial, slope
 from npugen.lower.nest import Block, Buffer, If, Load, Loop, Mode, Order, Prefetch, Statement, Store
 from npugen.lower.operations import cycles_of
 from npugen.lower.plan import Plan
+from npugen.lower.stages.prepare import OUTER_INDEX
 from npugen.lower.vectors.cost import is_heavy, work_of
 from npugen.lower.vectors.streams import is_beyond_caches
 from npugen.lower.vectors.traffic import Stream, group_size, is_picked_by, streams_in
@@ -173,7 +174,8 @@ def _bands(stream: Stream) -> Loop | None:
     if not stream.outside or stream.vector is not stream.around[-1] or not stream.is_narrow:
         return None
     bands, reads_data = stream.outside[-1], any(isinstance(x, Load) for x in walk([stream.offset]))
-    return bands if slope(stream.offset, bands.var) is None and not reads_data else None
+    is_uneven = slope(stream.offset, bands.var) is None and bands.var.name != OUTER_INDEX.name
+    return bands if is_uneven and not reads_data else None
 
 
 def _picked_rows(stream: Stream, outer: Loop) -> Iterator[Prefetch]:

@@ -1,0 +1,28 @@
+"""Math functions are long chains of instructions, each of which waits for the one before.
+
+On AVX2 a processor sees too few of them at once to stay busy, unless several are interleaved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from npugen.ir.expr import Expr
+from npugen.lower.blocks import is_register_tile, loops, nodes
+from npugen.lower.nest import Block
+from npugen.lower.operations import is_series
+from npugen.lower.vectors.widths import works_in_halves
+
+_CHAINS_AT_ONCE = 4
+
+
+def copies_for_chains(values: Iterable[Expr], width: int) -> int:
+    """How many vectors of these values make up enough chains."""
+    chains = sum(map(is_series, values))
+    return max(_CHAINS_AT_ONCE // chains, 1) if chains and works_in_halves(width) else 1
+
+
+def gains_from_interleaving(block: Block, width: int) -> bool:
+    """A register tile has no registers to spare, and would be spilled."""
+    has_chains = works_in_halves(width) and any(map(is_series, nodes(block)))
+    return has_chains and not any(map(is_register_tile, loops(block)))
