@@ -16,7 +16,6 @@ from npugen.lower.plan import Plan
 from npugen.lower.vectors.cost import is_heavy
 from npugen.lower.vectors.lanes import Lanes
 from npugen.lower.vectors.streams import is_beyond_caches
-from npugen.lower.vectors.widths import is_narrow
 
 _FEWEST_PLANES = 3
 _STRIP = 128
@@ -32,7 +31,7 @@ def write_planes_in_turn(plan: Plan) -> Plan:
                 loop = replace(loop, start=done)
         yield loop
 
-    is_tried = plan.tuned and is_narrow(plan.target.lanes) and not plan.program.schedule
+    is_tried = plan.tuned and not plan.program.schedule
     return replace(plan, body=transform(plan.body, rule)) if is_tried else plan
 
 

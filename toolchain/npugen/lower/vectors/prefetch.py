@@ -27,7 +27,7 @@ from npugen.lower.integers.algebra import (
     sub,
 )
 from npugen.lower.integers.polynomial import polynomial, slope
-from npugen.lower.nest import Block, Buffer, If, Load, Loop, Mode, Order, Prefetch, Statement, Store
+from npugen.lower.nest import Block, Buffer, If, Load, Loop, Mode, Order, Prefetch, Statement
 from npugen.lower.operations import cycles_of
 from npugen.lower.plan import Plan
 from npugen.lower.stages.prepare import OUTER_INDEX
@@ -78,21 +78,13 @@ def _grouped(hints: list[If]) -> Block:
 def _hints(stream: Stream, placed: _Hints) -> Iterator[tuple[Loop, If]]:
     """Each hint with the loop at whose start it goes."""
     loop, access = stream.around[-1], stream.access
+    # From a cache, the processor's own fetching keeps up, and hints cost more than they save.
     passes, is_large = _passes(stream), is_beyond_caches(access.buffer)
-    # With narrow vectors, the hints cost more than they save in the last cache.
-    pays = is_large if stream.is_narrow else TRUE
-    if isinstance(access, Store):
-        # A stencil's rows often end inside a line, and are then too ragged to stream.
-        if access.far is not None and _has_edges(loop) and not stream.is_narrow:
-            yield loop, If(call("not", access.far), (stream.bytes_ahead(stream.reach),))
-    elif len(passes) > 1 and loop.var is passes[0].var:
-        yield from ((x, If(pays, (hint,))) for x, hint in _next_row(stream, passes, placed))
-    elif _only_streams(loop):
-        # From a cache, the processor's own fetching keeps up, and hints get in the stores' way.
-        yield loop, If(is_large, tuple(_ahead(stream)))
+    if len(passes) > 1 and loop.var is passes[0].var:
+        yield from ((x, If(is_large, (hint,))) for x, hint in _next_row(stream, passes, placed))
     else:
-        is_scattered = slope(stream.offset, loop.var) is None
-        yield loop, If(TRUE if is_scattered else pays, tuple(_ahead(stream)))
+        is_scattered = slope(stream.offset, loop.var) is None and not _only_streams(loop)
+        yield loop, If(TRUE if is_scattered else is_large, tuple(_ahead(stream)))
 
 
 def _next_row(
@@ -100,10 +92,10 @@ def _next_row(
 ) -> Iterator[tuple[Loop, Prefetch]]:
     """The first pass over a row would wait for memory, so the passes fetch a later row."""
     rows, length = stream.outside[-1], passes[0].stop
-    least = ceildiv(integer(stream.reach // stream.access.buffer.dtype.itemsize), length)
+    least = ceildiv(integer(stream.reach), length)
     turn = select(call("le", length, _LONGEST_ROW), call("max", least, rows.copies), 0)
-    leisure = partial(_leisure, placed=placed, is_far=stream.is_narrow)
-    if len(passes) == 2 or rows.copies > 1 or not stream.is_narrow or any(map(is_heavy, passes)):
+    leisure = partial(_leisure, placed=placed)
+    if len(passes) == 2 or rows.copies > 1 or any(map(is_heavy, passes)):
         later = max(passes[1:], key=leisure)
         yield later, stream.rows_ahead(rows, turn, later.var)
         return
@@ -126,15 +118,12 @@ def _only_streams(loop: Loop) -> bool:
     return is_map and not is_heavy(loop) and stores_only_outputs(loop.body)
 
 
-def _leisure(loop: Loop, placed: _Hints, is_far: bool) -> float:
-    """How long the loop takes for each line that it moves.
-
-    In the cache an output's line goes both ways. Beyond it, the store is time in which to fetch.
-    """
+def _leisure(loop: Loop, placed: _Hints) -> float:
+    """How long the loop takes for each line that it fetches. A store is time in which to fetch."""
     outputs = sum(map(is_output_store, accesses(loop.body)))
     cycles = sum(map(cycles_of, work_of(loop)))
     lines = 1 + len(placed.get(loop, ()))
-    return (cycles + _STREAM_CYCLES * outputs) / lines if is_far else cycles / (lines + 2 * outputs)
+    return (cycles + _STREAM_CYCLES * outputs) / lines
 
 
 def _passes(stream: Stream) -> list[Loop]:
@@ -157,21 +146,21 @@ def _ahead(stream: Stream) -> Iterator[Prefetch]:
         yield from _picked_rows(stream, stream.outside[-1])
     elif (bands := _bands(stream)) is not None:
         # A short way along these rows lies the next of them, which is in use already.
-        least = stream.reach // stream.access.buffer.dtype.itemsize
+        least = stream.reach
         band = sub(stream.moved({bands.var: add(bands.var, 1)}).offset, offset)
-        ahead = select(call("le", band, _LONGEST_ROW), call("max", band, least), least)
-        yield Prefetch(stream.access.buffer, add(offset, ahead))
+        yield stream.ahead(select(call("le", band, _LONGEST_ROW), call("max", band, least), least))
     elif (step := slope(offset, loop.var)) is not None:
         # Down a column, each row is a stream of its own.
         along = loop.var is stream.vector.var or constant(step)
-        yield stream.bytes_ahead(stream.reach if along else _BYTES_AHEAD_IN_COLUMNS)
+        size = stream.access.buffer.dtype.itemsize
+        yield stream.ahead(stream.reach if along else _BYTES_AHEAD_IN_COLUMNS // size)
     elif outer := [x for x in stream.outside if x.var in offset.free]:
         yield from _picked_rows(stream, outer[-1])
 
 
 def _bands(stream: Stream) -> Loop | None:
     """The loop over a stencil's bands of rows, of which the last moves back to end with them."""
-    if not stream.outside or stream.vector is not stream.around[-1] or not stream.is_narrow:
+    if not stream.outside or stream.vector is not stream.around[-1]:
         return None
     bands, reads_data = stream.outside[-1], any(isinstance(x, Load) for x in walk([stream.offset]))
     is_uneven = slope(stream.offset, bands.var) is None and bands.var.name != OUTER_INDEX.name
@@ -184,7 +173,7 @@ def _picked_rows(stream: Stream, outer: Loop) -> Iterator[Prefetch]:
         return
     inside = stream.around[len(stream.outside) :]
     each = product(x.extent for x in inside if x.is_fixed or x is stream.vector)
-    wanted = integer(2 * stream.reach // stream.access.buffer.dtype.itemsize)
+    wanted = integer(2 * stream.reach)
     turns = call("max", ceildiv(wanted, call("max", each, 1)), group_size(outer))
     row = stream.moved({outer.var: call("min", add(outer.var, turns), sub(outer.stop, 1))})
     yield row

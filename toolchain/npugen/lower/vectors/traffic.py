@@ -1,4 +1,4 @@
-"""The contiguous accesses of a nest, and the places where each will be later on."""
+"""The contiguous reads of a nest, and the places where each will be later on."""
 
 from __future__ import annotations
 
@@ -22,22 +22,21 @@ from npugen.lower.integers.algebra import (
 )
 from npugen.lower.integers.polynomial import polynomial, slope
 from npugen.lower.layout import Stride
-from npugen.lower.nest import Block, Load, Loop, Mode, Order, Prefetch, Store
+from npugen.lower.nest import Block, Load, Loop, Mode, Order, Prefetch
 from npugen.lower.stages.prepare import OUTER_INDEX
 from npugen.lower.vectors.copies import COPY
 from npugen.lower.vectors.lanes import Lanes
 from npugen.lower.vectors.streams import is_beyond_caches
-from npugen.lower.vectors.widths import is_narrow
 
-_BYTES_AHEAD, _BYTES_AHEAD_IF_NARROW = 4096, 1024
+_BYTES_AHEAD_FOR_A_LANE, _FEWEST_BYTES_AHEAD = 128, 1024
 _SHORT_ROW_BYTES = 2048
 
 
 @dataclass(frozen=True)
 class Stream:
-    """A contiguous access, with the loops around it."""
+    """A contiguous read of an input, with the loops around it."""
 
-    access: Load | Store
+    access: Load
     around: tuple[Loop, ...]
     vector: Loop
     width: int
@@ -51,17 +50,13 @@ class Stream:
         return self.around[: [loop.var for loop in self.around].index(self.vector.var)]
 
     @property
-    def is_narrow(self) -> bool:
-        return is_narrow(self.width)
-
-    @property
     def reach(self) -> int:
-        """How many bytes to look ahead."""
-        return _BYTES_AHEAD_IF_NARROW if self.is_narrow else _BYTES_AHEAD
+        """How many elements to look ahead."""
+        distance = max(_BYTES_AHEAD_FOR_A_LANE * self.width, _FEWEST_BYTES_AHEAD)
+        return distance // self.access.buffer.dtype.itemsize
 
-    def bytes_ahead(self, distance: int) -> Prefetch:
-        buffer = self.access.buffer
-        return Prefetch(buffer, add(self.offset, distance // buffer.dtype.itemsize))
+    def ahead(self, elements: Expr | int) -> Prefetch:
+        return Prefetch(self.access.buffer, add(self.offset, elements))
 
     def moved(self, values: dict[Var, Expr]) -> Prefetch:
         return Prefetch(self.access.buffer, replace_in(self.offset, values))
@@ -95,13 +90,13 @@ def streams_in(
         elif statement.children:
             yield from streams_in(statement.children, around, lanes, width)
         elif lanes is not None and not lanes.loop.lean:
-            for access in accesses((statement,)):
+            for access in (x for x in accesses((statement,)) if isinstance(x, Load)):
                 (offset,) = access.subscripts
-                role = Role.INPUT if isinstance(access, Load) else Role.OUTPUT
                 # What some loop visits again and again is in the cache already.
                 is_new = all(loop.var in offset.free for loop in around if _advances(loop, around))
                 is_early = around[-1].changes & offset.free <= {around[-1].var}
-                if access.buffer.role is role and is_new and is_early and lanes.step(offset) is ONE:
+                is_dense_input = access.buffer.role is Role.INPUT and lanes.step(offset) is ONE
+                if is_dense_input and is_new and is_early:
                     yield Stream(access, around, lanes.loop, width)
 
 

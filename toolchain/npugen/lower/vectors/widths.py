@@ -1,12 +1,6 @@
 """What the number of lanes says of an instruction set."""
 
-_LANES_IN_A_LINE = 16
 _AVX2_LANES = 8
-
-
-def is_narrow(width: int) -> bool:
-    """Whether it takes several vectors of floats to make up a cache line."""
-    return width < _LANES_IN_A_LINE
 
 
 def works_in_halves(width: int) -> bool:
