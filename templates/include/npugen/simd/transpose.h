@@ -21,6 +21,10 @@ NPG_INLINE i64 npg_ahead_in_runs(i64 span) {
     return is_short ? 2 * NPG_LANES * span : NPG_AHEAD_EACH;
 }
 
+#if NPG_LANES >= 8
+#include "byte_records.h"
+#include "quads.h"
+#endif
 #if NPG_LANES == 8
 #include "transpose_avx2.h"
 #endif

@@ -44,11 +44,11 @@ NPG_INLINE void W(npg_transpose_squares)(Row *rows, int size) {
 NPG_INLINE void W(npg_unzip)(Row *a, Row *b) {
     Row low = PICK(*a, *b, NPG_LOW_BLOCKS, NPG_N / 2);
     Row high = PICK(*a, *b, NPG_HIGH_BLOCKS, NPG_N / 2);
-    *a = W(npg_unzip_halves)(low, high, 0), *b = W(npg_unzip_halves)(low, high, 1);
+    *a = W(npg_unzip_quads)(low, high, 0), *b = W(npg_unzip_quads)(low, high, 1);
 }
 
 NPG_INLINE void W(npg_zip)(Row *a, Row *b) {
-    Row low = W(npg_zip_halves)(*a, *b, 0), high = W(npg_zip_halves)(*a, *b, 1);
+    Row low = W(npg_zip_quads)(*a, *b, 0), high = W(npg_zip_quads)(*a, *b, 1);
     *a = PICK(low, high, NPG_LOW_BLOCKS, NPG_N / 2);
     *b = PICK(low, high, NPG_HIGH_BLOCKS, NPG_N / 2);
 }
@@ -239,7 +239,7 @@ NPG_INLINE void W(npg_load_rows)(Element *tile, i64 pitch, const Element *source
 NPG_INLINE void W(npg_load_runs)(Element *tile, i64 pitch, const Element *source, i64 lane_stride,
                                  i64 count, i64 lanes) {
     i64 t = 0;
-#if NPG_LANES == 8 && NPG_BITS == 32
+#if NPG_LANES >= 8 && NPG_BITS == 32
     for (; lanes == NPG_LANES && t + 4 <= count; t += 4)
         npg_load_quad(tile + t * pitch, pitch, source + t, lane_stride);
 #endif

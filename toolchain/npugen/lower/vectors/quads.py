@@ -10,15 +10,15 @@ from npugen.lower.blocks import copy_of, loops, nodes, rename, transform
 from npugen.lower.integers.algebra import ONE, add, call
 from npugen.lower.nest import Allocate, Block, Loop, Mode, Order, Statement, Transfer, twin
 from npugen.lower.plan import Plan
-from npugen.lower.vectors.widths import works_in_halves
+from npugen.lower.vectors.widths import has_quads
 
 QUAD = 4
 _MOST_NODES = 40
 
 
 def is_quad(transfer: Transfer, width: int) -> bool:
-    """Loads of half a register do the costly part of the transposition."""
-    is_words = works_in_halves(width) and transfer.buffer.dtype.itemsize == 4
+    """Loads of four words do the costly part of the transposition."""
+    is_words = has_quads(width) and transfer.buffer.dtype.itemsize == 4
     return is_words and not transfer.outward and transfer.count is integer(QUAD)
 
 

@@ -12,7 +12,7 @@ from npugen.lower.integers.polynomial import polynomial
 from npugen.lower.layout import MOST_FIELDS, field_count, stride
 from npugen.lower.nest import Allocate, Block, Buffer, Load, Statement, Store, Transfer, scratch
 from npugen.lower.vectors.moves import Moves, redirected
-from npugen.lower.vectors.widths import works_in_halves
+from npugen.lower.vectors.widths import has_quads
 from npugen.runtime.dtypes import DType
 
 SHUFFLED_FIELDS = (2, 3, 4, 6, 8)
@@ -86,7 +86,7 @@ def _widens(record: _Record, access: Load | Store, moves: Moves) -> bool:
     sizes = _JOINED_BYTES if record.outward else SHUFFLED_FIELDS
     is_bytes = record.buffer.dtype is DType.UINT8 and record.size in sizes
     is_dense = moves.lane_step(access) == record.size and moves.dense(_unit(record.buffer)) == 1
-    return is_bytes and is_dense and works_in_halves(moves.lanes.width)
+    return is_bytes and is_dense and has_quads(moves.lanes.width)
 
 
 def _unwrapped(statement: Statement, tile: Buffer) -> Statement:
