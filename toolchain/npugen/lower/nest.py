@@ -317,11 +317,12 @@ class Transfer(Statement):
 
 @dataclass(frozen=True)
 class Prefetch(Statement):
-    """`offset` takes `every` iterations to advance by an element."""
+    """`offset` takes `every` iterations to advance by an element. `far` is from main memory."""
 
     buffer: Buffer
     offset: Expr
     every: int = 1
+    far: bool = False
 
 
 @dataclass(frozen=True)

@@ -51,20 +51,23 @@ class Bandwidth:
 
 
 def measure_bandwidth(threads: int) -> Bandwidth:
-    """The median rates of vector loops that prefetch, and that store past the cache."""
+    """The median rates of vector loops that store past the cache, with the hint that suits each."""
     loops, memory = _probe_loops(), np.ones(_PROBE_BYTES, np.uint8)
     first = memory.ctypes.data + -memory.ctypes.data % _LINE_BYTES
     half = (_PROBE_BYTES // threads // _LINE_BYTES - 1) // 2 * _LINE_BYTES
     starts = range(first, first + 2 * half * threads, 2 * half)
     with ThreadPoolExecutor(threads) as pool:
 
-        def rate(work: Callable[[int], object]) -> float:
-            seconds = median_seconds(lambda: list(pool.map(work, starts)), 0, _PROBE_ROUNDS)
-            return 2 * half * threads / seconds
+        def seconds(work: Callable[[int, bool], object], far: bool) -> float:
+            hints = [far] * threads
+            return median_seconds(lambda: list(pool.map(work, starts, hints)), 0, _PROBE_ROUNDS)
+
+        def rate(work: Callable[[int, bool], object]) -> float:
+            return 2 * half * threads / min(seconds(work, far) for far in (False, True))
 
         return Bandwidth(
-            read=rate(lambda start: loops.read_words(start, 2 * half // 4)),
-            copy=rate(lambda start: loops.copy_words(start, half // 4, start + half)),
+            read=rate(lambda start, far: loops.read_words(start, 2 * half // 4, far)),
+            copy=rate(lambda start, far: loops.copy_words(start, half // 4, far, start + half)),
         )
 
 
@@ -77,6 +80,6 @@ def _probe_loops() -> ctypes.CDLL:
         library = Path(folder, "probe.so")
         library.write_bytes(compiler.link(source, ["read_words", "copy_words"]))
         loops = ctypes.CDLL(str(library))
-    loops.read_words.argtypes = [ctypes.c_void_p, ctypes.c_int64]
-    loops.copy_words.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p]
+    loops.read_words.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int]
+    loops.copy_words.argtypes = [*loops.read_words.argtypes, ctypes.c_void_p]
     return loops

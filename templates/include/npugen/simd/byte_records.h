@@ -35,7 +35,6 @@ NPG_INLINE void load_byte_records_32(void *tile, i64 pitch, const void *source, 
                                      i64 lanes) {
     uint8_t whole[8 * NPG_LANES] = {0};
     const uint8_t *p = source;
-    npg_fetch_ahead(p, NPG_AHEAD_ALONE);
     if (lanes < NPG_LANES) p = __builtin_memcpy(whole, source, (size_t)(lanes * fields));
     /* Four records are one load or two, and no load may reach past the last record. */
     int end = fields * NPG_LANES - 16, middle = fields > 4 ? 4 * fields : end;
@@ -69,7 +68,6 @@ NPG_INLINE vu32 npg_load_bytes(const void *source, i64 count) {
 NPG_INLINE void load_byte_records_32(void *tile, i64 pitch, const void *source, int fields,
                                      i64 lanes) {
     const uint8_t *p = source;
-    npg_fetch_ahead(p, NPG_AHEAD_ALONE);
     vu32 low = npg_load_bytes(p, lanes * fields), high = {0};
     /* Four records are `fields` words, of which a quad holds the first four or the rest. */
     vi32 words = (iota_vi32() >> 2) * fields + (iota_vi32() & 3);

@@ -12,8 +12,8 @@
    are inlined, so that a small tile can stay in registers. stream_records_B(target, tile, pitch,
    fields, far) stores all the lanes, and past the caches if `far`. */
 
-/* How far ahead to fetch: bytes along one stream, bytes along each of many, and rows. */
-enum { NPG_AHEAD_ALONE = NPG_LANES == 16 ? 2048 : 1024, NPG_AHEAD_EACH = 256, NPG_AHEAD_ROWS = 8 };
+/* How far ahead to fetch: bytes along each of many streams, and rows. */
+enum { NPG_AHEAD_EACH = 256, NPG_AHEAD_ROWS = 8 };
 
 /* For runs that start `span` bytes apart. Short ones that follow each other are one stream. */
 NPG_INLINE i64 npg_ahead_in_runs(i64 span) {

@@ -144,7 +144,6 @@ NPG_INLINE void W(load_records_)(void *tile, i64 pitch, const void *source, i64 
             if (k >= fields) continue;
             i64 at = first * fields + k * NPG_N;
             const Element *p = (const Element *)source + at;
-            if (k * sizeof(Row) % 64 == 0) npg_fetch_ahead(p, NPG_AHEAD_ALONE);
             rows[k] =
                 lanes == NPG_LANES ? NPG_LOAD_ROW(p) : W(npg_load_start)(p, lanes * fields - at);
         }

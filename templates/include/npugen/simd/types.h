@@ -97,6 +97,12 @@ NPG_INLINE void npg_fetch_ahead(const void *p, int64_t bytes) {
     __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)bytes));
 }
 
+/* The same for main memory. Processors with AVX-512 can wait for many more lines at once in their
+   second cache than in their first. */
+NPG_INLINE void npg_fetch_far(const void *p, int64_t bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)bytes), 0, NPG_LANES == 16 ? 2 : 3);
+}
+
 NPG_INLINE int64_t npg_limit(int64_t count, int64_t most) {
     return count < 0 ? 0 : count > most ? most : count;
 }

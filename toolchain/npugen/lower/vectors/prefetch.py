@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
 from npugen.ir.expr import FALSE, TRUE, Expr, integer, walk
+from npugen.ir.program import Role
 from npugen.lower.blocks import (
     accesses,
     is_output_store,
     loops,
     nodes,
     stores_only_outputs,
+    transform,
 )
 from npugen.lower.integers.algebra import (
     ONE,
@@ -27,15 +29,34 @@ from npugen.lower.integers.algebra import (
     sub,
 )
 from npugen.lower.integers.polynomial import polynomial, slope
-from npugen.lower.nest import Block, Buffer, If, Load, Loop, Mode, Order, Prefetch, Statement
+from npugen.lower.nest import (
+    Block,
+    Buffer,
+    If,
+    Load,
+    Loop,
+    Mode,
+    Order,
+    Prefetch,
+    Statement,
+    Transfer,
+)
 from npugen.lower.operations import cycles_of
 from npugen.lower.plan import Plan
 from npugen.lower.stages.prepare import OUTER_INDEX
 from npugen.lower.vectors.cost import is_heavy, work_of
-from npugen.lower.vectors.streams import is_beyond_caches
-from npugen.lower.vectors.traffic import Stream, group_size, is_picked_by, streams_in
+from npugen.lower.vectors.lanes import Lanes
+from npugen.lower.vectors.streams import LINE_BYTES, is_beyond_caches
+from npugen.lower.vectors.traffic import (
+    Stream,
+    elements_ahead,
+    group_size,
+    is_picked_by,
+    streams_in,
+)
 
 _BYTES_AHEAD_IN_COLUMNS = 512
+_BYTES_AHEAD_IF_PICKED = 2048
 _STREAM_CYCLES = 3.0
 # The next row is fetched only if it can wait in the second cache.
 _LONGEST_ROW = 1 << 16
@@ -63,28 +84,53 @@ def add_prefetches(plan: Plan) -> Plan:
         own = _grouped(hints.get(statement, []))
         return statement.map_blocks(lambda body: (*own, *map(hinted, body)))
 
-    return replace(plan, body=tuple(map(hinted, plan.body)))
+    def with_records(loop: Statement) -> Iterator[Statement]:
+        if isinstance(loop, Loop) and loop.mode is Mode.VECTOR:
+            rule = partial(_after_its_hints, lanes=Lanes.of(loop, plan.target.lanes))
+            loop = replace(loop, body=transform(loop.body, rule))
+        yield loop
+
+    return replace(plan, body=transform(tuple(map(hinted, plan.body)), with_records))
+
+
+def _after_its_hints(fill: Statement, lanes: Lanes) -> Iterator[Statement]:
+    """Dense records are one stream, of which a vector takes several lines."""
+    if isinstance(fill, Transfer) and fill.buffer.role is Role.INPUT and fill.step is ONE:
+        fields, buffer = constant(fill.count), fill.buffer
+        if fields and lanes.step(fill.offset) is fill.count:
+            first = add(fill.offset, elements_ahead(buffer, lanes.width))
+            lines = range(0, fields * lanes.width, LINE_BYTES // buffer.dtype.itemsize)
+            hints = (Prefetch(buffer, add(first, at)) for at in lines)
+            yield from _grouped([_if_large(buffer, hints)])
+    yield fill
+
+
+def _if_large(buffer: Buffer, hints: Iterable[Prefetch]) -> If:
+    """From a cache, the processor's own fetching keeps up, and hints cost more than they save."""
+    return If(is_beyond_caches(buffer), tuple(replace(x, far=True) for x in hints), is_rare=True)
 
 
 def _grouped(hints: list[If]) -> Block:
     """Those that have one condition share a branch."""
-    branches: dict[Expr, Block] = {}
+    branches: dict[Expr, If] = {}
     for hint in (x for x in hints if x.body and x.condition is not FALSE):
-        branches[hint.condition] = branches.get(hint.condition, ()) + hint.body
-    always = branches.pop(TRUE, ())
-    return (*always, *(If(*branch, is_rare=True) for branch in branches.items()))
+        earlier = branches[hint.condition].body if hint.condition in branches else ()
+        branches[hint.condition] = replace(hint, body=earlier + hint.body)
+    always = branches.pop(TRUE).body if TRUE in branches else ()
+    return (*always, *branches.values())
 
 
 def _hints(stream: Stream, placed: _Hints) -> Iterator[tuple[Loop, If]]:
     """Each hint with the loop at whose start it goes."""
-    loop, access = stream.around[-1], stream.access
-    # From a cache, the processor's own fetching keeps up, and hints cost more than they save.
-    passes, is_large = _passes(stream), is_beyond_caches(access.buffer)
+    loop, buffer, passes = stream.around[-1], stream.access.buffer, _passes(stream)
     if len(passes) > 1 and loop.var is passes[0].var:
-        yield from ((x, If(is_large, (hint,))) for x, hint in _next_row(stream, passes, placed))
-    else:
-        is_scattered = slope(stream.offset, loop.var) is None and not _only_streams(loop)
-        yield loop, If(TRUE if is_scattered else is_large, tuple(_ahead(stream)))
+        yield from ((x, _if_large(buffer, [hint])) for x, hint in _next_row(stream, passes, placed))
+        return
+    hints = tuple(_ahead(stream))
+    yield loop, _if_large(buffer, hints)
+    # The processor cannot foresee scattered rows, even in a cache.
+    if slope(stream.offset, loop.var) is None and not _only_streams(loop):
+        yield loop, If(call("not", is_beyond_caches(buffer)), hints)
 
 
 def _next_row(
@@ -95,6 +141,8 @@ def _next_row(
     least = ceildiv(integer(stream.reach), length)
     turn = select(call("le", length, _LONGEST_ROW), call("max", least, rows.copies), 0)
     leisure = partial(_leisure, placed=placed)
+    if is_picked_by(stream.offset, rows):
+        yield passes[-1], stream.rows_ahead(rows, turn, sub(length, 1))
     if len(passes) == 2 or rows.copies > 1 or any(map(is_heavy, passes)):
         later = max(passes[1:], key=leisure)
         yield later, stream.rows_ahead(rows, turn, later.var)
@@ -173,7 +221,7 @@ def _picked_rows(stream: Stream, outer: Loop) -> Iterator[Prefetch]:
         return
     inside = stream.around[len(stream.outside) :]
     each = product(x.extent for x in inside if x.is_fixed or x is stream.vector)
-    wanted = integer(2 * stream.reach)
+    wanted = integer(_BYTES_AHEAD_IF_PICKED // stream.access.buffer.dtype.itemsize)
     turns = call("max", ceildiv(wanted, call("max", each, 1)), group_size(outer))
     row = stream.moved({outer.var: call("min", add(outer.var, turns), sub(outer.stop, 1))})
     yield row

@@ -22,13 +22,14 @@ from npugen.lower.integers.algebra import (
 )
 from npugen.lower.integers.polynomial import polynomial, slope
 from npugen.lower.layout import Stride
-from npugen.lower.nest import Block, Load, Loop, Mode, Order, Prefetch
+from npugen.lower.nest import Block, Buffer, Load, Loop, Mode, Order, Prefetch
 from npugen.lower.stages.prepare import OUTER_INDEX
 from npugen.lower.vectors.copies import COPY
 from npugen.lower.vectors.lanes import Lanes
 from npugen.lower.vectors.streams import is_beyond_caches
+from npugen.lower.vectors.widths import fetches_into_second_cache
 
-_BYTES_AHEAD_FOR_A_LANE, _FEWEST_BYTES_AHEAD = 128, 1024
+_BYTES_AHEAD, _BYTES_AHEAD_IN_SECOND_CACHE = 1024, 8192
 _SHORT_ROW_BYTES = 2048
 
 
@@ -51,9 +52,7 @@ class Stream:
 
     @property
     def reach(self) -> int:
-        """How many elements to look ahead."""
-        distance = max(_BYTES_AHEAD_FOR_A_LANE * self.width, _FEWEST_BYTES_AHEAD)
-        return distance // self.access.buffer.dtype.itemsize
+        return elements_ahead(self.access.buffer, self.width)
 
     def ahead(self, elements: Expr | int) -> Prefetch:
         return Prefetch(self.access.buffer, add(self.offset, elements))
@@ -78,6 +77,11 @@ class Stream:
         if is_picked_by(self.offset, rows):
             later = call("min", later, sub(rows.stop, 1))
         return self.moved({self.vector.var: column, rows.var: later})
+
+
+def elements_ahead(buffer: Buffer, width: int) -> int:
+    distance = _BYTES_AHEAD_IN_SECOND_CACHE if fetches_into_second_cache(width) else _BYTES_AHEAD
+    return distance // buffer.dtype.itemsize
 
 
 def streams_in(

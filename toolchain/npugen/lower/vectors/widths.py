@@ -1,6 +1,6 @@
 """What the number of lanes says of an instruction set."""
 
-_AVX2_LANES = 8
+_AVX2_LANES, _AVX512_LANES = 8, 16
 
 
 def works_in_halves(width: int) -> bool:
@@ -9,5 +9,10 @@ def works_in_halves(width: int) -> bool:
 
 
 def has_quads(width: int) -> bool:
-    """Whether a register has several parts of four words, which can be loaded and shuffled apart."""
+    """Whether a register has several parts of four words, to load and shuffle by themselves."""
     return width >= _AVX2_LANES
+
+
+def fetches_into_second_cache(width: int) -> bool:
+    """Whether lines from main memory wait there, where they have more room. See `npg_fetch_far`."""
+    return width == _AVX512_LANES
