@@ -120,8 +120,9 @@ NPG_INLINE void store_byte_records_32(void *target, const void *tile, i64 pitch,
 }
 
 NPG_INLINE void stream_byte_records_32(void *target, const void *tile, i64 pitch, int fields,
-                                       int far) {
-    if (NPG_LIKELY(!far)) return store_byte_records_32(target, tile, pitch, fields, NPG_LANES);
+                                       i64 lanes, int far) {
+    if (NPG_LIKELY(!far) || lanes < NPG_LANES)
+        return store_byte_records_32(target, tile, pitch, fields, lanes);
     npg_byte_records records = npg_join_byte_records(tile, pitch, fields);
     NPG_UNROLL for (int k = 0; k < 4; k++)
         if (k < fields) npg_stream8((uint8_t *)target + k * NPG_LANES, records.rows[k]);

@@ -10,7 +10,7 @@
    load_records_B(tile, pitch, source, fields, lanes) and store_records_B(target, tile, pitch,
    fields, lanes) do the same for dense records with a constant 2, 3, 4, 6 or 8 fields. They
    are inlined, so that a small tile can stay in registers. stream_records_B(target, tile, pitch,
-   fields, far) stores all the lanes, and past the caches if `far`. */
+   fields, lanes, far) stores past the caches if `far`. */
 
 /* How far ahead to fetch: bytes along each of many streams, and rows. */
 enum { NPG_AHEAD_EACH = 256, NPG_AHEAD_ROWS = 8 };

@@ -169,16 +169,19 @@ NPG_INLINE void W(store_records_)(void *target, const void *tile, i64 pitch, i64
     }
 }
 
-NPG_INLINE void W(stream_records_)(void *target, const void *tile, i64 pitch, i64 fields, int far) {
+NPG_INLINE void W(stream_records_)(void *target, const void *tile, i64 pitch, i64 fields, i64 lanes,
+                                   int far) {
+    if (lanes != NPG_LANES && (NPG_LIKELY(!far) || lanes * fields % NPG_N))
+        return W(store_records_)(target, tile, pitch, fields, lanes);
     Element records[8 * NPG_LANES];
     W(store_records_)(records, tile, pitch, fields, NPG_LANES);
     if (NPG_LIKELY(!far) || (uintptr_t)target % sizeof(Row)) {
         NPG_UNROLL for (int k = 0; k < 8 * NPG_LANES; k += NPG_N)
-            if (k < fields * NPG_LANES)
+            if (k < fields * NPG_LANES && k < fields * lanes)
                 NPG_STORE_ROW((Element *)target + k, NPG_LOAD_ROW(records + k));
     } else {
         NPG_UNROLL for (int k = 0; k < 8 * NPG_LANES; k += NPG_N)
-            if (k < fields * NPG_LANES)
+            if (k < fields * NPG_LANES && k < fields * lanes)
                 W(npg_stream_aligned)((Element *)target + k, NPG_LOAD_ROW(records + k));
     }
 }

@@ -160,8 +160,8 @@ class VectorStatements:
         memory += () if is_record else (apart, transfer.step)
         name = f"{'store' if transfer.outward else 'load'}_{'records' if is_record else 'tile'}"
         args = (*(memory + tile if transfer.outward else tile + memory), count, lanes)
-        if is_record and transfer.far is not None and self.live is None:
-            name, args = "stream_records", (*memory, *tile, count, transfer.far)
+        if is_record and transfer.far is not None:
+            name, args = "stream_records", (*args, transfer.far)
         elif not is_record and transfer.step is ONE and is_quad(transfer, self.context.width):
             name, args = "load_quad_tile", (tile[0], *memory[:2], lanes)
         if transfer.tile.dtype is not transfer.buffer.dtype:
