@@ -39,11 +39,15 @@ from npugen.lower.nest import (
 from npugen.lower.plan import Plan
 from npugen.lower.vectors.cost import is_heavy
 from npugen.lower.vectors.primitives import number
+from npugen.runtime.targets import Target
+
+_REGISTERS_A_FOLD = 16
 
 
 def overlap_rows(plan: Plan) -> Plan:
     def rule(rows: Statement) -> Iterator[Statement]:
-        if isinstance(rows, Loop) and (last := _last_pass(rows)) and (host := _host(rows, last)):
+        last = _last_pass(rows) if isinstance(rows, Loop) else None
+        if isinstance(rows, Loop) and last and (host := _host(rows, last, plan.target)):
             yield from _overlapped(rows, last, host)
         else:
             yield rows
@@ -65,7 +69,7 @@ def _last_pass(rows: Loop) -> Loop | None:
     return last if stores_only_outputs(last.body) else None
 
 
-def _host(rows: Loop, last: Loop) -> Loop | None:
+def _host(rows: Loop, last: Loop, target: Target) -> Loop | None:
     """A fold's loop in which the buffers of the row before are still there to read."""
     needed = {var for var in last.mentions if isinstance(var, Buffer)}
     hosts = []
@@ -77,9 +81,9 @@ def _host(rows: Loop, last: Loop) -> Loop | None:
         if written:
             break
     # A light pass gains only where it is the one that reads, and has registers to spare.
-    if rows.step == 1 and sum(isinstance(x, Fold) for x in rows.body) == 1:
-        return next(iter(hosts), None)
-    return next(filter(is_heavy, hosts), None)
+    has_room = sum(isinstance(x, Fold) for x in rows.body) <= target.registers // _REGISTERS_A_FOLD
+    light = hosts if rows.step == 1 and has_room else []
+    return next(iter([*filter(is_heavy, hosts), *light]), None)
 
 
 def _row_loop(fold: Fold, last: Loop) -> Loop | None:
