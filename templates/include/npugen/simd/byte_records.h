@@ -97,9 +97,9 @@ typedef union { vu32 vector; npg_packed8 rows[4]; } npg_byte_records;
 /* Each quad collects its four records, and then the gaps between the quads are closed. */
 NPG_INLINE npg_byte_records npg_join_byte_records(const u32 *tile, i64 pitch, int fields) {
 #define NPG_FROM(at, k) (u32)((at) % fields == k && (at) < 4 * fields ? (at) / fields * 4 : 0x80)
-#define NPG_PAIR(at, k) (NPG_FROM(at, k) | NPG_FROM(at + 1, k) << 8)
+#define NPG_TWO_BYTES(at, k) (NPG_FROM(at, k) | NPG_FROM(at + 1, k) << 8)
 #define NPG_COLLECTING(lane, k) \
-    (i32)(NPG_PAIR((lane) % 4 * 4, k) | NPG_PAIR((lane) % 4 * 4 + 2, k) << 16)
+    (i32)(NPG_TWO_BYTES((lane) % 4 * 4, k) | NPG_TWO_BYTES((lane) % 4 * 4 + 2, k) << 16)
 #define NPG_CLOSING(lane, unused) ((lane) / fields * 4 + (lane) % fields)
     vu32 quads = {0};
     NPG_UNROLL for (int k = 0; k < 4; k++) {
@@ -110,7 +110,7 @@ NPG_INLINE npg_byte_records npg_join_byte_records(const u32 *tile, i64 pitch, in
     return (npg_byte_records){fields < 4 ? npg_permute_words(quads, words) : quads};
 #undef NPG_CLOSING
 #undef NPG_COLLECTING
-#undef NPG_PAIR
+#undef NPG_TWO_BYTES
 #undef NPG_FROM
 }
 
