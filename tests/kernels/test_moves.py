@@ -62,6 +62,13 @@ def test_a_large_output_of_records_may_start_anywhere(kernel, dtype, rng):
     assert np.array_equal(records(x, out=shifted), x[::-1].T)
 
 
+@pytest.mark.parametrize("columns", [24, 40, 37])
+def test_large_rows_of_records_are_written_to_their_ends(kernel, columns, rng):
+    doubled = kernel({"x": "float32[M, N]"}, {"y": "float32[M, 2 * N]"}, "y[i, j] = x[i, j // 2]")
+    x = rng.random((FAR_BYTES // (8 * columns) + 1, columns), np.float32)
+    assert np.array_equal(doubled(x), x.repeat(2, axis=1))
+
+
 def test_each_pair_of_records_keeps_its_guard_and_its_nans(kernel, rng):
     pairs = kernel(
         {"a": "float32[M, 2]", "b": "float32[N, 2]"},

@@ -130,12 +130,25 @@ NPG_INLINE vu32 npg_bf16_on_top(vf32 v) {
 
 /* Memory */
 
+/* AMD's masked store takes as long as a dozen plain ones. Most masks are a row's tail, which goes
+   in pieces, under branches that go the same way in each row. */
+NPG_INLINE void npg_store_words(char *p, vi32 v, vbool mask) {
+    unsigned on = npg_mask_bits(mask), count = __builtin_popcount(on);
+    if (!NPG_LIKELY((on & (on + 1)) == 0))
+        return _mm256_maskstore_epi32((int *)p, (__m256i)mask, (__m256i)v);
+    __m128i rest = npg_low_words(v);
+    if (count > 4) __builtin_memcpy(p, &rest, 16), p += 16, rest = npg_high_words(v), count -= 4;
+    if (count & 4) __builtin_memcpy(p, &rest, 16);
+    if (count & 2) __builtin_memcpy(p, &rest, 8), p += 8, rest = _mm_srli_si128(rest, 8);
+    if (count & 1) __builtin_memcpy(p, &rest, 4);
+}
+
 #define NPG_MOVES(bits, T, Mask)                                     \
     NPG_INLINE T npg_load_where##bits(const void *p, Mask mask) {    \
         return (T)_mm256_maskload_epi##bits(p, (__m256i)mask);       \
     }                                                                \
     NPG_INLINE void npg_store_where##bits(void *p, T v, Mask mask) { \
-        _mm256_maskstore_epi##bits(p, (__m256i)mask, (__m256i)v);    \
+        npg_store_words(p, (vi32)v, (vbool)mask);                    \
     }                                                                \
     NPG_INLINE void npg_stream_aligned##bits(void *p, T v) { _mm256_stream_si256(p, (__m256i)v); }
 NPG_MOVES(32, vu32, vbool)

@@ -80,13 +80,25 @@ NPG_INLINE vu64 npg_gather64(const void *p, vi64 offsets, vbool mask) {
     return (vu64){npg_gather_half64(p, offsets.low, npg_low_mask(mask)),
                   npg_gather_half64(p, offsets.high, npg_high_mask(mask))};
 }
+/* No instruction gathers narrow elements, so this takes the aligned word around each. Such a word
+   lies in the element's own page. */
+#define NPG_GATHER_IN_WORDS(bits, per_word)                                                      \
+    NPG_INLINE npg_packed##bits npg_gather_near##bits(const void *p, vi32 offsets, vbool mask) { \
+        i32 skew = (uintptr_t)p % 4;                                                             \
+        vi32 within = (offsets & (per_word - 1)) * (bits / 8) + skew;                            \
+        vi32 words = (offsets >> per_word / 2) + (within >> 2);                                  \
+        vu32 found = npg_gather_near32((const char *)p - skew, words, mask);                     \
+        return npg_narrow##bits((vi32)(found >> (vu32)(within & 3) * 8));                        \
+    }
+NPG_GATHER_IN_WORDS(8, 4)
+NPG_GATHER_IN_WORDS(16, 2)
 #else
 #define npg_gather32 npg_gather_lanes32
 #define npg_gather64 npg_gather_lanes64
-NPG_GATHER_WIDENED(32)
-#endif
 NPG_GATHER_WIDENED(8)
 NPG_GATHER_WIDENED(16)
+NPG_GATHER_WIDENED(32)
+#endif
 NPG_GATHER_WIDENED(64)
 
 /* Strides of -1 and 2 are masked moves and a shuffle, with the mask shuffled to match. */

@@ -92,16 +92,23 @@ def aligned_vars(block: Block, width: int) -> frozenset[Var]:
     return frozenset(aligned)
 
 
+def block_size(node: Expr, width: int) -> int | None:
+    """The divisor of a `//` or `%`, if that is a whole number of vectors."""
+    match node:
+        case Call(op="floordiv" | "mod", args=(_, Const(value=int(block)))):
+            return block if block > 0 and block % width == 0 else None
+    return None
+
+
 def within_blocks(expr: Expr, width: int, aligned: frozenset[Var]) -> Expr:
     """An aligned vector never straddles a block, so `//` and `%` by its size act on lane 0."""
 
     def rule(node: Expr) -> Expr:
-        match node:
-            case Call(op="floordiv" | "mod" as op, args=(a, Const(value=int(block)))):
-                first = sub(a, LANE) if LANE in a.free and is_tame(a) else LANE
-                whole = block > 0 and block % width == 0 and LANE not in first.free
-                if whole and is_multiple(first, width, aligned):
-                    return add(call(op, first, block), LANE if op == "mod" else 0)
+        if isinstance(node, Call) and (block := block_size(node, width)):
+            index = node.args[0]
+            first = sub(index, LANE) if LANE in index.free and is_tame(index) else LANE
+            if LANE not in first.free and is_multiple(first, width, aligned):
+                return add(call(node.op, first, block), LANE if node.op == "mod" else 0)
         return node
 
     return simplify(rewriter(rule)(expr)) if LANE in expr.free else expr

@@ -6,12 +6,25 @@ from collections.abc import Callable, Iterator
 from functools import partial, reduce
 
 from npugen.ir.expr import TRUE, Expr, Var
-from npugen.lower.blocks import loops
+from npugen.lower.blocks import accesses, loops, nodes, stores_only_outputs
 from npugen.lower.integers.algebra import ZERO, add, all_of, call, conjuncts, constant, slack, sub
 from npugen.lower.integers.polynomial import slope
-from npugen.lower.nest import Assign, Block, If, Let, Loop, Order, Statement, While, fresh
+from npugen.lower.nest import (
+    Assign,
+    Block,
+    If,
+    Let,
+    Load,
+    Loop,
+    Order,
+    Statement,
+    Store,
+    While,
+    fresh,
+)
 from npugen.lower.vectors.borders import interior
-from npugen.lower.vectors.lanes import Lanes
+from npugen.lower.vectors.lanes import Lanes, block_size
+from npugen.lower.vectors.widths import has_masks
 
 # Writes a body for some vectors at once. Of the last, only so many lanes may take part.
 Writer = Callable[[Block, int, Expr | None], Block]
@@ -49,13 +62,32 @@ def steps(loop: Loop, width: int, write: Writer) -> Iterator[Statement]:
         )
         yield While(reaches(1), (*_while_all(call("and", whole, inside.test), var, fast), *edges))
         return
-    tails = tuple(While(reaches(n), masked(n)) for n in _masked_counts(loop, loop.copies // 2))
+    back = _step_back(loop, width)
+    tails = tuple(
+        While(reaches(n), (back if n == 1 else ()) + masked(n))
+        for n in _masked_counts(loop, loop.copies // 2)
+    )
     if inside.test is not TRUE:
         # In its own branch, what only the tails need is not computed for every row.
         yield from (If(inside.test, _while_all(whole, var, fast)), If(reaches(1), tails))
     else:
         yield from _while_all(whole, var, fast)
         yield from () if extent is not None and extent % span == 0 else tails
+
+
+def _step_back(loop: Loop, width: int) -> Block:
+    """Moves the last vector back to end with the row, so that all its lanes are on.
+
+    Some elements are then computed twice, and the vector may lie across two blocks.
+    """
+    outputs = {x.buffer for x in accesses(loop.body) if isinstance(x, Store)}
+    loaded = {x.buffer for x in accesses(loop.body) if isinstance(x, Load)}
+    is_map = loop.order is Order.FREE and stores_only_outputs(loop.body) and not outputs & loaded
+    has_blocks = any(block_size(x, width) for x in nodes(loop.body) if loop.var in x.free)
+    if has_masks(width) or not is_map or has_blocks:
+        return ()
+    last = call("max", sub(loop.stop, width), loop.start)
+    return (Assign((loop.var,), (call("min", loop.var, last),)),)
 
 
 def _while_all(test: Expr, var: Var, body: Block) -> Block:

@@ -13,6 +13,11 @@ def has_quads(width: int) -> bool:
     return width >= _AVX2_LANES
 
 
+def has_masks(width: int) -> bool:
+    """Whether a masked store costs no more than a plain one."""
+    return width == _AVX512_LANES
+
+
 def fetches_into_second_cache(width: int) -> bool:
     """Whether lines from main memory wait there, where they have more room. See `npg_fetch_far`."""
     return width == _AVX512_LANES
