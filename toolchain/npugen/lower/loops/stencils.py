@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
+from operator import itemgetter
 
 from npugen.ir.expr import Expr, Kind, Var, integer
 from npugen.ir.program import Program
-from npugen.lower.blocks import copy_of, loops, nodes, transform
+from npugen.lower.blocks import copy_of, loops, nodes, statements, transform
 from npugen.lower.integers.algebra import add, call, ceildiv, constant, mul, replace_in, sub
 from npugen.lower.integers.polynomial import slope
-from npugen.lower.nest import Block, Load, Loop, Order, Statement
+from npugen.lower.nest import Allocate, Block, Fold, Load, Loop, Order, Statement
 from npugen.lower.plan import Plan, is_rectangular, map_program, reads
 
 _ROWS = 4
-_MOST_NODES = 400
+_MOST_NODES = 900
 _MOST_LOADS_LEFT = 0.7
 
 
@@ -46,8 +48,8 @@ def share_rows(plan: Plan) -> Plan:
         if isinstance(loop, Loop) and (inner := _only_inner_loop(loop)):
             # The last group moves back to end with the rows, and so computes some again.
             first = call("min", mul(loop.var, _ROWS), sub(loop.stop, _ROWS))
-            copies = (copy_of(inner.body, {loop.var: add(first, row)}) for row in range(_ROWS))
-            body = tuple(statement for copy in copies for statement in copy)
+            copies = [copy_of(inner.body, {loop.var: add(first, row)}) for row in range(_ROWS)]
+            body = tuple(_together(copies))
             before, after = (_loads(block, loop.var, inner.var) for block in (inner.body, body))
             if 0 < after <= _MOST_LOADS_LEFT * _ROWS * before:
                 assumed.append(call("ge", loop.stop, _ROWS))
@@ -57,6 +59,39 @@ def share_rows(plan: Plan) -> Plan:
 
     body = transform(plan.body, rule) if plan.tuned and not plan.program.schedule else plan.body
     return replace(plan, body=body).assuming(assumed)
+
+
+def _together(copies: Sequence[Block]) -> Iterator[Statement]:
+    """One after another, the rows would each wait for their own sum, and spill what they share."""
+    if any(isinstance(x, Allocate) for x in statements(copies[0])):
+        yield from chain(*copies)
+        return
+    for alike in zip(*copies, strict=True):
+        folds = [x for x in alike if isinstance(x, Fold)]
+        yield from [_joined(folds)] if folds else alike
+
+
+def _joined(folds: Sequence[Fold]) -> Fold:
+    lag = _lag(folds[0].body, folds[1].body)
+    timed = ((row * lag + at, x) for row, f in enumerate(folds) for at, x in enumerate(f.body))
+    return Fold(
+        tuple(monoid for fold in folds for monoid in fold.monoids),
+        tuple(state for fold in folds for state in fold.states),
+        tuple(step for _, step in sorted(timed, key=itemgetter(0))),
+    )
+
+
+def _lag(above: Block, below: Block) -> int:
+    """How many steps later the row below starts, for both to want the most loads at once."""
+    first, second = (
+        [{x for x in nodes((step,)) if isinstance(x, Load)} for step in row]
+        for row in (above, below)
+    )
+
+    def shared(lag: int) -> int:
+        return sum(len(a & b) for a, b in zip(first[lag:], second, strict=False))
+
+    return max(range(1, len(above)), key=shared, default=0)
 
 
 def _only_inner_loop(loop: Loop) -> Loop | None:

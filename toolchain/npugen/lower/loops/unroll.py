@@ -12,9 +12,12 @@ from npugen.lower.integers.algebra import add, call, constant
 from npugen.lower.layout import MOST_FIELDS
 from npugen.lower.loops.stage_loops import SHORT_AXIS
 from npugen.lower.nest import Loop, Mode, Order, Statement
+from npugen.lower.operations import is_slow
 from npugen.lower.plan import Plan
 
 _MOST_NODES = 600
+# Rows can share the loads of a window only once it is written out.
+_MOST_IN_A_WINDOW = 1400
 
 
 def unroll_short_loops(plan: Plan) -> Plan:
@@ -37,7 +40,9 @@ def _short_count(loop: Loop) -> int | None:
     is_innermost = not any(loops(loop.body))
     longest = SHORT_AXIS if loop.order is Order.FREE else MOST_FIELDS if is_innermost else 1
     size = sum(1 for _ in chain(nodes(loop.body), statements(loop.body)))
-    return count if count == 1 or (count <= longest and count * size <= _MOST_NODES) else None
+    is_window = loop.order is not Order.FREE and not any(map(is_slow, nodes(loop.body)))
+    most = _MOST_IN_A_WINDOW if is_window else _MOST_NODES
+    return count if count == 1 or (count <= longest and count * size <= most) else None
 
 
 def unroll_scheduled_loops(plan: Plan) -> Plan:

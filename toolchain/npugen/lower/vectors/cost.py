@@ -191,11 +191,9 @@ class _Counter:
             case Assign() if not any(loop.mode is Mode.JAM for loop, _ in stack):
                 yield _CARRIED / (4 * lanes.loop.copies if lanes else 1), ()
             case Transfer(count=count):
-                yield (0 if isinstance(count, Const) else _TILE_CALL), ()
-                yield (
-                    (_FIELD if isinstance(count, Const) else _TILE_ROW),
-                    ((_longest(count, stack), 1),),
-                )
+                is_near = isinstance(count, Const) and lanes and _is_near(statement, lanes)
+                yield (0 if is_near else _TILE_CALL), ()
+                yield (_FIELD if is_near else _TILE_ROW), ((_longest(count, stack), 1),)
             case Fold() if lanes and any(loops(statement.body)):
                 yield _FOLD_ENDS, ()
             case Fold() if lanes is None and shares_states(statement):
@@ -205,6 +203,12 @@ class _Counter:
                 # All that follows waits for the merge, unless other rows have work to offer.
                 work = (rows - 1 + steps - math.log2(rows)) * merges * 0.4
                 yield (work + (20 + steps * (6 + merges)) / rows) / rows, ()
+
+
+def _is_near(transfer: Transfer, lanes: Lanes) -> bool:
+    """Whether a vector's records lie close together, or fill whole registers."""
+    is_long = (constant(transfer.count) or 0) >= lanes.width
+    return is_long or constant(lanes.step(transfer.offset) or ZERO) is not None
 
 
 def shares_states(fold: Fold) -> bool:

@@ -11,10 +11,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from npugen.ir.expr import TRUE, Expr, Var, integer
-from npugen.lower.blocks import accesses, loops, map_exprs, rename, statements, transform
+from npugen.ir.program import Role
+from npugen.lower.blocks import (
+    accesses,
+    is_register_tile,
+    loops,
+    map_exprs,
+    rename,
+    statements,
+    transform,
+)
 from npugen.lower.integers.algebra import ZERO, add, call, constant, replace_in, sub
 from npugen.lower.integers.polynomial import slope, sort_key
-from npugen.lower.layout import dense_strides
+from npugen.lower.layout import dense_strides, field_count
 from npugen.lower.nest import (
     Allocate,
     Block,
@@ -64,6 +73,10 @@ def _needed_strides(block: Block, width: int, dense: Mapping[Var, Expr]) -> dict
     # Blocked tensors come dense, and then neighbouring accesses share an address.
     buffers = (access.buffer for access in accesses(block))
     fixed = dense_strides(x for x in buffers if any(a.part != "whole" for a in x.stored_axes))
+    # Otherwise each tap of each row of a register tile would take a pointer of its own.
+    for rows in filter(is_register_tile, loops(block)):
+        inputs = (x.buffer for x in accesses(rows.body) if x.buffer.role is Role.INPUT)
+        fixed |= dense_strides(x for x in inputs if x.shape and field_count(x))
     for loop in (loop for loop in loops(block) if loop.mode is Mode.VECTOR):
         lanes = Lanes.of(loop, width)
         steps = [lanes.step(access.subscripts[0]) for access in accesses(loop.body)]
