@@ -131,7 +131,7 @@ joined_and_upsampled:
   compute: |
     y[i, j] = a[i // 2, j] if j < B else b[i // 2, j - B]
 
-groups_of_channels:
+groups_of_planes:
   most: [[9, 5, 130]]
   inputs: {x: [3 * A, B, C]}
   outputs: {y: [3 * A, B, C]}
@@ -250,3 +250,53 @@ picked_rows_in_several_passes:
     low[b] = sum(z[b, k] for k in C)
     high[b] = sum(abs(z[b, k]) if z[b, k] > low[b] else 1 for k in C)
     y[b, c] = z[b, c] + high[b]
+
+groups_on_their_own_axis:
+  most: [[70, 9, 20], [300, 3, 80]]
+  inputs: {x: [2, A, B, C], w: [B, C]}
+  outputs: {y: [2, A, B, C], peak: [2, B], first: [2, C]}
+  compute: |
+    total[n, g] = sum(x[n, p, g, k] * w[g, k] for p in A for k in C)
+    peak[n, g] = max(x[n, p, g, k] - total[n, g] for k in C for p in A)
+    first[n, k] = sum(x[n, 0, g, k] for g in B)
+    y[n, p, g, k] = x[n, p, g, k] * w[g, k] - total[n, g] + g
+
+square_groups_transposed:
+  most: [[70, 20, 1]]
+  inputs: {x: [A, B, B]}
+  outputs: {y: [A, B, B]}
+  compute: |
+    total[g] = sum(x[p, g, k] for p in A for k in B)
+    y[p, g, k] = x[p, k, g] - total[g]
+
+groups_of_ten:
+  most: [[70, 20, 1]]
+  inputs: {x: [A, B, 10, int16]}
+  outputs: {y: [A, B, 10]}
+  compute: |
+    low[g] = min(x[p, g, k] for p in A for k in range(10))
+    y[p, g, k] = x[p, g, k] - low[g]
+
+complex_rows:
+  most: [[20, 300, 1]]
+  inputs: {a: [A, B, 2], b: [B, 2]}
+  outputs: {y: [A, B, 2]}
+  compute: |
+    y[n, f, 0] = a[n, f, 0] * b[f, 0] - a[n, f, 1] * b[f, 1]
+    y[n, f, 1] = a[n, f, 0] * b[f, 1] + a[n, f, 1] * b[f, 0]
+
+windows_with_channels_last:
+  most: [[12, 24, 40]]
+  inputs: {x: [A, B, C], w: [5, 5, C]}
+  outputs: {y: ["max(A - 4, 0)", "max(B - 4, 0)", C], top: ["max(A - 4, 0)", "max(B - 4, 0)", C]}
+  compute: |
+    y[i, j, c], top[i, j, c] = (
+        sum(x[i + r, j + s, c] * w[r, s, c] for r in range(5) for s in range(5)),
+        max(x[i + r, j + s, c] for r in range(2) for s in range(3)))
+
+tables_of_narrow_elements:
+  most: [[9, 300, 1]]
+  inputs: {x: [A, B, uint8], bytes: [A, 256, int8], halves: [256, float16]}
+  outputs: {y: [A, B, int8], z: [A, B]}
+  compute: |
+    y[a, i], z[a, i] = bytes[a, x[a, i] * 61 & 255], halves[255 - x[a, i]]

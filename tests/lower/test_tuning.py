@@ -3,8 +3,8 @@
 import pytest
 from formulas import program
 
-from npugen.lower.blocks import statements
-from npugen.lower.nest import Prefetch
+from npugen.lower.blocks import loops, statements
+from npugen.lower.nest import Mode, Prefetch
 from npugen.lower.pipeline import passes, run
 from npugen.lower.variants import lower, plan_variants
 from npugen.runtime.targets import TARGETS
@@ -36,3 +36,18 @@ def test_math_functions_are_interleaved_unless_a_register_tile_needs_the_registe
     assert not lower(vector_map("x[i] + 1"), AVX2).interleave
     product = program("y[i, j] = tanh(sum(a[i, k] * b[k, j] for k in K))", *PRODUCT)
     assert not lower(product, AVX2).interleave
+
+
+@pytest.mark.parametrize("target", [AVX2, AVX512], ids=lambda target: target.name)
+def test_lanes_run_along_neighbouring_records_though_a_factor_is_shared_across_rows(target):
+    lines = (f"y[n, f, {k}] = a[n, f, 0] * b[f, {k}] + a[n, f, 1] * b[f, {1 - k}]" for k in (0, 1))
+    inputs = {"a": "float32 N, F, 2", "b": "float32 F, 2"}
+    main, *_ = plan_variants(program("\n".join(lines), inputs, {"y": "float32 N, F, 2"}), target)
+    assert [x.var.name for x in loops(main.plan.body) if x.mode is Mode.VECTOR] == ["f"]
+
+
+@pytest.mark.parametrize(("factor", "joined"), [("w[g]", True), ("w[k]", False)])
+def test_groups_are_joined_unless_the_place_within_one_is_needed(factor, joined):
+    line = f"y[g] = sum(x[p, g, k] * {factor} for p in P for k in K)"
+    lowered = program(line, {"x": "float32 P, G, K", "w": "float32 G + K"}, {"y": "float32 G"})
+    assert ("short_groups" in {x.name for x in plan_variants(lowered, AVX2)}) is joined

@@ -22,6 +22,7 @@ from npugen.lower.stages.checks import check_reads
 from npugen.lower.stages.chunks import cut_reductions, define_sizes
 from npugen.lower.stages.collapse import collapse_axes
 from npugen.lower.stages.decays import use_decays
+from npugen.lower.stages.grouped_axes import join_grouped_axes
 from npugen.lower.stages.inline import inline_stages
 from npugen.lower.stages.lift import lift_invariants
 from npugen.lower.stages.limits import put_limits_last
@@ -75,6 +76,7 @@ PASSES = (
     Pass("inline", inline_stages),
     Pass("narrow", narrow_sums),  # after inlining, which shows what the terms are made of
     Pass("quotients", narrow_quotients),
+    Pass("grouped", join_grouped_axes),
     Pass("channels", reduce_channels_first),
     Pass("collapse", collapse_axes),
     Pass("lift", lift_invariants),

@@ -19,7 +19,8 @@ class Plan:
 
     A `chunked` plan cuts long reductions into pieces for threads. `short` names the extents that
     the plan expects to be smaller than a vector, `rows` is how many it reduces side by side, and
-    `fixed` has the sizes and attributes that it is specialised for.
+    `fixed` has the sizes and attributes that it is specialised for. With `joins_groups`, groups
+    and their channels run as one axis.
 
     The stages of `program` hold the work until `body` is built from them.
     """
@@ -30,6 +31,7 @@ class Plan:
     chunked: bool = False
     short: frozenset[Expr] = frozenset()
     rows: int = 1
+    joins_groups: bool = False
     fixed: tuple[tuple[Var, int], ...] = ()
     assumptions: tuple[Expr, ...] = ()
     body: Block = ()

@@ -16,6 +16,7 @@ from npugen.lower.nest import Block, Check, If, Loop, Mode, Run
 from npugen.lower.operations import cycles_of
 from npugen.lower.pipeline import passes, run
 from npugen.lower.plan import Plan
+from npugen.lower.stages.grouped_axes import has_grouped_axes
 from npugen.lower.stages.prepare import OUTER_INDEX, prepare
 from npugen.lower.values import named
 from npugen.lower.vectors.axes import choose_vector_axes
@@ -81,7 +82,8 @@ def lower(program: Program, target: Target) -> Kernel:
 def plan_variants(program: Program, target: Target) -> list[Variant]:
     check_schedule(program)
     start = Plan(program, target, tuned=True)
-    scalar = run(start, passes(through="masks"))
+    staged = run(start, passes(through="grouped"))
+    scalar = run(staged, passes(after="grouped", through="masks"))
     main = choose_vector_axes(scalar)
     found = [Variant("main", "dense tensors", main), *_for_short_axes(scalar, main)]
     found += _for_records(start, [variant.plan for variant in found])
@@ -90,6 +92,10 @@ def plan_variants(program: Program, target: Target) -> list[Variant]:
     if steps := step_attributes(prepare(start).program):
         halving = _scheduled(start, fixed=tuple((step, 2) for step in steps))
         found.append(Variant("stride_2", "windows that move by 2", halving))
+    if has_grouped_axes(staged):
+        joined = _scheduled(start, joins_groups=True)
+        purpose = "small groups of channels, reduced channel by channel"
+        found.append(Variant("short_groups", purpose, joined, all_of(joined.assumptions)))
     if not program.schedule and (cases := [*_starved_nests(main), *crowded_columns(main)]):
         outer = (loop for statement in main.body for loop in shared_loops(statement))
         few = frozenset(loop.extent for loop in outer if loop.mode is not Mode.VECTOR)

@@ -19,11 +19,7 @@ def reduce_channels_first(plan: Plan) -> Plan:
     assumed: list[Expr] = []
 
     def cut(whole: Reduction, axes: tuple[Axis, ...]) -> Parts | None:
-        monoid = whole.reducer
-        is_free = isinstance(monoid, Monoid) and not monoid.in_order
-        if not (is_free and monoid.associative and monoid.commutative):
-            return None
-        if len(whole.axes) < 2 or not all(map(is_rectangular, (*axes, *whole.axes))):
+        if not is_reordered_freely(whole) or not all(map(is_rectangular, axes)):
             return None
         for group, member in product(axes, whole.axes):
             if (channels := _last_size(whole, group, member, plan)) is not None:
@@ -34,6 +30,14 @@ def reduce_channels_first(plan: Plan) -> Plan:
 
     is_tried = plan.tuned and not plan.program.schedule
     return fold_in_parts(plan, cut).assuming(assumed) if is_tried else plan
+
+
+def is_reordered_freely(whole: Reduction) -> bool:
+    """Whether it has several axes, which may run in any order."""
+    monoid = whole.reducer
+    if not isinstance(monoid, Monoid) or monoid.in_order or len(whole.axes) < 2:
+        return False
+    return monoid.associative and monoid.commutative and all(map(is_rectangular, whole.axes))
 
 
 def _channel(group: Axis, member: Axis) -> Expr:

@@ -38,7 +38,7 @@ def lift_invariants(plan: Plan) -> Plan:
 
 class _Lifter:
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+        self.plan, self.lanes = plan, plan.target.lanes
         self.tensors = dict(plan.program.tensors)
         self.stages: list[Stage] = []
         self.lifted: dict[Expr | Reduction, list[Read]] = {}
@@ -98,7 +98,7 @@ class _Lifter:
             return self._stage(node.reduction, node.reduction.reducer.name, values, used)[
                 node.position
             ]
-        if isinstance(node, Read) and used and _is_by_group(node, used[-1].var):
+        if isinstance(node, Read) and used and _is_by_group(node, used[-1].var, self.lanes):
             return self._stage(node, node.tensor, [node], used)[0]
         # What depends only on the outer loops is hoisted later, with no buffer.
         if isinstance(node, Call) and used != axes[: len(used)] and _is_costly(node):
@@ -142,11 +142,12 @@ def _is_field(read: Read, record: Var) -> bool:
     return False
 
 
-def _is_by_group(read: Read, index: Var) -> bool:
+def _is_by_group(read: Read, index: Var, lanes: int) -> bool:
     """Whether its last subscript divides `index` by a size, which makes vectors gather."""
     match read.subscripts:
         case (*_, Call(op="floordiv", args=(dividend, size))):
-            return dividend is index and is_fixed(size) and not isinstance(size, Const)
+            is_whole = isinstance(size, Const) and size.value % lanes == 0
+            return dividend is index and is_fixed(size) and not is_whole
     return False
 
 
