@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npugen.ir.expr import Axis, Call, Const, Kind, Var, integer
-from npugen.lower.integers.algebra import call, simplify
+from npugen.lower.integers.algebra import call, cast, simplify
 from npugen.lower.integers.intervals import bound
 from npugen.lower.integers.prover import in_range, proves
 from npugen.runtime.dtypes import DType
@@ -79,3 +79,10 @@ def test_a_strided_window_is_proved_to_end_inside_its_input():
 def test_nothing_is_concluded_from_a_sum_that_may_wrap():
     wide = Var(DType.INT64, "offset", Kind.ATTR)
     assert not proves([call("lt", call("add", wide, 1), SIZE)], call("lt", wide, SIZE))
+
+
+def test_a_size_keeps_its_value_as_an_int32_only_if_it_is_known_to_fit():
+    narrowed = cast(DType.INT64, cast(DType.INT32, SIZE))
+    goal = call("ge", narrowed, SIZE)
+    assert proves([call("ge", SIZE, 0), call("lt", SIZE, 1 << 31)], goal)
+    assert not proves([call("ge", SIZE, 0), call("le", SIZE, 1 << 31)], goal)

@@ -16,6 +16,7 @@ Facts = tuple[Polynomial, ...]
 
 _MOST_ROWS = 300
 _MOST_SPLITS = 4
+INT32_END = 1 << 31
 
 
 def in_range(axis: Axis) -> tuple[Expr, Expr]:
@@ -117,6 +118,11 @@ def _axioms(atom: Expr, facts: Facts) -> Sequence[Polynomial]:
             return [value, value * -1 + 1]
         case Cast(value=Cast(to=narrow)) if narrow.is_integer and narrow.itemsize < 4:
             return [value - int(narrow.lowest), value * -1 + int(narrow.highest)]
+        case Cast(value=Cast(to=DType.INT32, value=wide)) if is_tame(wide):
+            exact = polynomial(wide)
+            margins = exact + INT32_END, exact * -1 + INT32_END - 1
+            fits = all(_follows(facts, margin) for margin in margins)
+            return [value - exact, exact - value] if fits else []
         case Cast(value=Call(op="min" | "max" | "mod" | "bitand" as op, args=args) as inner) if (
             inner.dtype is DType.INT32
         ):

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from npugen.ir.expr import TRUE, Axis, Call, Component, Expr, Kind, Read, rewriter, walk
+from npugen.ir.expr import TRUE, Axis, Call, Cast, Component, Expr, Kind, Read, rewriter, walk
 from npugen.ir.program import Result, Role, Stage
 from npugen.lower.integers.algebra import (
     ZERO,
@@ -23,11 +23,12 @@ from npugen.lower.integers.algebra import (
 )
 from npugen.lower.integers.intervals import bound
 from npugen.lower.integers.polynomial import slope
-from npugen.lower.integers.prover import in_range, proves
+from npugen.lower.integers.prover import INT32_END, in_range, proves
 from npugen.lower.loops.masks import value_ranges
 from npugen.lower.plan import CheckStage, Plan, map_stage, reads, unused_name, written
 from npugen.lower.stages.inline import expander
 from npugen.lower.stages.prepare import OUTER_SIZE, with_fresh_indices
+from npugen.runtime.dtypes import DType
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,9 @@ class _Checker:
         guards = [self.expand(guard) for guard in place.guards]
         ranges = [fact for axis in place.axes for fact in in_range(axis)]
         limits = value_ranges(subscript, lambda read: self.plan.program.tensors[read].dtype)
-        known = (*self.plan.facts, *ranges, *guards, *limits)
+        narrowed = list(_sizes_fit_int32([subscript, *guards])) if self.plan.tuned else []
+        self.assumed += narrowed
+        known = (*self.plan.facts, *ranges, *guards, *limits, *narrowed)
         failures = []
         for upper in (False, True):
             goal = _within(subscript, size, upper)
@@ -102,6 +105,14 @@ class _Checker:
             condition, axes = _at_the_ends(all_of(failures), subscript, guard, place.axes)
             condition = call("or", call("not", guard), condition)
             yield _check_stage(condition, axes, f"a subscript is out of range for {where}")
+
+
+def _sizes_fit_int32(exprs: list[Expr]) -> Iterator[Expr]:
+    """Sizes wrap where they meet int32 data, as in `clip(ids[k], 0, N - 1)`."""
+    for node in walk(exprs):
+        match node:
+            case Cast(to=DType.INT32, value=size) if is_tame(size) and is_fixed(size):
+                yield from (call("le", -INT32_END, size), call("lt", size, INT32_END))
 
 
 def _at_the_ends(
