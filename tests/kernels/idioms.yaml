@@ -300,3 +300,35 @@ tables_of_narrow_elements:
   outputs: {y: [A, B, int8], z: [A, B]}
   compute: |
     y[a, i], z[a, i] = bytes[a, x[a, i] * 61 & 255], halves[255 - x[a, i]]
+
+merged_heads:
+  most: [[9, 20, 70], [70, 5, 3]]
+  inputs: {x: [A, B, C], w: [C], s: [A]}
+  outputs: {y: [B, A * C], top: [B]}
+  compute: |
+    t[n, q] = x[q // C, n, q % C] * w[q % C] + s[q // C] + q
+    top[n] = sum(t[n, q] for q in range(A * C))
+    y[n, q] = t[n, q] - top[n]
+  locals: {t: [B, A * C]}
+
+patches_in_rows:
+  most: [[4, 40, 60]]
+  inputs: {x: [A, B, C, uint8]}
+  outputs: {y: [(B // 7) * (C // 7), A * 49]}
+  compute: |
+    y[p, q] = x[q // 49, p // (C // 7) * 7 + q % 49 // 7, p % (C // 7) * 7 + q % 7]
+
+shuffled_by_any_factor:
+  most: [[20, 6, 70]]
+  inputs: {x: [A, B, C]}
+  outputs: {y: [A // (stride * stride), stride * B, stride * C], z: [A, B, stride * C, int16]}
+  compute: |
+    y[c, i, j] = x[(c * stride + i % stride) * stride + j % stride, i // stride, j // stride]
+    z[c, i, j] = x[c, i, j // stride] + j
+
+clipped_picks:
+  most: [[9, 6, 300]]
+  inputs: {x: [A, B], at: [C, int32]}
+  outputs: {y: [A, C]}
+  compute: |
+    y[a, c] = x[a, clip(at[c] + shift, 0, B - 1)]

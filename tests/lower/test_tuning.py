@@ -51,3 +51,16 @@ def test_groups_are_joined_unless_the_place_within_one_is_needed(factor, joined)
     line = f"y[g] = sum(x[p, g, k] * {factor} for p in P for k in K)"
     lowered = program(line, {"x": "float32 P, G, K", "w": "float32 G + K"}, {"y": "float32 G"})
     assert ("short_groups" in {x.name for x in plan_variants(lowered, AVX2)}) is joined
+
+
+def test_an_attribute_that_divides_the_last_index_gets_variants_for_small_values():
+    tensors = {"x": "float32 H, W"}, {"y": "float32 H, W * scale"}
+    attrs = {"scale": {"type": "int", "minimum": 1}}
+    lowered = program("y[i, j] = x[i, j // scale]", *tensors, attrs=attrs)
+    assert {"factor_2", "factor_3", "factor_4"} <= {x.name for x in plan_variants(lowered, AVX2)}
+
+
+def test_a_quotient_and_a_remainder_by_a_size_get_a_loop_each():
+    lowered = program("y[q] = x[q // N, q % N]", {"x": "float32 M, N"}, {"y": "float32 M * N"})
+    main, *_ = plan_variants(lowered, AVX2)
+    assert [x.var.name for x in loops(main.plan.body)] == ["q_high", "q_low"]

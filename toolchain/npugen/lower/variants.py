@@ -10,6 +10,7 @@ from npugen.ir.expr import TRUE, Const, Expr
 from npugen.ir.program import Program, Role
 from npugen.lower.blocks import loops, nodes, statements
 from npugen.lower.integers.algebra import all_of, any_of, call, constant
+from npugen.lower.loops.digits import factor_attributes
 from npugen.lower.loops.directives import check_directives
 from npugen.lower.loops.stencils import step_attributes
 from npugen.lower.nest import Block, Check, If, Loop, Mode, Run
@@ -89,9 +90,7 @@ def plan_variants(program: Program, target: Target) -> list[Variant]:
     found += _for_records(start, [variant.plan for variant in found])
     if (grouped := choose_vector_axes(replace(scalar, rows=_ROWS))).body != main.body:
         found.append(Variant("short_rows", "rows of a few vectors, several at a time", grouped))
-    if steps := step_attributes(prepare(start).program):
-        halving = _scheduled(start, fixed=tuple((step, 2) for step in steps))
-        found.append(Variant("stride_2", "windows that move by 2", halving))
+    found += _for_attributes(start, main)
     if has_grouped_axes(staged):
         joined = _scheduled(start, joins_groups=True)
         purpose = "small groups of channels, reduced channel by channel"
@@ -128,14 +127,15 @@ def _for_short_axes(scalar: Plan, main: Plan) -> Iterator[Variant]:
             )
 
 
-def _for_records(start: Plan, others: list[Plan]) -> list[Variant]:
-    """Where an input's last axis may be the channels of a pixel or the coordinates of a point.
+def _is_worth_copies(main: Plan) -> bool:
+    """A large body hides what a fixed size saves, and would multiply the compile time."""
+    return sum(1 for _ in nodes(main.body)) <= _MOST_NODES and not main.program.schedule
 
-    A large or slow body hides what this saves, and would multiply the compile time.
-    """
+
+def _for_records(start: Plan, others: list[Plan]) -> list[Variant]:
+    """Where an input's last axis may be the channels of a pixel or the coordinates of a point."""
     main, width = others[0], start.target.lanes
-    values = [cycles_of(node) for node in nodes(main.body)]
-    if start.program.schedule or len(values) > _MOST_NODES or max(values, default=0) > _SLOW:
+    if not _is_worth_copies(main) or any(cycles_of(x) > _SLOW for x in nodes(main.body)):
         return []
     inputs = (tensor for tensor in main.program.with_role(Role.INPUT) if len(tensor.shape) > 1)
     lasts = dict.fromkeys(tensor.shape[tensor.stored_axes[-1].axis] for tensor in inputs)
@@ -151,6 +151,18 @@ def _for_records(start: Plan, others: list[Plan]) -> list[Variant]:
             }
             return [Variant(f"records_{n}", f"records of {n} fields", x) for n, x in plans.items()]
     return []
+
+
+def _for_attributes(start: Plan, main: Plan) -> Iterator[Variant]:
+    """For the usual values of those that scale or divide an index."""
+    program = prepare(start).program
+    if (factors := factor_attributes(program)) and _is_worth_copies(main):
+        for n in _FIELDS:
+            scaled = _scheduled(start, fixed=tuple((factor, n) for factor in factors))
+            yield Variant(f"factor_{n}", f"an index that is divided by {n}", scaled)
+    if steps := step_attributes(program):
+        halving = _scheduled(start, fixed=tuple((step, 2) for step in steps))
+        yield Variant("stride_2", "windows that move by 2", halving)
 
 
 def _starved_nests(plan: Plan) -> Iterator[Expr]:

@@ -90,7 +90,7 @@ def _atom(atom: Expr, axis: Axis, upper: bool) -> Expr | None:
         case Call(op="floordiv" | "mod" as op, args=(a, b)) if axis.var not in b.free:
             positive = is_tame(b) and is_nonnegative(polynomial(b))
             if op == "mod":
-                return call("max" if upper else "min", sub(b, 1) if positive and upper else b, 0)
+                return call("max", sub(b, 1), 0) if upper else call("min", add(b, 1), 0)
             ends = [_over(a, axis, side) for side in ([upper] if positive else [True, False])]
             return _extreme([end and call(op, end, b) for end in ends], upper)
     return None

@@ -22,6 +22,7 @@ from npugen.lower.integers.algebra import (
 )
 from npugen.lower.integers.polynomial import slope
 from npugen.lower.integers.prover import proves
+from npugen.lower.loops.digits import by_digits
 from npugen.lower.loops.phases import by_phase
 from npugen.lower.loops.seams import as_choice, seams
 from npugen.lower.nest import Block, Load, Loop, Order, Statement
@@ -55,6 +56,7 @@ class _Cutter:
                 return
             statement, divides = by_phase(statement)
             self.assumed.append(divides)
+            statement = by_digits(statement, self.plan)
         yield statement.map_blocks(lambda body: self._block(body, room))
 
     def _block(self, block: Block, room: int) -> Block:

@@ -15,7 +15,7 @@ from npugen.ir.expr import Call, Const, Expr, Kind, Var, integer, walk
 from npugen.lower.blocks import loops, nodes, statements
 from npugen.lower.integers.algebra import ONE, ZERO, call, cast, ceildiv, constant, is_call_wide
 from npugen.lower.integers.intervals import greatest
-from npugen.lower.layout import flattened
+from npugen.lower.layout import Stride, flattened
 from npugen.lower.nest import (
     Assign,
     Block,
@@ -43,6 +43,7 @@ _LOOP_ENTRY = 3.0
 _CARRIED = 3.0  # the latency of one update of a state
 _TILE_CALL, _TILE_ROW, _FIELD = 10.0, 6.0, 1.5
 _MANY_STREAMS = 1.15  # rows side by side come from memory more slowly than one
+_FAR_LANE = 5  # lanes that lie in planes of their own may crowd into one set of the cache
 _FOLD_ENDS = 10.0  # to start and to finish a vector of states
 
 # Each factor is an extent and the step by which a loop goes through it.
@@ -175,6 +176,8 @@ class _Counter:
         step = ZERO if lanes is None else lanes.step(access.subscripts[0])
         if step is ZERO or step is ONE:
             return cycles
+        if step and any(isinstance(x, Stride) and x.axis < -2 for x in step.free):
+            return cycles * _FAR_LANE * self.width
         return cycles * (6 if step and constant(step) in (2, -1) else 3 * self.width)
 
     def _statement(
