@@ -2,7 +2,13 @@
 
 /* Integers. A zero divisor gives 0. */
 
-#define NPG_SIGNED_FLOORDIV (b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a ^ b) < 0))
+/* A C compiler does not see that flooring by a power of two is a shift. */
+#define NPG_IS_SHIFT(b) (__builtin_constant_p(b) && b > 0 && (b & (b - 1)) == 0)
+#define NPG_SIGNED_FLOORDIV                         \
+    (NPG_IS_SHIFT(b) ? a >> __builtin_ctzll((u64)b) \
+     : b == 0        ? 0                            \
+     : b == -1       ? -a                           \
+                     : a / b - (a % b != 0 && (a ^ b) < 0))
 NPG_BINARY(floordiv, i32, NPG_SIGNED_FLOORDIV)
 NPG_BINARY(floordiv, i64, NPG_SIGNED_FLOORDIV)
 NPG_BINARY(floordiv, u32, b == 0 ? 0 : a / b)

@@ -146,6 +146,10 @@ NPG_INLINE void W(load_records_)(void *tile, i64 pitch, const void *source, i64 
             const Element *p = (const Element *)source + at;
             rows[k] =
                 lanes == NPG_LANES ? NPG_LOAD_ROW(p) : W(npg_load_start)(p, lanes * fields - at);
+#if NPG_BITS >= 32
+            /* Several shuffles use it, and each would load it again. */
+            NPG_KEEP_IN_REGISTER(rows[k]);
+#endif
         }
         W(npg_records_to_fields)(rows, fields);
         NPG_UNROLL for (int k = 0; k < 8; k++)

@@ -23,8 +23,11 @@ from npugen.lower.nest import (
     fresh,
 )
 from npugen.lower.vectors.borders import interior
+from npugen.lower.vectors.cost import work_of
 from npugen.lower.vectors.lanes import Lanes, block_size
 from npugen.lower.vectors.widths import has_masks
+
+_MOST_VALUES = 24
 
 # Writes a body for some vectors at once. Of the last, only so many lanes may take part.
 Writer = Callable[[Block, int, Expr | None], Block]
@@ -63,16 +66,28 @@ def steps(loop: Loop, width: int, write: Writer) -> Iterator[Statement]:
         yield While(reaches(1), (*_while_all(call("and", whole, inside.test), var, fast), *edges))
         return
     back = _step_back(loop, width)
-    tails = tuple(
+    tails: Block = tuple(
         While(reaches(n), (back if n == 1 else ()) + masked(n))
         for n in _masked_counts(loop, loop.copies // 2)
     )
+    if not back and inside.test is TRUE and _is_light(loop):
+        # The last vector then has the same mask in every row, and it is computed once.
+        single = write(loop.body, 1, None) + advance(1)
+        fits = call("le", add(var, width), loop.stop)
+        last = If(reaches(1), write(loop.body, 1, call("mod", loop.extent, width)))
+        singles = {1: (), 2: (If(fits, single),)}.get(loop.copies, (While(fits, single),))
+        tails = (*singles, last)
     if inside.test is not TRUE:
         # In its own branch, what only the tails need is not computed for every row.
         yield from (If(inside.test, _while_all(whole, var, fast)), If(reaches(1), tails))
     else:
         yield from _while_all(whole, var, fast)
         yield from () if extent is not None and extent % span == 0 else tails
+
+
+def _is_light(loop: Loop) -> bool:
+    """Whether the masks would be much of a short row's work, and a copy costs little to compile."""
+    return not any(loops(loop.body)) and sum(1 for _ in work_of(loop)) <= _MOST_VALUES
 
 
 def _step_back(loop: Loop, width: int) -> Block:
