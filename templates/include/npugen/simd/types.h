@@ -97,10 +97,18 @@ NPG_INLINE void npg_fetch_ahead(const void *p, int64_t bytes) {
     __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)bytes));
 }
 
-/* The same for main memory. Processors with AVX-512 can wait for many more lines at once in their
-   second cache than in their first. */
+/* Most processors with AVX-512 can wait for many more lines at once in their second cache than in
+   their first. Zen 5, which this feature tells apart, is faster with the first. */
+#if NPG_LANES == 16 && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#define NPG_WAITS_IN_SECOND_CACHE (!__builtin_cpu_supports("avx512vp2intersect"))
+#else
+#define NPG_WAITS_IN_SECOND_CACHE (NPG_LANES == 16)
+#endif
+
+/* A hint for main memory. */
 NPG_INLINE void npg_fetch_far(const void *p, int64_t bytes) {
-    __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)bytes), 0, NPG_LANES == 16 ? 2 : 3);
+    if (!NPG_WAITS_IN_SECOND_CACHE) return npg_fetch_ahead(p, bytes);
+    __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)bytes), 0, 2);
 }
 
 NPG_INLINE int64_t npg_limit(int64_t count, int64_t most) {
