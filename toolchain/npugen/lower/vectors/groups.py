@@ -17,6 +17,8 @@ from npugen.lower.plan import Plan
 from npugen.lower.vectors.copies import can_jam, per_iteration
 from npugen.lower.vectors.cost import shares_states
 from npugen.lower.vectors.packs import vectors_in_a_pack
+from npugen.lower.vectors.streams import is_beyond_caches
+from npugen.lower.vectors.traffic import SHORT_ROW_BYTES
 
 _FIRST_CACHE_BYTES = 40 << 10
 
@@ -30,7 +32,7 @@ def group_rows(plan: Plan) -> Plan:
             states = max(len(own.intersection(x.targets)) for x in loop.body if isinstance(x, Fold))
             rows = plan.rows if 2 * states * plan.rows <= plan.target.registers else plan.rows // 2
             loop = replace(loop, mode=Mode.JAM, copies=rows, body=tuple(map(_narrowed, loop.body)))
-            assumed.extend(_stays_in_cache(loop))
+            assumed.extend(_is_short_enough(loop))
         yield loop
 
     body = transform(plan.body, rule) if plan.rows > 1 else plan.body
@@ -52,8 +54,11 @@ def _narrowed(statement: Statement, most: int = 1) -> Statement:
     return statement.map_blocks(lambda body: tuple(_narrowed(x, most) for x in body))
 
 
-def _stays_in_cache(rows: Loop) -> Iterator[Expr]:
-    """The rows must fit the first cache, along with those of the inputs that are fetched ahead."""
+def _is_short_enough(rows: Loop) -> Iterator[Expr]:
+    """The rows must fit the first cache, along with those of the inputs that are fetched ahead.
+
+    Main memory serves longer rows faster one by one.
+    """
     passes = [loop for loop in loops(rows.body) if loop.mode is Mode.VECTOR]
     buffers = {
         access.buffer
@@ -62,6 +67,9 @@ def _stays_in_cache(rows: Loop) -> Iterator[Expr]:
         if access.buffer in rows.changes or any(rows.var in x.free for x in access.subscripts)
     }
     column = sum(x.dtype.itemsize * (2 if x.role is Role.INPUT else 1) for x in buffers)
-    for loop in passes:
-        if loop.is_fixed and column:
-            yield call("le", loop.extent, _FIRST_CACHE_BYTES // (rows.copies * column))
+    inputs = sorted((x for x in buffers if x.role is Role.INPUT), key=lambda x: x.name)
+    for extent in (loop.extent for loop in passes if loop.is_fixed and column):
+        yield call("le", extent, _FIRST_CACHE_BYTES // (rows.copies * column))
+        for buffer in inputs:
+            is_short = call("le", extent, SHORT_ROW_BYTES // buffer.dtype.itemsize)
+            yield call("or", is_short, call("not", is_beyond_caches(buffer)))

@@ -126,11 +126,11 @@ def _hints(stream: Stream, placed: _Hints) -> Iterator[tuple[Loop, If]]:
     if len(passes) > 1 and loop.var is passes[0].var:
         yield from ((x, _if_large(buffer, [hint])) for x, hint in _next_row(stream, passes, placed))
         return
-    hints = tuple(_ahead(stream))
-    yield loop, _if_large(buffer, hints)
+    near = _BYTES_AHEAD_IF_PICKED // buffer.dtype.itemsize
+    yield loop, _if_large(buffer, _ahead(stream, if_picked=max(near, stream.reach)))
     # The processor cannot foresee scattered rows, even in a cache.
     if slope(stream.offset, loop.var) is None and not _only_streams(loop):
-        yield loop, If(call("not", is_beyond_caches(buffer)), hints)
+        yield loop, If(call("not", is_beyond_caches(buffer)), tuple(_ahead(stream, near)))
 
 
 def _next_row(
@@ -185,13 +185,13 @@ def _passes(stream: Stream) -> list[Loop]:
     return [x for x in vectors if (x.start, x.stop) == (own.start, own.stop) and x.start is ZERO]
 
 
-def _ahead(stream: Stream) -> Iterator[Prefetch]:
+def _ahead(stream: Stream, if_picked: int) -> Iterator[Prefetch]:
     loop, offset = stream.around[-1], stream.offset
     rows = next((x for x in stream.outside if group_size(x) > 1), None)
     if rows and slope(offset, rows.var) is not None:
         yield stream.rows_ahead(rows, group_size(rows), stream.vector.var)
     elif loop is stream.vector and stream.outside and is_picked_by(offset, stream.outside[-1]):
-        yield from _picked_rows(stream, stream.outside[-1])
+        yield from _picked_rows(stream, stream.outside[-1], if_picked)
     elif (bands := _bands(stream)) is not None:
         # A short way along these rows lies the next of them, which is in use already.
         least = stream.reach
@@ -203,7 +203,7 @@ def _ahead(stream: Stream) -> Iterator[Prefetch]:
         size = stream.access.buffer.dtype.itemsize
         yield stream.ahead(stream.reach if along else _BYTES_AHEAD_IN_COLUMNS // size)
     elif outer := [x for x in stream.outside if x.var in offset.free]:
-        yield from _picked_rows(stream, outer[-1])
+        yield from _picked_rows(stream, outer[-1], if_picked)
 
 
 def _bands(stream: Stream) -> Loop | None:
@@ -215,14 +215,13 @@ def _bands(stream: Stream) -> Loop | None:
     return bands if is_uneven and not reads_data else None
 
 
-def _picked_rows(stream: Stream, outer: Loop) -> Iterator[Prefetch]:
+def _picked_rows(stream: Stream, outer: Loop, elements: int) -> Iterator[Prefetch]:
     """For rows that data picks: those of a later turn of the loop outside the vectors."""
     if any(outer.var in x.control for x in stream.around):
         return
     inside = stream.around[len(stream.outside) :]
     each = product(x.extent for x in inside if x.is_fixed or x is stream.vector)
-    wanted = integer(_BYTES_AHEAD_IF_PICKED // stream.access.buffer.dtype.itemsize)
-    turns = call("max", ceildiv(wanted, call("max", each, 1)), group_size(outer))
+    turns = call("max", ceildiv(integer(elements), call("max", each, 1)), group_size(outer))
     row = stream.moved({outer.var: call("min", add(outer.var, turns), sub(outer.stop, 1))})
     yield row
     # Rows need not start on a cache line, and nothing else would fetch their last one.

@@ -30,7 +30,7 @@ from npugen.lower.vectors.streams import is_beyond_caches
 from npugen.lower.vectors.widths import fetches_into_second_cache
 
 _BYTES_AHEAD, _BYTES_AHEAD_IN_SECOND_CACHE = 1024, 8192
-_SHORT_ROW_BYTES = 2048
+SHORT_ROW_BYTES = 2048
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Stream:
             # Memory serves one stream faster than several, so take dense rows as they lie there.
             swept = polynomial(self.offset).split(pitch)[0].constant
             row = COPY if rows.mode is Mode.JAM else swept
-            is_short = call("le", pitch, _SHORT_ROW_BYTES // self.access.buffer.dtype.itemsize)
+            is_short = call("le", pitch, SHORT_ROW_BYTES // self.access.buffer.dtype.itemsize)
             pays = call("or", is_short, is_beyond_caches(self.access.buffer))
             as_one = call("and", call("eq", pitch, self.vector.stop), pays)
             shift = mul(row, select(as_one, sub(self.width, pitch), 0))
