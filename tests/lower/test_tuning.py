@@ -64,3 +64,10 @@ def test_a_quotient_and_a_remainder_by_a_size_get_a_loop_each():
     lowered = program("y[q] = x[q // N, q % N]", {"x": "float32 M, N"}, {"y": "float32 M * N"})
     main, *_ = plan_variants(lowered, AVX2)
     assert [x.var.name for x in loops(main.plan.body)] == ["q_high", "q_low"]
+
+
+def test_a_stencil_fetches_the_rows_that_it_will_write_and_a_map_does_not():
+    tensors = {"x": "float32 H + 2, W"}, {"y": "float32 H, W"}
+    stencil = program("y[i, j] = x[i, j] + x[i + 1, j] + x[i + 2, j]", *tensors)
+    assert {hint.buffer.name for hint in hints(stencil, AVX2)} == {"x", "y"}
+    assert {hint.buffer.name for hint in hints(vector_map("x[i] + 1"), AVX2)} == {"x"}

@@ -107,6 +107,8 @@ NPG_INLINE void npg_fetch_ahead(const void *p, int64_t bytes) {
 
 /* A hint for main memory. */
 NPG_INLINE void npg_fetch_far(const void *p, int64_t bytes) {
+    /* Or the compiler would prepare each address outside the branch, for calls that never fetch. */
+    __asm__ volatile("" : "+r"(p));
     if (!NPG_WAITS_IN_SECOND_CACHE) return npg_fetch_ahead(p, bytes);
     __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)bytes), 0, 2);
 }

@@ -1,4 +1,4 @@
-"""Fetching inputs before they are needed."""
+"""Placing the hints that fetch memory before it is needed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from npugen.ir.expr import FALSE, TRUE, Expr, integer, walk
+from npugen.ir.expr import FALSE, TRUE, Expr, integer
 from npugen.ir.program import Role
 from npugen.lower.blocks import (
     accesses,
@@ -23,7 +23,6 @@ from npugen.lower.integers.algebra import (
     call,
     ceildiv,
     constant,
-    product,
     replace_in,
     select,
     sub,
@@ -43,23 +42,19 @@ from npugen.lower.nest import (
 )
 from npugen.lower.operations import cycles_of
 from npugen.lower.plan import Plan
-from npugen.lower.stages.prepare import OUTER_INDEX
 from npugen.lower.vectors.cost import is_heavy, work_of
 from npugen.lower.vectors.lanes import Lanes
-from npugen.lower.vectors.streams import LINE_BYTES, is_beyond_caches
+from npugen.lower.vectors.lookahead import LONGEST_ROW, reads_ahead, writes_ahead
+from npugen.lower.vectors.streams import LINE_BYTES, has_whole_lines, is_beyond_caches
 from npugen.lower.vectors.traffic import (
     Stream,
     elements_ahead,
-    group_size,
     is_picked_by,
     streams_in,
 )
 
-_BYTES_AHEAD_IN_COLUMNS = 512
 _BYTES_AHEAD_IF_PICKED = 2048
 _STREAM_CYCLES = 3.0
-# The next row is fetched only if it can wait in the second cache.
-_LONGEST_ROW = 1 << 16
 
 _Hints = dict[Statement, list[If]]
 
@@ -84,13 +79,14 @@ def add_prefetches(plan: Plan) -> Plan:
         own = _grouped(hints.get(statement, []))
         return statement.map_blocks(lambda body: (*own, *map(hinted, body)))
 
-    def with_records(loop: Statement) -> Iterator[Statement]:
+    def with_moves(loop: Statement) -> Iterator[Statement]:
         if isinstance(loop, Loop) and loop.mode is Mode.VECTOR:
             rule = partial(_after_its_hints, lanes=Lanes.of(loop, plan.target.lanes))
-            loop = replace(loop, body=transform(loop.body, rule))
+            hints = _if_not_streamed(writes_ahead(loop, plan.target.lanes))
+            loop = replace(loop, body=(*hints, *transform(loop.body, rule)))
         yield loop
 
-    return replace(plan, body=transform(tuple(map(hinted, plan.body)), with_records))
+    return replace(plan, body=transform(tuple(map(hinted, plan.body)), with_moves))
 
 
 def _after_its_hints(fill: Statement, lanes: Lanes) -> Iterator[Statement]:
@@ -110,6 +106,15 @@ def _if_large(buffer: Buffer, hints: Iterable[Prefetch]) -> If:
     return If(is_beyond_caches(buffer), tuple(replace(x, far=True) for x in hints), is_rare=True)
 
 
+def _if_not_streamed(hints: list[Prefetch]) -> Block:
+    """A large output that cannot be written past the caches has to be read into them."""
+    if not hints:
+        return ()
+    large = _if_large(buffer := hints[0].buffer, hints)
+    is_ragged = call("not", has_whole_lines(buffer))
+    return _grouped([replace(large, condition=call("and", large.condition, is_ragged))])
+
+
 def _grouped(hints: list[If]) -> Block:
     """Those that have one condition share a branch."""
     branches: dict[Expr, If] = {}
@@ -127,10 +132,10 @@ def _hints(stream: Stream, placed: _Hints) -> Iterator[tuple[Loop, If]]:
         yield from ((x, _if_large(buffer, [hint])) for x, hint in _next_row(stream, passes, placed))
         return
     near = _BYTES_AHEAD_IF_PICKED // buffer.dtype.itemsize
-    yield loop, _if_large(buffer, _ahead(stream, if_picked=max(near, stream.reach)))
+    yield loop, _if_large(buffer, reads_ahead(stream, if_picked=max(near, stream.reach)))
     # The processor cannot foresee scattered rows, even in a cache.
     if slope(stream.offset, loop.var) is None and not _only_streams(loop):
-        yield loop, If(call("not", is_beyond_caches(buffer)), tuple(_ahead(stream, near)))
+        yield loop, If(call("not", is_beyond_caches(buffer)), tuple(reads_ahead(stream, near)))
 
 
 def _next_row(
@@ -139,7 +144,7 @@ def _next_row(
     """The first pass over a row would wait for memory, so the passes fetch a later row."""
     rows, length = stream.outside[-1], passes[0].stop
     least = ceildiv(integer(stream.reach), length)
-    turn = select(call("le", length, _LONGEST_ROW), call("max", least, rows.copies), 0)
+    turn = select(call("le", length, LONGEST_ROW), call("max", least, rows.copies), 0)
     leisure = partial(_leisure, placed=placed)
     if is_picked_by(stream.offset, rows):
         yield passes[-1], stream.rows_ahead(rows, turn, sub(length, 1))
@@ -183,48 +188,3 @@ def _passes(stream: Stream) -> list[Loop]:
         return []
     vectors = (x for x in loops(rows.body) if x.mode is Mode.VECTOR and not any(loops(x.body)))
     return [x for x in vectors if (x.start, x.stop) == (own.start, own.stop) and x.start is ZERO]
-
-
-def _ahead(stream: Stream, if_picked: int) -> Iterator[Prefetch]:
-    loop, offset = stream.around[-1], stream.offset
-    rows = next((x for x in stream.outside if group_size(x) > 1), None)
-    if rows and slope(offset, rows.var) is not None:
-        yield stream.rows_ahead(rows, group_size(rows), stream.vector.var)
-    elif loop is stream.vector and stream.outside and is_picked_by(offset, stream.outside[-1]):
-        yield from _picked_rows(stream, stream.outside[-1], if_picked)
-    elif (bands := _bands(stream)) is not None:
-        # A short way along these rows lies the next of them, which is in use already.
-        least = stream.reach
-        band = sub(stream.moved({bands.var: add(bands.var, 1)}).offset, offset)
-        yield stream.ahead(select(call("le", band, _LONGEST_ROW), call("max", band, least), least))
-    elif (step := slope(offset, loop.var)) is not None:
-        # Down a column, each row is a stream of its own.
-        along = loop.var is stream.vector.var or constant(step)
-        size = stream.access.buffer.dtype.itemsize
-        yield stream.ahead(stream.reach if along else _BYTES_AHEAD_IN_COLUMNS // size)
-    elif outer := [x for x in stream.outside if x.var in offset.free]:
-        yield from _picked_rows(stream, outer[-1], if_picked)
-
-
-def _bands(stream: Stream) -> Loop | None:
-    """The loop over a stencil's bands of rows, of which the last moves back to end with them."""
-    if not stream.outside or stream.vector is not stream.around[-1]:
-        return None
-    bands, reads_data = stream.outside[-1], any(isinstance(x, Load) for x in walk([stream.offset]))
-    is_uneven = slope(stream.offset, bands.var) is None and bands.var.name != OUTER_INDEX.name
-    return bands if is_uneven and not reads_data else None
-
-
-def _picked_rows(stream: Stream, outer: Loop, elements: int) -> Iterator[Prefetch]:
-    """For rows that data picks: those of a later turn of the loop outside the vectors."""
-    if any(outer.var in x.control for x in stream.around):
-        return
-    inside = stream.around[len(stream.outside) :]
-    each = product(x.extent for x in inside if x.is_fixed or x is stream.vector)
-    turns = call("max", ceildiv(integer(elements), call("max", each, 1)), group_size(outer))
-    row = stream.moved({outer.var: call("min", add(outer.var, turns), sub(outer.stop, 1))})
-    yield row
-    # Rows need not start on a cache line, and nothing else would fetch their last one.
-    if slope(row.offset, stream.vector.var) is ONE:
-        end = replace_in(row.offset, {stream.vector.var: sub(stream.vector.stop, 1)})
-        yield replace(row, offset=end)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from npugen.ir.expr import FALSE, Call, Const, Expr, integer
+from npugen.ir.expr import FALSE, TRUE, Call, Const, Expr, integer
 from npugen.ir.program import Role
 from npugen.lower.blocks import accesses, is_output_store, nodes, statements
 from npugen.lower.integers.algebra import ONE, call, cast, mul, product
@@ -71,13 +71,16 @@ def is_beyond_caches(buffer: Buffer) -> Expr:
 
 
 def _is_far(buffer: Buffer) -> Expr | None:
-    if (is_large := is_beyond_caches(buffer)) is FALSE:
-        return None
-    # Where rows end inside a cache line, plain and streaming stores would fight over that line.
+    is_large = is_beyond_caches(buffer)
+    return None if is_large is FALSE else call("and", is_large, has_whole_lines(buffer))
+
+
+def has_whole_lines(buffer: Buffer) -> Expr:
+    """Where rows end inside a cache line, plain and streaming stores would fight over that line."""
+    if field_count(buffer):
+        return TRUE
     *outer, last = buffer.stored_axes
     rows = product(buffer.shape[axis.axis] for axis in outer)
     row = buffer.shape[last.axis] if last.part == "whole" else integer(last.block)
-    has_whole_lines = call("eq", call("mod", mul(row, buffer.dtype.itemsize), LINE_BYTES), 0)
-    if field_count(buffer):
-        return is_large
-    return call("and", is_large, call("or", call("eq", rows, 1), has_whole_lines))
+    ends_a_line = call("eq", call("mod", mul(row, buffer.dtype.itemsize), LINE_BYTES), 0)
+    return call("or", call("eq", rows, 1), ends_a_line)
