@@ -105,6 +105,10 @@ def _sums(n: int) -> list[Array]:
     return [sums, bias, np.abs(normal(1024, seed=2)) / 100]
 
 
+def _sentences(n: int) -> list[Array]:
+    return [normal(n, 128, 384), (np.arange(128) <= integers(128, n, 1)).astype(np.float32)]
+
+
 def _dense_layer(n: int) -> list[Array]:
     x, weight, bias = normals((n, 256), (256, 512), (512,))
     return [x, weight / 16, bias]
@@ -186,7 +190,6 @@ WORKLOADS = {
     "geglu": Workload("geglu", lambda n: normals((n, 2560)), (128, 16384)),
     "decibels": Workload("decibels", lambda n: normals((n, 257, 2)), (800, 86000)),
     "alpha_blend": Workload("alpha_blend", _layers, (360, 40000)),
-    # In cache, the compiler was not tuned on these three.
     "embedding_norm": Workload(
         "embedding_norm",
         _tokens,
@@ -197,4 +200,12 @@ WORKLOADS = {
         "upsample_add", lambda n: normals((n, 32, 80, 80), (n, 32, 40, 40)), (1, 140)
     ),
     "requantize": Workload("requantize", _sums, (512, 53248)),
+    # The compiler was not tuned on these three.
+    "causal_conv": Workload(
+        "causal_conv", lambda n: normals((n, 1536, 200), (1536, 4), (1536,)), (1, 108)
+    ),
+    "mean_pool": Workload("mean_pool", _sentences, (12, 1344)),
+    "window_softmax": Workload(
+        "window_softmax", lambda n: normals((n, 6, 49, 49), (6, 49, 49)), (16, 2304)
+    ),
 }

@@ -229,3 +229,18 @@ def upsample_add(fine: jax.Array, coarse: jax.Array) -> jax.Array:
 
 def requantize(sums: jax.Array, bias: jax.Array, scale: jax.Array) -> jax.Array:
     return jnp.round((sums + bias) * scale).clip(-128, 127).astype(jnp.int8)
+
+
+def causal_conv(x: jax.Array, weight: jax.Array, bias: jax.Array) -> jax.Array:
+    padded, steps = jnp.pad(x, [(0, 0), (0, 0), (3, 0)]), x.shape[2]
+    taps = (padded[..., k : k + steps] * weight[:, k, None] for k in range(4))
+    return jnp.asarray(jax.nn.silu(sum(taps, bias[:, None])))
+
+
+def mean_pool(tokens: jax.Array, mask: jax.Array) -> jax.Array:
+    total = jnp.einsum("btd,bt->bd", tokens, mask)
+    return total / jnp.maximum(jnp.linalg.norm(total, axis=1, keepdims=True), 1e-12)
+
+
+def window_softmax(scores: jax.Array, bias: jax.Array) -> jax.Array:
+    return softmax(scores * 0.125 + bias)

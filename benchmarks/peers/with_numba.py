@@ -606,3 +606,51 @@ def requantize(sums: Array, bias: Array, scale: Array) -> Array:
             scaled = np.rint(f32(i32(sums[i, c] + bias[c])) * scale[c])
             y[i, c] = i32(min(max(scaled, f32(-128)), f32(127)))
     return y
+
+
+def causal_conv(x: Array, weight: Array, bias: Array) -> Array:
+    rows = x.reshape(-1, x.shape[2])
+    y = np.empty_like(rows)
+    for i in prange(len(rows)):
+        row, z, taps = rows[i], y[i], weight[i % len(bias)]
+        z[:] = bias[i % len(bias)]
+        for lag in range(4):
+            later, tap = z[lag:], taps[3 - lag]
+            for t in range(len(later)):
+                later[t] += tap * row[t]
+        for t in range(len(z)):
+            z[t] /= f32(1) + math.exp(-z[t])
+    return y.reshape(x.shape)
+
+
+def mean_pool(tokens: Array, mask: Array) -> Array:
+    y = np.zeros((len(tokens), tokens.shape[2]), f32)
+    for b in prange(len(y)):
+        total, squares = y[b], f32(0)
+        for t in range(tokens.shape[1]):
+            token, weight = tokens[b, t], mask[b, t]
+            for d in range(len(total)):
+                total[d] += token[d] * weight
+        for d in range(len(total)):
+            squares += total[d] * total[d]
+        scale = f32(1) / max(np.sqrt(squares), f32(1e-12))
+        for d in range(len(total)):
+            total[d] *= scale
+    return y
+
+
+def window_softmax(scores: Array, bias: Array) -> Array:
+    n = scores.shape[3]
+    rows, shifts = scores.reshape(-1, n), bias.reshape(-1, n)
+    y = np.empty_like(rows)
+    for i in prange(len(rows)):
+        row, shift, z = rows[i], shifts[i % len(shifts)], y[i]
+        for k in range(n):
+            z[k] = row[k] * f32(0.125) + shift[k]
+        peak, total = _first_peak(z)[1], f32(0)
+        for k in range(n):
+            z[k] = math.exp(z[k] - peak)
+            total += z[k]
+        for k in range(n):
+            z[k] /= total
+    return y.reshape(scores.shape)

@@ -315,3 +315,22 @@ def upsample_add(fine: Array, coarse: Array) -> Array:
 def requantize(sums: Array, bias: Array, scale: Array) -> Array:
     y = np.multiply(sums + bias, scale, dtype=np.float32)
     return np.asarray(np.rint(y, out=y).clip(-128, 127, out=y).astype(np.int8))
+
+
+def causal_conv(x: Array, weight: Array, bias: Array) -> Array:
+    z = x * weight[:, 3:] + bias[:, None]
+    for lag in (1, 2, 3):
+        z[..., lag:] += x[..., :-lag] * weight[:, 3 - lag, None]
+    z /= 1 + np.exp(-z)
+    return np.asarray(z)
+
+
+def mean_pool(tokens: Array, mask: Array) -> Array:
+    total = (mask[:, None] @ tokens)[:, 0]
+    return np.asarray(total / np.sqrt(np.vecdot(total, total))[:, None].clip(1e-12))
+
+
+def window_softmax(scores: Array, bias: Array) -> Array:
+    z = scores * 0.125
+    z += bias
+    return softmax(z)

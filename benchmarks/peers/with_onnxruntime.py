@@ -307,3 +307,17 @@ def upsample_add(g: Graph, fine: Array, coarse: Array) -> Any:
 def requantize(g: Graph, sums: Array, bias: Array, scale: Array) -> Any:
     scaled = g.Mul(g.Cast(g.Add(g.feed(sums), bias), to=TensorProto.FLOAT), scale)
     return g.QuantizeLinear(scaled, 1.0, np.int8(0))
+
+
+def causal_conv(g: Graph, x: Array, weight: Array, bias: Array) -> Any:
+    z = g.Conv(g.feed(x), weight[:, None], bias, pads=[3, 0], group=len(weight))
+    return g.QuickGelu(z, alpha=1.0, domain="com.microsoft")
+
+
+def mean_pool(g: Graph, tokens: Array, mask: Array) -> Any:
+    total = g.MatMul(g.Unsqueeze(g.feed(mask), [1]), g.feed(tokens))
+    return g.LpNormalization(g.Squeeze(total, [1]))
+
+
+def window_softmax(g: Graph, scores: Array, bias: Array) -> Any:
+    return g.Softmax(g.Add(g.Mul(g.feed(scores), 0.125), bias))

@@ -246,3 +246,16 @@ def upsample_add(fine: Tensor, coarse: Tensor) -> Tensor:
 
 def requantize(sums: Tensor, bias: Tensor, scale: Tensor) -> Tensor:
     return (sums + bias).float().mul_(scale).round_().clamp_(-128, 127).char()
+
+
+def causal_conv(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    z = functional.conv1d(x, weight[:, None], bias, padding=3, groups=len(weight))
+    return functional.silu(z[..., :-3])
+
+
+def mean_pool(tokens: Tensor, mask: Tensor) -> Tensor:
+    return functional.normalize(mask[:, None].bmm(tokens)[:, 0])
+
+
+def window_softmax(scores: Tensor, bias: Tensor) -> Tensor:
+    return bias.add(scores, alpha=0.125).softmax(-1)
