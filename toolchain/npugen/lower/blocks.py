@@ -14,6 +14,7 @@ from npugen.lower.nest import (
     Assign,
     Block,
     Fold,
+    If,
     Let,
     Load,
     Loop,
@@ -72,7 +73,10 @@ def widest_output(block: Block) -> int | None:
 
 
 def is_hint(statement: Statement) -> bool:
-    return any(isinstance(x, Prefetch) for x in statements([statement]))
+    """Whether it does nothing but fetch ahead."""
+    if isinstance(statement, If):
+        return all(map(is_hint, statement.body))
+    return isinstance(statement, Prefetch)
 
 
 def stores_only_outputs(block: Block) -> bool:
