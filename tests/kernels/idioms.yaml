@@ -332,3 +332,14 @@ clipped_picks:
   outputs: {y: [A, C]}
   compute: |
     y[a, c] = x[a, clip(at[c] + shift, 0, B - 1)]
+
+folds_over_columns:
+  most: [[3, 40, 2500], [20, 200, 150]]
+  inputs: {x: [A, B, C], w: [A, B]}
+  outputs: {y: [A, C], best: [A, int64], top: [A], size: [C]}
+  compute: |
+    t[a, c] = sum(x[a, b, c] * w[a, b] for b in B)
+    total[a] = sum(t[a, c] for c in C)
+    y[a, c] = t[a, c] - total[a]
+    best[a], top[a] = argmax((c, min(x[a, b, c] + b for b in B)) for c in C)
+    size[c] = x[0, 0, c] + max(sum(abs(x[0, b, k]) for b in B) for k in C)

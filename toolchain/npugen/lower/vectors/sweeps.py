@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 from npugen.ir.expr import FALSE, TRUE, Expr, Var, integer
 from npugen.ir.program import Role
@@ -27,7 +28,10 @@ from npugen.lower.nest import (
     Mode,
     Order,
     Statement,
+    Store,
     fresh,
+    load,
+    scratch,
 )
 from npugen.lower.plan import Plan
 from npugen.lower.vectors.cost import estimate
@@ -45,7 +49,45 @@ def sweep_columns(plan: Plan) -> Plan:
             loop = _swept(loop, plan.target.lanes)
         yield loop
 
-    return replace(plan, body=transform(plan.body, rule))
+    return replace(plan, body=transform(_with_columns_apart(plan.body, frozenset(), plan), rule))
+
+
+def _with_columns_apart(block: Block, around: frozenset[Var], plan: Plan) -> Block:
+    """A fold over the results of columns that are read only once waits until they are swept."""
+    done: list[Statement] = []
+    for statement in block:
+        match statement:
+            case Loop(mode=Mode.SERIAL, pinned=False):
+                inside = _with_columns_apart(statement.body, around | {statement.var}, plan)
+                done.append(replace(statement, body=inside))
+            case Fold(body=(Loop() as columns,)) if _is_read_once(columns, around, plan):
+                *ahead, rest = _distributed(columns)
+                done += *ahead, replace(statement, body=(rest,))
+            case _:
+                done.append(statement)
+    return tuple(done)
+
+
+def _is_read_once(columns: Loop, around: frozenset[Var], plan: Plan) -> bool:
+    is_whole = columns.is_fixed and (columns.start, columns.when) == (ZERO, TRUE)
+    if not (is_whole and _walks_down(replace(columns, order=Order.FREE), plan)):
+        return False
+    (rows,) = loops(columns.body)
+    return any(around <= x.free for x in _column_loads(columns, rows, plan))
+
+
+def _distributed(columns: Loop) -> Block:
+    """A loop that keeps the result of each column, and one that does the rest of the work."""
+    fold, *rest = columns.body
+    assert isinstance(fold, Fold)
+    kept = {x: scratch(f"{x.name}_column", x.dtype, (columns.stop,)) for x in chain(*fold.states)}
+    stores = (Store(buffer, (columns.var,), x) for x, buffer in kept.items())
+    loads = (Let(x, load(buffer, columns.var)) for x, buffer in kept.items())
+    return (
+        *(Allocate(buffer, buffer.shape) for buffer in kept.values()),
+        *copy_of((replace(columns, body=(fold, *stores), order=Order.FREE),), {}),
+        replace(columns, body=(*loads, *rest)),
+    )
 
 
 def _walks_down(loop: Loop, plan: Plan) -> bool:
@@ -80,10 +122,10 @@ def crowded_columns(plan: Plan) -> Iterator[Expr]:
         # A column that is kept in a buffer lies close together there.
         if any(isinstance(x, Allocate) for x in columns.body):
             continue
-        for load in _column_loads(columns, passes[0], plan) if passes[0].is_fixed else ():
-            pitch = slope(offset_of(load.buffer, load.subscripts), passes[0].var)
+        for read in _column_loads(columns, passes[0], plan) if passes[0].is_fixed else ():
+            pitch = slope(offset_of(read.buffer, read.subscripts), passes[0].var)
             if pitch is not None and is_fixed(pitch):
-                rest = call("mod", pitch, _SET_PERIOD // load.buffer.dtype.itemsize)
+                rest = call("mod", pitch, _SET_PERIOD // read.buffer.dtype.itemsize)
                 yield call("and", call("eq", rest, 0), call("ge", passes[0].extent, _CROWD))
 
 
