@@ -75,13 +75,28 @@ class Siblings:
             is_small = reducer != "sum" and not any(name in term for name in self.large)
             (self.small if is_small else self.large).append(made)
 
+    def add_reduction_of_reductions(self):
+        inner, outer = self.rng.sample(self.indices, 2)
+        reducer = self.rng.choice(["sum", "max", "min"])
+        term = f"{reducer}({self.term(self.small)} for {inner} in {SIZES[inner]})"
+        if self.rng.random() < 0.5:
+            term = self.assign(self.indices.replace(inner, ""), term, self.result)
+            self.large.append(term)
+        kept = self.indices.replace(inner, "").replace(outer, "")
+        clause = f"for {outer} in {SIZES[outer]}"
+        if (reducer := self.rng.choice(["sum", "max", "argmin"])) == "argmin":
+            self.assign(kept, f"argmin(({outer}, {term}) {clause})", "int64", ", _")
+        else:
+            self.large.append(self.assign(kept, f"{reducer}({term} {clause})", self.result))
+
 
 def random_siblings(seed):
     """In the notation of idioms.yaml."""
     rng = random.Random(seed)
     stages = Siblings(rng)
-    for _ in range(rng.randint(2, 4)):
-        rng.choice([stages.add_map, stages.add_reduction, stages.add_reduction])()
+    kinds = [stages.add_map, stages.add_reduction, stages.add_reduction_of_reductions]
+    for add in rng.choices(kinds, [1, 2, 1], k=rng.randint(2, 4)):
+        add()
     shape = [SIZES[index] for index in stages.indices]
     if not stages.outputs or rng.random() < 0.5:
         last = stages.term(stages.small + stages.large)
