@@ -60,14 +60,14 @@ def reads_ahead(stream: Stream, if_picked: int) -> Iterator[Prefetch]:
         yield from _picked_rows(stream, outer[-1], if_picked)
 
 
-def writes_ahead(loop: Loop, width: int) -> list[Prefetch]:
+def writes_ahead(loop: Loop, width: int, is_jammed: bool) -> list[Prefetch]:
     """For a band of rows that a vector loop writes at once, which the processor cannot foresee."""
     stores = [x for x in loop.body if isinstance(x, Store) and x.far]
     offsets = [x.subscripts[0] for x in stores]
-    if len(stores) < 2 or any(x.buffer is not stores[0].buffer for x in stores):
+    if len({x.buffer for x in stores}) != 1:
         return []
-    buffer, pitch = stores[0].buffer, sub(offsets[1], offsets[0])
-    is_band = isinstance(pitch, Stride) and pitch.axis == -2
+    buffer, pitch = stores[0].buffer, sub(offsets[1], offsets[0]) if offsets[1:] else None
+    is_band = is_jammed or (isinstance(pitch, Stride) and pitch.axis == -2)
     if not is_band or any(loop.changes & x.free != {loop.var} for x in offsets):
         return []
     return [Prefetch(buffer, add(x, elements_ahead(buffer, width))) for x in offsets]

@@ -79,10 +79,13 @@ def add_prefetches(plan: Plan) -> Plan:
         own = _grouped(hints.get(statement, []))
         return statement.map_blocks(lambda body: (*own, *map(hinted, body)))
 
+    jams = (x for x in loops(plan.body) if x.mode is Mode.JAM)
+    jammed = {x.var for rows in jams for x in rows.body if isinstance(x, Loop)}
+
     def with_moves(loop: Statement) -> Iterator[Statement]:
         if isinstance(loop, Loop) and loop.mode is Mode.VECTOR:
             rule = partial(_after_its_hints, lanes=Lanes.of(loop, plan.target.lanes))
-            hints = _if_not_streamed(writes_ahead(loop, plan.target.lanes))
+            hints = _if_not_streamed(writes_ahead(loop, plan.target.lanes, loop.var in jammed))
             loop = replace(loop, body=(*hints, *transform(loop.body, rule)))
         yield loop
 
