@@ -200,12 +200,16 @@ WORKLOADS = {
         "upsample_add", lambda n: normals((n, 32, 80, 80), (n, 32, 40, 40)), (1, 140)
     ),
     "requantize": Workload("requantize", _sums, (512, 53248)),
+    "mean_pool": Workload("mean_pool", _sentences, (12, 1344)),
+    "window_softmax": Workload(
+        "window_softmax", lambda n: normals((n, 6, 49, 49), (6, 49, 49)), (16, 2304)
+    ),
     # The compiler was not tuned on these three.
     "causal_conv": Workload(
         "causal_conv", lambda n: normals((n, 1536, 200), (1536, 4), (1536,)), (1, 108)
     ),
-    "mean_pool": Workload("mean_pool", _sentences, (12, 1344)),
-    "window_softmax": Workload(
-        "window_softmax", lambda n: normals((n, 6, 49, 49), (6, 49, 49)), (16, 2304)
+    "pixel_labels": Workload("pixel_labels", lambda n: normals((n, 21, 120, 160)), (1, 144)),
+    "cost_volume": Workload(
+        "cost_volume", lambda n: normals((n, 32, 48, 160), (n, 32, 48, 168)), (1, 116)
     ),
 }

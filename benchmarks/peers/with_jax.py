@@ -244,3 +244,12 @@ def mean_pool(tokens: jax.Array, mask: jax.Array) -> jax.Array:
 
 def window_softmax(scores: jax.Array, bias: jax.Array) -> jax.Array:
     return softmax(scores * 0.125 + bias)
+
+
+def pixel_labels(logits: jax.Array) -> Pair:
+    return logits.argmax(1), 1 / jnp.exp(logits - logits.max(1, keepdims=True)).sum(1)
+
+
+def cost_volume(left: jax.Array, right: jax.Array) -> jax.Array:
+    w = left.shape[3]
+    return jnp.stack([(left * right[..., d : d + w]).mean(1) for d in range(9)], 1)

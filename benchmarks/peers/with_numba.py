@@ -654,3 +654,37 @@ def window_softmax(scores: Array, bias: Array) -> Array:
         for k in range(n):
             z[k] /= total
     return y.reshape(scores.shape)
+
+
+def pixel_labels(logits: Array) -> Pair:
+    n, classes, h, w = logits.shape
+    labels, confidence = np.zeros((n, h, w), np.int64), np.zeros((n, h, w), f32)
+    for i in prange(n * h):
+        image, r = logits[i // h], i % h
+        label, total, peak = labels[i // h, r], confidence[i // h, r], image[0, r].copy()
+        for c in range(1, classes):
+            row = image[c, r]
+            for j in range(w):
+                label[j] = c if row[j] > peak[j] else label[j]
+                peak[j] = max(peak[j], row[j])
+        for c in range(classes):
+            row = image[c, r]
+            for j in range(w):
+                total[j] += math.exp(row[j] - peak[j])
+        for j in range(w):
+            total[j] = f32(1) / total[j]
+    return labels, confidence
+
+
+def cost_volume(left: Array, right: Array) -> Array:
+    n, channels, h, w = left.shape
+    y = np.zeros((n, 9, h, w), f32)
+    for i in prange(n * h):
+        image, r, scale = i // h, i % h, f32(1 / channels)
+        for c in range(channels):
+            row = left[image, c, r]
+            for d in range(9):
+                total, shifted = y[image, d, r], right[image, c, r, d:]
+                for j in range(w):
+                    total[j] += row[j] * shifted[j] * scale
+    return y

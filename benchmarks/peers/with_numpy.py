@@ -334,3 +334,17 @@ def window_softmax(scores: Array, bias: Array) -> Array:
     z = scores * 0.125
     z += bias
     return softmax(z)
+
+
+def pixel_labels(logits: Array) -> Pair:
+    e = logits - logits.max(1, keepdims=True)
+    return logits.argmax(1), 1 / np.exp(e, out=e).sum(1)
+
+
+def cost_volume(left: Array, right: Array) -> Array:
+    n, channels, h, w = left.shape
+    y = np.empty((n, 9, h, w), np.float32)
+    for d in range(9):
+        np.einsum("nchw,nchw->nhw", left, right[..., d : d + w], out=y[:, d])
+    y /= channels
+    return y

@@ -321,3 +321,15 @@ def mean_pool(g: Graph, tokens: Array, mask: Array) -> Any:
 
 def window_softmax(g: Graph, scores: Array, bias: Array) -> Any:
     return g.Softmax(g.Add(g.Mul(g.feed(scores), 0.125), bias))
+
+
+def pixel_labels(g: Graph, logits: Array) -> Any:
+    x = g.feed(logits)
+    total = g.ReduceSum(g.Exp(g.Sub(x, g.ReduceMax(x, [1]))), [1], keepdims=0)
+    return [g.ArgMax(x, axis=1, keepdims=0), g.Reciprocal(total)]
+
+
+def cost_volume(g: Graph, left: Array, right: Array) -> Any:
+    a, b, w = g.feed(left), g.feed(right), left.shape[3]
+    products = (g.Mul(a, g.Slice(b, [d], [d + w], [3])) for d in range(9))
+    return g.Concat(*(g.ReduceMean(x, [1]) for x in products), axis=1)

@@ -259,3 +259,13 @@ def mean_pool(tokens: Tensor, mask: Tensor) -> Tensor:
 
 def window_softmax(scores: Tensor, bias: Tensor) -> Tensor:
     return bias.add(scores, alpha=0.125).softmax(-1)
+
+
+def pixel_labels(logits: Tensor) -> Pair:
+    peak, label = logits.max(1)
+    return label, (logits - peak[:, None]).exp_().sum(1).reciprocal_()
+
+
+def cost_volume(left: Tensor, right: Tensor) -> Tensor:
+    w = left.shape[3]
+    return torch.stack([(left * right[..., d : d + w]).mean(1) for d in range(9)], 1)
