@@ -204,12 +204,12 @@ WORKLOADS = {
     "window_softmax": Workload(
         "window_softmax", lambda n: normals((n, 6, 49, 49), (6, 49, 49)), (16, 2304)
     ),
-    # The compiler was not tuned on these three.
+    "cost_volume": Workload(
+        "cost_volume", lambda n: normals((n, 32, 48, 160), (n, 32, 48, 168)), (1, 116)
+    ),
+    # The compiler was not tuned on these two.
     "causal_conv": Workload(
         "causal_conv", lambda n: normals((n, 1536, 200), (1536, 4), (1536,)), (1, 108)
     ),
     "pixel_labels": Workload("pixel_labels", lambda n: normals((n, 21, 120, 160)), (1, 144)),
-    "cost_volume": Workload(
-        "cost_volume", lambda n: normals((n, 32, 48, 160), (n, 32, 48, 168)), (1, 116)
-    ),
 }

@@ -343,3 +343,12 @@ folds_over_columns:
     y[a, c] = t[a, c] - total[a]
     best[a], top[a] = argmax((c, min(x[a, b, c] + b for b in B)) for c in C)
     size[c] = x[0, 0, c] + max(sum(abs(x[0, b, k]) for b in B) for k in C)
+
+shifted_products:
+  most: [[20, 6, 200], [3, 40, 40]]
+  inputs: {x: [A, B, C], w: [A, B, C]}
+  outputs: {y: [9, B, C - 8], z: [B, 7, C], lags: [A, B, C]}
+  compute: |
+    y[d, b, c] = sum(x[a, b, c] * w[a, b, c + d] for a in A)
+    z[b, d, c] = sum(abs(x[a, b, c] - (w[a, b, c - d] if c >= d else 0)) for a in A)
+    lags[d, b, c] = max(x[a, b, c] + w[a, b, c + d] for a in A if c + d < C)

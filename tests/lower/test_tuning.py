@@ -71,3 +71,12 @@ def test_a_stencil_fetches_the_rows_that_it_will_write_and_a_map_does_not():
     stencil = program("y[i, j] = x[i, j] + x[i + 1, j] + x[i + 2, j]", *tensors)
     assert {hint.buffer.name for hint in hints(stencil, AVX2)} == {"x", "y"}
     assert {hint.buffer.name for hint in hints(vector_map("x[i] + 1"), AVX2)} == {"x"}
+
+
+def test_shifts_along_one_row_make_a_register_tile_of_equal_groups():
+    inputs = {"a": "float32 C, W", "b": "float32 C, W + 8"}
+    line = "y[d, w] = sum(a[c, w] * b[c, w + d] for c in C)"
+    main, *_ = plan_variants(program(line, inputs, {"y": "float32 9, W"}), AVX512)
+    assert [(x.var.name, x.copies) for x in loops(main.plan.body) if x.mode is Mode.JAM] == [
+        ("d", 5)
+    ]

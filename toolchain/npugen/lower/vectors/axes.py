@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from npugen.ir.expr import TRUE, Call, Expr, walk
+from npugen.ir.expr import TRUE, Call, Expr, Var, walk
 from npugen.lower.blocks import (
     accesses,
     loops,
@@ -18,7 +18,8 @@ from npugen.lower.blocks import (
     transform,
     widest_output,
 )
-from npugen.lower.integers.algebra import constant
+from npugen.lower.integers.algebra import ONE, ZERO, constant
+from npugen.lower.integers.polynomial import slope
 from npugen.lower.nest import Assign, Block, Check, Fold, Load, Loop, Mode, Order, Statement, Store
 from npugen.lower.operations import cycles_of, is_slow
 from npugen.lower.plan import Plan
@@ -172,17 +173,31 @@ def _vectors_in_a_line(loop: Loop, target: Target) -> int:
 
 
 def _jammed(loop: Statement, lanes: Lanes) -> Iterator[Statement]:
-    """Several iterations at once, if their reductions would load the same vectors."""
+    """Several iterations at once, if their reductions load the same vectors or shifted ones."""
     if isinstance(loop, Loop) and can_jam(loop):
         inner = [x for fold in loop.body if isinstance(fold, Fold) for x in loops(fold.body)]
         hot = [node for x in inner for node in nodes(x.body) if x.var in node.free]
         own = {var for var in loop.changes if var not in {x.var for x in inner}}
         loaded = [node for node in hot if isinstance(node, Load) and lanes.varies(node)]
-        if loaded and all(own.isdisjoint(node.free) for node in loaded) and not _is_heavy(hot):
+        apart = [node for node in loaded if not own.isdisjoint(node.free)]
+        are_shifted = all(_is_shifted(node, loop.var, lanes.loop.var, own) for node in apart)
+        if len(apart) < len(loaded) and are_shifted and not _is_heavy(hot):
             states = sum(len(fold.targets) for fold in loop.body if isinstance(fold, Fold))
-            rows = min(_MOST_ROWS // states, constant(loop.extent) or _MOST_ROWS)
+            rows = _even_share(constant(loop.extent), _MOST_ROWS // states)
             loop = replace(loop, mode=Mode.JAM, copies=rows) if rows > 1 else loop
     yield loop
+
+
+def _is_shifted(load: Load, shift: Var, lane: Var, own: set[Var]) -> bool:
+    """Whether each turn of `shift` reads the same row, an element further along or back."""
+    *row, column = load.subscripts
+    is_near = slope(column, lane) is ONE and constant(slope(column, shift) or ZERO) in (1, -1)
+    return is_near and all(own.isdisjoint(x.free) for x in row)
+
+
+def _even_share(count: int | None, most: int) -> int:
+    """The last group repeats iterations to be full, so groups should divide a known count."""
+    return math.ceil(count / math.ceil(count / most)) if count and count > 0 and most else most
 
 
 def _is_heavy(values: list[Expr]) -> bool:

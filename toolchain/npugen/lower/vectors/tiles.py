@@ -6,6 +6,7 @@ by transposing in registers. A tile that a loop reuses is filled once, outside t
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -45,6 +46,7 @@ from npugen.lower.vectors.records import through_records
 
 _STRIP = 64
 _JAMMED_STRIP = 48
+_FEW_ROWS = 12  # two register tiles, which do not repay a packed copy
 
 
 def stage_tiles(plan: Plan) -> Plan:
@@ -152,7 +154,8 @@ class _Stager:
     def _is_worth_keeping(self, access: Load, loop: Loop, around: Loop) -> bool:
         """Whether each turn of `around` reads the same run again, and would pay to gather it."""
         is_reused = loop.is_fixed and around.changes.isdisjoint(access.free - {loop.var})
-        return is_reused and (around.mode is Mode.JAM or not self.moves.is_contiguous(access))
+        is_packed = around.mode is Mode.JAM and (constant(around.extent) or math.inf) > _FEW_ROWS
+        return is_reused and (is_packed or not self.moves.is_contiguous(access))
 
     def _transposes(self, access: Load | Store, step: Expr | None) -> bool:
         return not self.moves.is_contiguous(access) and self.moves.dense(step) == 1
