@@ -122,7 +122,7 @@ static inline void npg_lock_cache(void) { pthread_mutex_lock(&npg_memory.lock); 
 static inline void npg_unlock_cache(void) { pthread_mutex_unlock(&npg_memory.lock); }
 
 /* A block that took up most of the cache would drive out all the others, and they it. */
-static inline bool npg_is_too_large(size_t size) { return size > npg_memory.cache_limit / 2; }
+static inline bool npg_is_too_large(size_t size) { return size > npg_memory.cache_limit / 4 * 3; }
 
 /* Keeps `memory`, which may be NULL, as the block that is lent, and gives the one before. */
 static inline void *npg_exchange_lent(void *memory) {
