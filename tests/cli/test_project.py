@@ -127,16 +127,20 @@ def test_pre_commit_installs_and_runs_the_hook(repository, tmp_path_factory):
     for name in ("toolchain", "templates", "schemas", "ops"):
         built = shutil.ignore_patterns("*.so", "__pycache__", "*.egg-info")
         shutil.copytree(ROOT / name, project / name, ignore=built)
-    for command in (["init"], ["add", "."], ["commit", "-m", "Copy"]):
+    for command in (["init"], ["add", "."], ["commit", "-m", "Copy"], ["tag", "v1"]):
         git(*command, cwd=project)
 
-    def try_repo():
-        command = [sys.executable, "-m", "pre_commit", "try-repo", project, "npugen-validate"]
-        home = {"PRE_COMMIT_HOME": str(tmp_path_factory.mktemp("pre-commit"))}
+    hooks = {"repo": str(project), "rev": "v1", "hooks": [{"id": "npugen-validate"}]}
+    Path(".pre-commit-config.yaml").write_text(yaml.safe_dump({"repos": [hooks]}))
+    git("add", ".")
+    home = {"PRE_COMMIT_HOME": str(tmp_path_factory.mktemp("pre-commit"))}
+
+    def run_hooks():
+        command = [sys.executable, "-m", "pre_commit", "run"]
         return subprocess.run(command, env=os.environ | home, capture_output=True, text=True)
 
-    passed = try_repo()
+    passed = run_hooks()
     assert (passed.returncode, "Passed" in passed.stdout) == (0, True), passed.stdout
     git("rm", "welford.yaml")
-    failed = try_repo()
+    failed = run_hooks()
     assert (failed.returncode, "unknown reducer `welford`" in failed.stdout) == (1, True)

@@ -25,10 +25,12 @@ BEST, *OTHERS = usable_targets()
 
 
 def run_kernel_tests(**settings):
-    """The quick tests of this folder in a new process. Each setting has seeds of its own."""
+    """The quick tests of this folder in new processes. Each setting has seeds of its own."""
     first = zlib.crc32(settings["CC"].encode() + settings["NPUGEN_TARGET"].encode())
+    # This file's turn comes last, when the other cores have nothing left to do.
+    options = ["-x", "-q", "--capture=sys", "-n", "auto", "-m", "not slow"]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-x", "-q", "--capture=sys", "-m", "not slow", HERE],
+        [sys.executable, "-m", "pytest", *options, HERE],
         cwd=ROOT,
         env=os.environ | {"NPUGEN_SEEDS": f"{first}:{first + 4}"} | settings,
         capture_output=True,
@@ -50,7 +52,7 @@ def test_under_address_and_undefined_behaviour_sanitizers():
     """On the portable target, where every access is plain C that the sanitizers can see."""
     find = [require_program("gcc"), "-print-file-name=libasan.so"]
     run_kernel_tests(
-        CC="gcc",
+        CC="env -u LD_PRELOAD gcc",  # The sanitizer's allocator would slow the compiler too.
         CFLAGS="-O1 -fsanitize=address,undefined -fno-sanitize-recover=all --param asan-globals=0",
         LD_PRELOAD=subprocess.check_output(find, text=True).strip(),
         ASAN_OPTIONS="detect_leaks=0",
