@@ -23,7 +23,7 @@ demo: $(VENV)/has-core
 	$(BIN)/python benchmarks/demo.py build/demo
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -q -n auto -m "not slow and not frameworks"
+	$(BIN)/pytest -q -n auto -m "not slow and not frameworks" $(ARGS)
 
 test-all: $(VENV)/has-dev
 	$(BIN)/pytest -q -n auto --dist loadfile
@@ -48,7 +48,7 @@ clean:
 .PRECIOUS: $(VENV)/has-%
 $(VENV)/has-%: $(INSTALLED_FROM) | $(BIN)/pip prerequisites
 	$(BIN)/pip install --quiet --editable ".$(filter-out [core],[$*])"
-	@touch $@ $(VENV)/has-core
+	@touch $@ $(VENV)/has-core $(if $(filter dev,$*),$(VENV)/has-test)
 
 $(BIN)/pip: | prerequisites
 	$(PYTHON) -m venv $(VENV)
