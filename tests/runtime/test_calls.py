@@ -1,5 +1,8 @@
+import ctypes
 import inspect
+import mmap
 import pydoc
+import resource
 from pathlib import Path
 
 import ml_dtypes
@@ -188,17 +191,27 @@ def test_the_memory_of_a_freed_result_is_used_again(lib):
     assert len({lib.add(x).ctypes.data for _ in range(5)}) == 1
 
 
+def result_too_large_for_the_cache(lib, value):
+    y = lib.add(np.broadcast_to(np.float32(value), (1 << 28) + 5000), np.float32(1))
+    assert y.min() == y.max() == value + 1
+    return y
+
+
 @pytest.mark.slow
 def test_a_result_too_large_for_the_cache_lends_its_memory_to_the_next(lib):
-    size, addresses = (1 << 28) + 5000, set()
-    for value in (1, 2, 3):
-        y = lib.add(np.broadcast_to(np.float32(value), size), np.float32(1))
-        assert y.min() == y.max() == value + 1
-        addresses.add(y.ctypes.data)
-        del y
-    assert len(addresses) == 1
+    assert len({result_too_large_for_the_cache(lib, value).ctypes.data for value in (1, 2, 3)}) == 1
     usage = Path("/proc/self/smaps_rollup").read_text().split()
     assert int(usage[usage.index("LazyFree:") + 1]) > 1_000_000  # kB
+
+
+@pytest.mark.slow
+def test_lent_memory_that_the_system_took_part_of_is_mapped_anew(lib):
+    middle = ctypes.c_void_p(result_too_large_for_the_cache(lib, 1).ctypes.data + (1 << 29))
+    taken = ctypes.CDLL(None).madvise(middle, ctypes.c_size_t(mmap.PAGESIZE), mmap.MADV_DONTNEED)
+    assert taken == 0
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    huge_pages = result_too_large_for_the_cache(lib, 2).nbytes >> 21
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults >= huge_pages
 
 
 def test_help_shows_the_signature_and_the_spec(lib):

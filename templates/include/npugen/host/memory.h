@@ -129,16 +129,29 @@ static inline void *npg_exchange_lent(void *memory) {
     return __atomic_exchange_n(&npg_memory.lent, memory, __ATOMIC_ACQ_REL);
 }
 
-static inline void npg_lend(void *memory) {
-    npg_block *block = npg_block_of(memory);
-    size_t whole = block->capacity & ~(NPG_HUGE_PAGE - 1);
-    if (block->mapped && !madvise(memory, whole, MADV_FREE)) memory = npg_exchange_lent(memory);
+static inline size_t npg_lendable_bytes(void *memory) {
+    return npg_block_of(memory)->capacity & ~(NPG_HUGE_PAGE - 1);
+}
+
+/* Each huge page gets a mark, which reads as zero once the system has taken the page. */
+static inline void npg_lend(char *memory) {
+    size_t bytes = npg_lendable_bytes(memory);
+    for (size_t at = 0; at < bytes; at += NPG_HUGE_PAGE) memory[at] = 1;
+    if (npg_block_of(memory)->mapped && !madvise(memory, bytes, MADV_FREE))
+        memory = npg_exchange_lent(memory);
     npg_delete_block(memory);
 }
 
+static inline bool npg_has_its_pages(char *lent) {
+    for (size_t at = 0; at < npg_lendable_bytes(lent); at += NPG_HUGE_PAGE)
+        if (!lent[at]) return false;
+    return true;
+}
+
+/* Pages that the system took would come back small, and make every later use slow. */
 static inline void *npg_take_lent(size_t size) {
     void *memory = npg_exchange_lent(NULL);
-    if (memory && npg_fits(memory, size)) return memory;
+    if (memory && npg_fits(memory, size) && npg_has_its_pages(memory)) return memory;
     npg_delete_block(memory);
     return NULL;
 }
