@@ -15,7 +15,7 @@ from npugen.graph.exact import ExactRegion
 from npugen.graph.facts import Facts
 from npugen.graph.fit import Fit, Shapes, choose_column
 from npugen.graph.match import Region
-from npugen.graph.nodes.functions import FAR
+from npugen.graph.nodes.indexing import FAR
 from npugen.graph.nodes.table import NodeTable
 from npugen.graph.passes import Pass
 from npugen.graph.values import holds_floats, short_decimal
