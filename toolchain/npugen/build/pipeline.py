@@ -52,7 +52,7 @@ def build(
     host_names = chosen_hosts(hosts, chosen)
     summary = Summary(Path(output))
     jobs = jobs or _native.usable_cores()
-    with open_output(summary.folder) as folder, Jobs(jobs) as queue:
+    with open_output(summary.folder, host_names) as folder, Jobs(jobs) as queue:
         builder = KernelBuilder(folder, chosen)
         entries: Json = {}
         kernels: list[Kernel] = []

@@ -21,6 +21,8 @@ def spec_paths(folder: Path, name: str) -> tuple[Path, Path]:
 
 def is_users(path: Path, command: str) -> bool:
     """Whether the file exists, and is not as this command wrote it."""
+    if path.is_symlink() or path.is_dir():
+        return True
     if not path.exists():
         return False
     first, newline, body = path.read_text("utf-8", "replace").partition("\n")
