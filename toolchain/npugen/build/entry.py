@@ -8,7 +8,7 @@ from npugen.runtime.manifest import Json
 from npugen.spec import Attribute, Operator, TensorSpec, to_data
 from npugen.spec.operators import plain_data
 
-_INPUT_FLAGS = ("scalar", "scalar_list", "value_depend")
+_INPUT_FLAGS = ("scalar", "scalar_list", "value_depend", "broadcast")
 
 
 def interface(operator: Operator, served_by: Sequence[int]) -> Json:

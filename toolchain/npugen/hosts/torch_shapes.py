@@ -62,6 +62,7 @@ def output_shapes(
         for spec, tensor in zip(entry["inputs"], signature["tensors"], strict=False)
         if arguments[spec["name"]] is not None
     ]
+    sizes.bind_broadcast()
     batch = tuple(torch.broadcast_shapes(*batches))
     return [
         (
@@ -77,20 +78,34 @@ class _Sizes:
         self.symbols: dict[str, Any] = {}
         self._defaults, self._arguments = defaults, arguments
         self._unknown: dict[str, Any] = {}
+        self._broadcast_axes: list[tuple[Any, Json]] = []
 
     def bind(self, operator_name: str, spec: Json, tensor: Json) -> tuple[Any, ...]:
         """Bind the symbols of an input, and return its batch axes."""
         value = self._arguments[spec["name"]]
         listed = (len(value),) if isinstance(value, list | tuple) else ()
         shape = tuple(getattr(value, "shape", listed))
+        if spec.get("broadcast"):
+            shape = (1,) * (len(tensor["axes"]) - len(shape)) + shape
         spare = len(shape) - len(tensor["axes"])
         if spare < 0 or (spare and not tensor["batched"]):
             message = f"'{spec['name']}' has shape {shape}, but must have shape {spec['shape']}"
             raise ValueError(f"{operator_name}: {message}")
         for size, axis in zip(shape[spare:], tensor["axes"], strict=True):
-            if "binds" in axis:
-                self.symbols.setdefault(axis["binds"], (size - axis["offset"]) // axis["scale"])
+            if "binds" in axis and spec.get("broadcast"):
+                self._broadcast_axes.append((size, axis))
+            elif "binds" in axis:
+                self._solve(size, axis)
         return shape[:spare]
+
+    def bind_broadcast(self) -> None:
+        """Bind the symbols that only broadcast inputs have: by a size other than 1, if any is."""
+        left = [pair for pair in self._broadcast_axes if pair[1]["binds"] not in self.symbols]
+        for size, axis in sorted(left, key=lambda x: (bool(x[0] == 1), type(x[1]["size"]) is list)):
+            self._solve(size, axis)
+
+    def _solve(self, size: Any, axis: Json) -> None:
+        self.symbols.setdefault(axis["binds"], (size - axis["offset"]) // axis["scale"])
 
     def size(self, expression: Expression, unknown: Callable[[], Any]) -> Any:
         try:

@@ -67,7 +67,8 @@ def declare_interface(scope: Scope, column: Column) -> None:
             format = column.formats[name]
             format = Format.ND if format.as_listed or operator.ignores_format else format
             with report.catching():
-                tensors.append(Tensor(name, role, column.dtypes[name], shape(scope, spec), format))
+                dtype, sizes = column.dtypes[name], shape(scope, spec)
+                tensors.append(Tensor(name, role, dtype, sizes, format, spec.broadcast))
         report.raise_errors()
         scope.tensors.update((tensor.name, tensor) for tensor in tensors)
         if role is Role.INPUT:

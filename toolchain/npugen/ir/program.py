@@ -25,6 +25,8 @@ class Tensor:
 
     `format` says how the kernel addresses the tensor, so it is `ND` for any that is stored as
     listed and in an operator that is insensitive to format. A local's `dtype` is wide.
+
+    A `broadcast` input has its full shape here, and a stride of 0 wherever the call stretches it.
     """
 
     name: str
@@ -32,6 +34,7 @@ class Tensor:
     dtype: DType
     shape: tuple[Expr, ...]
     format: Format = Format.ND
+    broadcast: bool = False
 
     @property
     def is_batched(self) -> bool:

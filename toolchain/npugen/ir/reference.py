@@ -132,17 +132,23 @@ class Evaluation:
         return np.asarray(value, dtype.numpy)
 
     def _bind_sizes(self, arrays: Mapping[Tensor, Array]) -> None:
-        batches = []
+        batches, axes = [], []
         for tensor, array in arrays.items():
             listed = tensor.shape[tensor.is_batched :]
-            extra = array.ndim - len(listed)
+            given = _padded_shape(tensor, array)
+            extra = len(given) - len(listed)
             if extra < 0 or (extra and not tensor.is_batched):
                 raise _misfit(tensor, array)
-            batches.append(array.shape[:extra])
-            for size, length in zip(listed, array.shape[extra:], strict=True):
-                if (found := binding(size)) and found[0] not in self.variables:
-                    symbol, scale, offset = found
-                    self.variables[symbol] = np.array(max(0, (length - offset) // scale))
+            batches.append(given[:extra])
+            for size, length in zip(listed, given[extra:], strict=True):
+                axes.append((tensor.broadcast and length == 1, size, length))
+        # An axis that can be stretched binds its symbol only if no other does.
+        for stretches, size, length in sorted(axes, key=lambda x: (x[0], type(x[1]) is not Var)):
+            if (found := binding(size)) and found[0] not in self.variables:
+                symbol, scale, offset = found
+                value = max(0, (length - offset) // scale)
+                if not stretches or scale * value + offset == length:
+                    self.variables[symbol] = np.array(value)
         self.batch = np.broadcast_shapes(*batches)
         self.variables[BATCH_SIZE] = np.array(math.prod(self.batch))
         for symbol in self.program.symbols:
@@ -152,11 +158,16 @@ class Evaluation:
     def _flattened(self, tensor: Tensor, array: Array) -> Array:
         shape = self.shape(tensor)
         listed = shape[tensor.is_batched :]
-        if array.shape[array.ndim - len(listed) :] != listed:
-            raise _misfit(tensor, array)
-        if tensor.is_batched:
-            return np.broadcast_to(array, self.batch + listed).reshape(shape)
-        return array
+        for size, length in zip(listed[::-1], _padded_shape(tensor, array)[::-1], strict=False):
+            if length != size and not (tensor.broadcast and length == 1 and size >= 0):
+                raise _misfit(tensor, array)
+        return np.broadcast_to(array, self.batch * tensor.is_batched + listed).reshape(shape)
+
+
+def _padded_shape(tensor: Tensor, array: Array) -> tuple[int, ...]:
+    """With a 1 for each leading axis that a broadcast input leaves out."""
+    missing = len(tensor.shape) - tensor.is_batched - array.ndim if tensor.broadcast else 0
+    return (1,) * missing + array.shape
 
 
 def _check_names(what: str, given: Mapping[str, Any], needed: list[str]) -> None:

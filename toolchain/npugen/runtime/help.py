@@ -40,5 +40,6 @@ def docstring(entry: Json) -> str:
 
 def _item(spec: Json, kind: str) -> str:
     default = f", default {plain_value(spec['default'])}" if "default" in spec else ""
+    broadcast = ", or any shape that broadcasts to it" if spec.get("broadcast") else ""
     doc = f". {' '.join(spec['doc'].split())}" if spec["doc"] else ""
-    return f"    {spec['name']}: {kind}{default}{doc}"
+    return f"    {spec['name']}: {kind}{broadcast}{default}{doc}"

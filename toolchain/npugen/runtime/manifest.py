@@ -15,7 +15,7 @@ from typing import Any
 from npugen.runtime.errors import LoadError
 
 MANIFEST = "manifest.json"
-VERSION = 1
+VERSION = 2
 # Where a build leaves the libraries that a running process may still want.
 RETIRED = ".retired"
 
@@ -28,7 +28,9 @@ def digest(data: object) -> str:
 
 
 def sealed(content: Json) -> Json:
-    manifest = {"version": VERSION, **content}
+    """The manifest, at the oldest version whose readers understand all of it."""
+    inputs = (spec for entry in content["operators"].values() for spec in entry["inputs"])
+    manifest = {"version": 2 if any("broadcast" in spec for spec in inputs) else 1, **content}
     return {**manifest, "checksum": digest(manifest)}
 
 

@@ -78,6 +78,7 @@ class Parameter(NamedTuple):
     axes: list[Axis]
     stored_rank: int
     stored_axes: list[StoredAxis]
+    is_broadcast: bool
     is_optional: bool
     fill: int
 
@@ -169,6 +170,7 @@ class Describer:
             tensor["batched"],
             *_counted([self._axis(axis) for axis in tensor["axes"]]),
             *_counted(stored),
+            spec.get("broadcast", False),
             "default" in spec,
             _bits(spec.get("default", 0), dtype),
         )

@@ -44,6 +44,7 @@ class TensorSpec:
     scalar: bool = False
     scalar_list: bool = False
     value_depend: bool = False
+    broadcast: bool = False
     sample: Sample = Sample()
     doc: str = ""
     origin: Mapping[str, str] = field(default_factory=dict)

@@ -170,6 +170,11 @@ def _tensor(name: str, data: Mapping[str, Any], place: Place) -> TensorSpec:
             message = f"a `{flag}` input has rank {rank}"
             help = f"leave `shape` out, or remove `{flag}`"
             raise error("conflicting-keys", message, place[flag].key_span, help)
+    for flag in ("scalar", "scalar_list", "value_depend"):
+        if data.get("broadcast") and data.get(flag):
+            message = f"a `{flag}` input is read as it is given, so it cannot broadcast"
+            help = f"remove `broadcast` or `{flag}`"
+            raise error("conflicting-keys", message, place["broadcast"].key_span, help)
     sample = data.get("sample", {})
     bounds = _texts(sample.get("range", []), place["sample"]["range"])
     if bounds and len(bounds) != 2:
@@ -181,6 +186,7 @@ def _tensor(name: str, data: Mapping[str, Any], place: Place) -> TensorSpec:
         batched,
         default=_number(data.get("default", 0)),
         value_depend=data.get("value_depend", False),
+        broadcast=data.get("broadcast", False),
         sample=Sample((bounds[0], bounds[1]) if bounds else None, sample.get("sorted", False)),
         doc=data.get("doc", "").strip(),
         origin=data.get("origin", {}),

@@ -214,6 +214,13 @@ def check_formats(operator: Operator, report: Report) -> None:
             for column in operator.columns:
                 _check_blocked_labels(column, [t for t in operator.tensors.values() if t.batched])
     for tensor in operator.tensors.values():
+        if tensor.broadcast and any(c.formats[tensor.name].is_blocked for c in operator.columns):
+            report.error(
+                "blocked-format",
+                f"`{tensor.name}` is stored in padded blocks, so it cannot broadcast",
+                tensor.place["broadcast"].key_span,
+                "remove `broadcast`, or give this input the format ND",
+            )
         if tensor.shape is None or (operator.ignores_format and tensor.batched):
             continue
         for format in dict.fromkeys(column.formats[tensor.name] for column in operator.columns):

@@ -35,11 +35,11 @@ static inline int32_t npg_add_values(npg_call *call, const npg_node *node) {
         if (call->symbols[k] < 0 || !npg_mentions(node, NPG_OP_SYMBOL, k)) continue;
         npg_source source = call->sources[k];
         npg_fail(call, "%s %s = %" PRId64, joint, signature->symbols[k], call->symbols[k]);
-        if (source.axis >= 0)
+        if (source.is_length)
+            npg_fail(call, " (the length of '%s')", signature->attrs[source.position].name);
+        else if (source.axis >= 0)
             npg_fail(call, " (from axis %" PRId64 " of '%s')", source.axis,
                      signature->parameters[source.position].name);
-        else
-            npg_fail(call, " (the length of '%s')", signature->attrs[source.position].name);
         joint = " and";
     }
     for (int64_t k = 0; k < signature->attr_count; k++) {
@@ -61,7 +61,7 @@ static inline int32_t npg_bind_attrs(npg_call *call) {
         if (length < 0) return npg_fail(call, "the attribute '%s' is missing", attribute->name);
         if (attribute->length.op == NPG_OP_SYMBOL && call->symbols[symbol] < 0) {
             call->symbols[symbol] = length;
-            call->sources[symbol] = (npg_source){k, -1};
+            call->sources[symbol] = (npg_source){k, 0, true};
         }
         npg_compute(call, &attribute->length, &wanted);
         if (length == wanted) continue;
@@ -80,10 +80,12 @@ static inline int32_t npg_check_ranks(npg_call *call) {
             return npg_fail(call, "the input '%s' is missing", parameter->name);
         }
         int64_t spare = npg_batch_rank(call, k);
-        if (parameter->is_batched ? spare >= 0 : spare == 0) continue;
+        if (spare == 0 || (spare > 0 ? parameter->is_batched : parameter->is_broadcast)) continue;
         npg_add_shape(call, k);
-        return npg_fail(call, ", but must have %s%" PRId64 " %s: %s",
-                        parameter->is_batched ? "at least " : "", parameter->rank,
+        const char *bound = parameter->is_batched     ? "at least "
+                            : parameter->is_broadcast ? "at most "
+                                                      : "";
+        return npg_fail(call, ", but must have %s%" PRId64 " %s: %s", bound, parameter->rank,
                         parameter->rank == 1 ? "axis" : "axes", parameter->shape);
     }
     return NPG_OK;
@@ -124,20 +126,34 @@ static inline int64_t npg_solve(const npg_axis *axis, int64_t size) {
     return size % axis->scale ? -1 : size / axis->scale;
 }
 
-/* Plain symbols bind first, so that a message blames the axis with the expression. */
-static inline void npg_bind_symbols(npg_call *call, bool plain) {
+/* Binds by the axes that are `plain` symbols or else the others, that stretch or else do not. */
+static inline void npg_bind_axes(npg_call *call, bool plain, bool stretching) {
     for (int64_t k = 0; k < call->signature->input_count; k++) {
         const npg_parameter *parameter = &call->signature->parameters[k];
         for (int64_t core = 0; call->operands[k].is_given && core < parameter->rank; core++) {
             const npg_axis *axis = &parameter->axes[core];
-            int64_t own = npg_batch_rank(call, k) + core, size = call->operands[k].shape[own];
-            if (axis->symbol < 0 || call->symbols[axis->symbol] >= 0 || size < 0 ||
-                plain != (axis->size.op == NPG_OP_SYMBOL))
+            if (axis->symbol < 0 || call->symbols[axis->symbol] >= 0) continue;
+            int64_t size = npg_given_size(call, k, core);
+            if (size < 0 || plain != (axis->size.op == NPG_OP_SYMBOL) ||
+                stretching != npg_stretches(call, k, core))
                 continue;
             call->symbols[axis->symbol] = npg_solve(axis, size);
-            call->sources[axis->symbol] = (npg_source){k, own};
+            call->sources[axis->symbol] = (npg_source){k, npg_batch_rank(call, k) + core, false};
         }
     }
+}
+
+static inline bool npg_is_bound(const npg_call *call) {
+    for (int64_t k = 0; k < call->signature->symbol_count; k++)
+        if (call->symbols[k] < 0) return false;
+    return true;
+}
+
+/* Plain symbols bind first, so that a message blames the axis with the expression. An axis that
+   stretches binds only what no other does. */
+static inline void npg_bind_symbols(npg_call *call) {
+    for (int round = 0; round < 4 && !npg_is_bound(call); round++)
+        npg_bind_axes(call, round % 2 == 0, round >= 2);
 }
 
 /* Checks either the axes that are `derived` by an expression, or the others. */
@@ -149,9 +165,15 @@ static inline int32_t npg_check_sizes(npg_call *call, int64_t position, bool der
         if (derived != (axis->size.operand_count > 0 && !unsolved)) continue;
         int64_t own = npg_batch_rank(call, position) + core, wanted;
         const char *fault = npg_compute(call, &axis->size, &wanted);
-        if (!fault && wanted == call->operands[position].shape[own]) continue;
+        bool stretches = npg_stretches(call, position, core);
+        if (!fault && (stretches ? wanted >= 0 : wanted == npg_given_size(call, position, core)))
+            continue;
         npg_add_shape(call, position);
-        npg_fail(call, ", but its axis %" PRId64 " must be %s", own, axis->text);
+        if (stretches)
+            npg_fail(call, ", but cannot broadcast to %s", axis->text);
+        else
+            npg_fail(call, ", but its axis %" PRId64 " must be %s%s", own,
+                     parameter->is_broadcast ? "1 or " : "", axis->text);
         if (unsolved)
             npg_fail(call, " for some size %s", call->signature->symbols[axis->symbol]);
         else if (fault)
@@ -217,8 +239,7 @@ static inline int32_t npg_derive_shape(npg_call *call, int64_t position) {
 static inline int32_t npg_bind(npg_call *call) {
     if (npg_bind_attrs(call) || npg_check_ranks(call) || npg_broadcast(call))
         return NPG_VALUE_ERROR;
-    npg_bind_symbols(call, true);
-    npg_bind_symbols(call, false);
+    npg_bind_symbols(call);
     if (npg_check_inputs(call, false) || npg_check_requirements(call) ||
         npg_check_inputs(call, true))
         return NPG_VALUE_ERROR;

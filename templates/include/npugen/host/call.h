@@ -36,9 +36,10 @@ typedef struct {
     int64_t owned_bytes; /* Not 0 where the call allocated `data` itself. */
 } npg_operand;
 
-/* What bound a symbol: an axis of an input, or the length of an attribute where `axis` is -1. */
+/* What bound a symbol: an axis of an input, negative if it is missing, or an attribute's length. */
 typedef struct {
     int64_t position, axis;
+    bool is_length;
 } npg_source;
 
 typedef struct {
@@ -118,8 +119,21 @@ npg_fail(npg_call *call, const char *format, ...) {
     return NPG_VALUE_ERROR;
 }
 
+/* Negative for a broadcast input that lacks leading axes. */
 static inline int64_t npg_batch_rank(const npg_call *call, int64_t position) {
     return call->operands[position].rank - call->signature->parameters[position].rank;
+}
+
+/* The size that a tensor is given with on one of its listed axes. A missing axis counts as 1. */
+static inline int64_t npg_given_size(const npg_call *call, int64_t position, int64_t core) {
+    int64_t own = npg_batch_rank(call, position) + core;
+    return own < 0 ? 1 : call->operands[position].shape[own];
+}
+
+/* Whether an input's listed axis takes whatever size the others give it. */
+static inline bool npg_stretches(const npg_call *call, int64_t position, int64_t core) {
+    return call->signature->parameters[position].is_broadcast &&
+           npg_given_size(call, position, core) == 1;
 }
 
 /* Writes the stored sizes of the axes after the batch. */

@@ -22,8 +22,8 @@ static inline bool npg_begin_inference(npg_call *call) {
     for (int64_t k = 0; k < call->signature->input_count; k++)
         if (call->operands[k].is_given && npg_batch_rank(call, k) > call->batch_rank)
             call->batch_rank = npg_batch_rank(call, k);
-    npg_bind_symbols(call, true);
-    npg_bind_symbols(call, false);
+    npg_bind_axes(call, true, false);
+    npg_bind_axes(call, false, false);
     return true;
 }
 
@@ -32,33 +32,57 @@ static inline int64_t npg_inferred_rank(const npg_call *call, int64_t position) 
     return parameter->rank + (parameter->is_batched ? call->batch_rank : 0);
 }
 
+/* The size of two axes that broadcast together. */
+static inline npg_inferred npg_join_sizes(npg_inferred a, npg_inferred b, npg_same_size same,
+                                          void *context) {
+    if (a.size == 1 || b.size == 1) return a.size == 1 ? b : a;
+    if (a.size >= 0 || b.size >= 0) return a.size >= 0 ? a : b;
+    if (a.input >= 0 && !(same && same(context, a, b))) a.input = -1;
+    return a;
+}
+
 static inline npg_inferred npg_infer_batch(const npg_call *call, int64_t axis, npg_same_size same,
                                            void *context) {
     npg_inferred found = {1, -1, -1};
     for (int64_t k = 0; k < call->signature->input_count; k++) {
-        if (!call->operands[k].is_given) continue;
+        if (!call->operands[k].is_given || npg_batch_rank(call, k) <= 0) continue;
         int64_t own = axis - call->batch_rank + npg_batch_rank(call, k);
         npg_inferred next = {own < 0 ? 1 : call->operands[k].shape[own], k, own};
-        if (next.size == 1) continue;
-        if (next.size >= 0) return next;
-        if (found.size == 1) found = next;
-        else if (found.input >= 0 && !(same && same(context, found, next))) found.input = -1;
+        found = npg_join_sizes(found, next, same, context);
     }
     return found;
 }
 
-static inline npg_inferred npg_infer_core(const npg_call *call, const npg_axis *axis) {
-    int64_t size;
-    if (!npg_compute(call, &axis->size, &size) && size >= 0) return (npg_inferred){size, -1, -1};
-    for (int64_t k = 0; axis->size.op == NPG_OP_SYMBOL && k < call->signature->input_count; k++) {
+static inline bool npg_is_a_length(const npg_signature *signature, int64_t symbol) {
+    for (int64_t k = 0; k < signature->attr_count; k++)
+        if (npg_mentions(&signature->attrs[k].length, NPG_OP_SYMBOL, symbol)) return true;
+    return false;
+}
+
+/* A symbol that no known size binds: an axis that must equal it, or else those that broadcast. */
+static inline npg_inferred npg_infer_symbol(const npg_call *call, int64_t symbol,
+                                            npg_same_size same, void *context) {
+    npg_inferred found = {1, -1, -1};
+    bool is_open = npg_is_a_length(call->signature, symbol);
+    for (int64_t k = 0; k < call->signature->input_count; k++) {
         const npg_parameter *input = &call->signature->parameters[k];
         for (int64_t core = 0; call->operands[k].is_given && core < input->rank; core++) {
-            const npg_node *other = &input->axes[core].size;
-            if (other->op == NPG_OP_SYMBOL && other->value == axis->size.value)
-                return (npg_inferred){-1, k, npg_batch_rank(call, k) + core};
+            if (input->axes[core].symbol != symbol) continue;
+            npg_inferred next = {npg_given_size(call, k, core), k, npg_batch_rank(call, k) + core};
+            if (input->axes[core].size.op != NPG_OP_SYMBOL) is_open = true;
+            else if (!input->is_broadcast) return next;
+            else found = npg_join_sizes(found, next, same, context);
         }
     }
-    return (npg_inferred){-1, -1, -1};
+    return is_open ? (npg_inferred){-1, -1, -1} : found;
+}
+
+static inline npg_inferred npg_infer_core(const npg_call *call, const npg_axis *axis,
+                                          npg_same_size same, void *context) {
+    int64_t size;
+    if (!npg_compute(call, &axis->size, &size) && size >= 0) return (npg_inferred){size, -1, -1};
+    if (axis->size.op != NPG_OP_SYMBOL) return (npg_inferred){-1, -1, -1};
+    return npg_infer_symbol(call, axis->size.value, same, context);
 }
 
 /* One axis of an output. `same` may be NULL. */
@@ -67,7 +91,7 @@ static inline npg_inferred npg_infer(const npg_call *call, int64_t position, int
     const npg_parameter *output = &call->signature->parameters[position];
     int64_t core = axis - (output->is_batched ? call->batch_rank : 0);
     return core < 0 ? npg_infer_batch(call, axis, same, context)
-                    : npg_infer_core(call, &output->axes[core]);
+                    : npg_infer_core(call, &output->axes[core], same, context);
 }
 
 #endif

@@ -12,7 +12,7 @@
 /* The stride along an axis of the call's batch: 0 where the tensor is broadcast or not there. */
 static inline int64_t npg_batch_stride(const npg_call *call, int64_t position, int64_t axis) {
     const npg_operand *operand = &call->operands[position];
-    if (!operand->is_given) return 0;
+    if (!operand->is_given || !call->signature->parameters[position].is_batched) return 0;
     int64_t own = axis - call->batch_rank + npg_batch_rank(call, position);
     return own < 0 || operand->shape[own] == 1 ? 0 : operand->strides[own];
 }
@@ -101,16 +101,34 @@ static inline bool npg_fill_input(npg_call *call, int64_t position, int64_t rank
     return true;
 }
 
+/* Writes a broadcast input's stored axes at their full sizes. None of them is blocked. */
+static inline void npg_stretch(const npg_call *call, int64_t position, int64_t *sizes,
+                               int64_t *strides) {
+    const npg_parameter *parameter = &call->signature->parameters[position];
+    const npg_operand *input = &call->operands[position];
+    for (int64_t k = 0; k < parameter->stored_rank; k++) {
+        int64_t core = parameter->stored_axes[k].axis;
+        bool stretches = npg_stretches(call, position, core);
+        sizes[k] = npg_given_size(call, position, core);
+        if (stretches) npg_compute(call, &parameter->axes[core].size, &sizes[k]);
+        strides[k] = stretches ? 0 : input->strides[npg_batch_rank(call, position) + k];
+    }
+}
+
 static inline bool npg_prepare_tensor(npg_call *call, int64_t position, int64_t merged_rank) {
     const npg_parameter *parameter = &call->signature->parameters[position];
     npg_operand *operand = &call->operands[position];
     int64_t *sizes = operand->kernel_sizes, *strides = operand->kernel_strides;
     int64_t first = parameter->is_batched ? merged_rank : 0, rank = first + parameter->stored_rank;
-    const int64_t *given = operand->strides + npg_batch_rank(call, position);
 
-    npg_core_sizes(call, position, sizes + first);
-    for (int64_t k = 0; k < parameter->stored_rank; k++)
-        strides[first + k] = operand->is_given ? given[k] : 0;
+    if (parameter->is_broadcast && operand->is_given) {
+        npg_stretch(call, position, sizes + first, strides + first);
+    } else {
+        const int64_t *given = operand->strides + npg_batch_rank(call, position);
+        npg_core_sizes(call, position, sizes + first);
+        for (int64_t k = 0; k < parameter->stored_rank; k++)
+            strides[first + k] = operand->is_given ? given[k] : 0;
+    }
     if (!operand->is_given && !npg_fill_input(call, position, rank)) return false;
     uint64_t dense = 1;
     for (int64_t k = rank - 1; k >= 0; k--) {

@@ -86,7 +86,9 @@ static bool npg_read_input_shapes(const npg_custom_op *op, npg_call *call,
             !npg_ok(npg_read_shape(call, k, shape)))
             return false;
         /* An unknown rank is reported as 0. */
-        if (call->operands[k].rank == 0 && call->signature->parameters[k].is_batched) return false;
+        const npg_parameter *input = &call->signature->parameters[k];
+        bool may_have_axes = input->is_batched || (input->is_broadcast && input->rank);
+        if (call->operands[k].rank == 0 && may_have_axes) return false;
         npg_give_dense(&call->operands[k], NULL);
     }
     return true;

@@ -57,6 +57,7 @@ typedef struct {
     const npg_axis *axes;
     int64_t stored_rank;
     const npg_stored_axis *stored_axes;
+    int64_t is_broadcast; /* Any of `axes` may be given as 1, and leading ones may be missing. */
     int64_t is_optional;
     int64_t fill; /* The bits of one element of an input that is left out. */
 } npg_parameter;

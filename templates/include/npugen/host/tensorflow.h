@@ -147,7 +147,7 @@ static void npg_compute_node(void *state, TF_OpKernelContext *context) {
     TF_DeleteStatus(status);
 }
 
-/* Returns whether the input's rank is known. If not, it gets the least rank that it can have. */
+/* Returns whether the input's rank is known. If not, it gets just its listed axes. */
 static bool npg_read_static_shape(npg_call *call, int64_t position, int index,
                                   TF_ShapeInferenceContext *context, TF_Status *status) {
     npg_operand *input = &call->operands[position];

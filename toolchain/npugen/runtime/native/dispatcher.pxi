@@ -216,7 +216,9 @@ cdef class Dispatcher:
         check(call, npg_bind(call))
         self.give_outputs(call, plan, values, arrays)
         for k in range(self.tensors if plan.has_layouts else 0):
-            if isinstance(values[k], Labelled) and not is_as_bound(call, k, array_of(values[k])):
+            if plan.laid_out[k] is not True or not isinstance(values[k], Labelled):
+                continue
+            if not is_as_bound(call, k, array_of(values[k])):
                 raise ValueError(f"{self.name}: '{self.names[k]}' had its data reshaped in place")
         if npg_is_brief(call):
             status = npg_launch(call, plan.kernel)
