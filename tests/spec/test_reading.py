@@ -42,6 +42,8 @@ def first_fault(text, path):
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: text.encode("utf-16-be"),
         lambda text: text.encode("utf-32"),
+        lambda text: text.encode("utf-32-le"),
+        lambda text: text.encode("utf-32-be"),
         lambda text: f"# Größe, café ✓\n\n{text}\n\n# the end".encode(),
     ],
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
@@ -15,14 +15,6 @@ from typing import Any
 from npugen.spec import limits
 from npugen.spec.diagnostics import Diagnostic, Span, error
 
-# UTF-32 comes first, as its little-endian mark starts with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 _LEFTOVERS = {
     "a no-break or invisible space": r"^ *+[\w.-]*+ ?[:=]? ?([\xa0\u200b\u202f\u3000\ufeff])",
     "a Markdown code fence": r"^(```.*)",
@@ -71,7 +63,7 @@ def read_source(path: Path) -> Source:
     if len(raw) > limits.FILE_BYTES:
         message = f"the file is larger than {limits.FILE_BYTES // 2**20} MiB"
         raise error("limit", message, top, "split it into several files")
-    encoding = _encoding(raw)
+    encoding = json.detect_encoding(raw)
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as fault:
@@ -88,14 +80,6 @@ def leftovers(source: Source) -> Iterator[Diagnostic]:
         if found := re.search(pattern, source.text, re.MULTILINE):
             span = source.span(*found.span(1))
             yield Diagnostic("encoding", f"the file holds {what}", span, "remove it")
-
-
-def _encoding(raw: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if raw.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 shows in the zero half of its first character.
-    return {0: "utf-16-be", 1: "utf-16-le"}.get(raw[:2].find(0), "utf-8")
 
 
 @dataclass(frozen=True, eq=False)

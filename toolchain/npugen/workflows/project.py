@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import subprocess
@@ -99,7 +100,8 @@ def _holds_spec(path: Path) -> bool:
         source = read_source(path)
     except SpecError:
         with path.open("rb") as file:
-            source = Source(path, file.read(2**16).decode(errors="replace"))
+            start = file.read(2**16)
+        source = Source(path, start.decode(json.detect_encoding(start), "replace"))
     if not re.search(rf"{_NAMES_A_SPEC}|compute", source.text):
         return False
     try:
