@@ -55,14 +55,18 @@ def export(
     ] = None,
 ) -> None:
     """Write operators' tensors, columns and attributes for Ascend's tools."""
-    from npugen.atomic import refuse_overwriting, replacing
+    from npugen.atomic import refuse_overwriting
     from npugen.spec import Report, load_specs
     from npugen.spec.load import SUFFIXES
     from npugen.workflows.ascend.exporting import msopgen_json, opdef_classes
+    from npugen.workflows.ascend.saving import check_export_path, save_export
     from npugen.workflows.validate import chosen_operators
 
     if file and file.suffix.lower() in SUFFIXES:
         raise typer.BadParameter("that is the name of a spec file", param_hint="--output")
+    if file:
+        refuse_overwriting(file, spec_paths(specs))
+        check_export_path(file)
     report = Report()
     operators = chosen_operators(load_specs(spec_paths(specs)), names or ()).values()
     text = (msopgen_json if form is Form.MSOPGEN else opdef_classes)(operators, report)
@@ -71,7 +75,5 @@ def export(
     if file is None:
         output.echo(text.removesuffix("\n"))
         return
-    refuse_overwriting(file, spec_paths(specs))
-    with replacing(file) as stream:
-        stream.write(text.encode())
+    save_export(file, text)
     output.echo(f"wrote {output.printable(str(file))}")
