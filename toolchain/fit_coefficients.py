@@ -17,6 +17,8 @@ HEADER = Path(__file__).parents[1] / "templates/include/npugen/simd/coefficients
 # From here on, the function rounds to 1.
 TANH_END = 9.125
 ERF_END = 3.9296875
+# From here on, it rounds to 0.
+ERFC_END = 10.125
 
 erf = np.vectorize(math.erf)
 erfc = np.vectorize(math.erfc)
@@ -98,6 +100,11 @@ def polynomials() -> Iterable[tuple[str, str, list[float]]]:
     x = nodes(0, 4)
     terms = fit(x, np.log(erfc(x)) + x, range(1, 10), erf(x) / erfc(x))
     yield "log_erfc_terms", "log(1 - erf(x)) = x P(x) - x up to 4", terms
+    t = nodes(2 / (2 + ERFC_END), 1)
+    x = 2 / t - 2
+    scaled = erfc(x) * np.exp(x * x) / t
+    meaning = "erfc(x) = exp(-x**2) t P(t), where t = 2 / (2 + x)"
+    yield "erfc_terms", meaning, fit(t, scaled, range(10), scaled)
 
 
 def eighths() -> Iterable[tuple[str, str, list[float]]]:

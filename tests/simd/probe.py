@@ -21,7 +21,8 @@ DTYPES = {
 }
 WIDE = {"f16": "f32", "bf16": "f32", "i8": "i32", "u8": "i32", "i16": "i32", "u16": "i32"}
 PACKED = {s: 4 // dtype.itemsize for s, dtype in DTYPES.items() if dtype.itemsize < 4}
-MATH = ("exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sigmoid", "erf", "sin", "cos")
+MATH = ("exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sigmoid", "sin", "cos")
+MATH += ("erf", "erfc")
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 FLAGS = (
     "-std=c11",

@@ -23,6 +23,7 @@ REFERENCES = {
     "tanh": np.tanh,
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
     "erf": lambda x: np.fromiter(map(math.erf, x.tolist()), x.dtype),
+    "erfc": lambda x: np.fromiter(map(math.erfc, x.tolist()), x.dtype),
     "sin": np.sin,
     "cos": np.cos,
     "rsqrt": lambda x: 1 / np.sqrt(x),
@@ -125,6 +126,7 @@ def test_whole_results_are_exact(probe, t):
     assert apply("exp", [0, -np.inf]) == apply("cos", [0]) + apply("log", [1]) == [1, 0]
     assert apply("sigmoid", [-np.inf, 0, 50, np.inf]) == [0, 0.5, 1, 1]
     assert apply("expm1", [-np.inf, -50]) == [-1, -1]
+    assert apply("erfc", [-np.inf, -30, 0, 30, np.inf]) == [2, 2, 1, 0, 0]
     for name in ("tanh", "erf"):
         assert apply(name, [-np.inf, -30, 30, np.inf]) == [-1, -1, 1, 1]
 

@@ -26,6 +26,7 @@ MATH_FUNCTIONS: dict[str, Callable[[Array], Any]] = {
     "tanh": np.tanh,
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "erfc": np.vectorize(math.erfc, otypes=[np.float64]),
     "sin": np.sin,
     "cos": np.cos,
 }

@@ -16,6 +16,7 @@ _SERIES_CYCLES = {
     "tanh": 8.0,
     "sigmoid": 8.0,
     "erf": 8.0,
+    "erfc": 25.0,
     "sin": 10.0,
     "cos": 10.0,
     "pow": 30.0,

@@ -135,16 +135,19 @@ NPG_INLINE vf32 cos_vf32(vf32 x) {
 
 /* Powers go through f64, which leaves whole results exact. The series stop at 32 bits. */
 
-/* (m * 2**n) ** y, for m near 1 */
-NPG_INLINE hf64 npg_power_of_parts(hf64 m, hf64 n, hf64 y) {
-    static const f64 atanh_terms[] = {1, 1. / 3, 1. / 5, 1. / 7, 1. / 9, 1. / 11};
+NPG_INLINE hf64 npg_short_exp2(hf64 octaves) {
     static const f64 exp_terms[] = {1,        1,        1. / 2,    1. / 6,    1. / 24,
                                     1. / 120, 1. / 720, 1. / 5040, 1. / 40320};
-    hf64 s = (m - 1) / (m + 1);
-    hf64 octaves = y * fma_hf64(s * (2 * NPG_LOG2E), NPG_SERIES(s * s, atanh_terms), n);
     octaves = npg_clamp_hf64(octaves, -200, 200);
     hf64 whole = (octaves + NPG_WHOLE_F64) - NPG_WHOLE_F64;
     return npg_scale_hf64(NPG_SERIES((octaves - whole) * NPG_LN2, exp_terms), whole);
+}
+
+/* (m * 2**n) ** y, for m near 1 */
+NPG_INLINE hf64 npg_power_of_parts(hf64 m, hf64 n, hf64 y) {
+    static const f64 atanh_terms[] = {1, 1. / 3, 1. / 5, 1. / 7, 1. / 9, 1. / 11};
+    hf64 s = (m - 1) / (m + 1);
+    return npg_short_exp2(y * fma_hf64(s * (2 * NPG_LOG2E), NPG_SERIES(s * s, atanh_terms), n));
 }
 
 /* From the power of the size of x. The special cases are C's. */
@@ -170,6 +173,20 @@ NPG_INLINE vf32 pow_vf32(vf32 x, vf32 y) {
 }
 NPG_BINARY(pow, f32, pow_vf32(splat_vf32(a), splat_vf32(b))[0])
 
+/* erfc goes through f64 too, where x * x is exact. Rounded to f32, it would cost up to 64 ULP. */
+NPG_INLINE hf64 npg_erfc_of_size(hf64 x) {
+    hf64 t = 2 / (2 + x), sum = splat_hf64(0);
+    NPG_UNROLL for (int k = NPG_COUNT(npg_erfc_terms) - 1; k >= 0; k--)
+        sum = fma_hf64(sum, t, splat_hf64(npg_erfc_terms[k]));
+    return t * sum * npg_short_exp2(x * x * -NPG_LOG2E);
+}
+
+NPG_INLINE vf32 erfc_vf32(vf32 x) {
+    vf64 size = vf64_from_vf32(abs_vf32(x));
+    vf32 tail = vf32_from_vf64((vf64){npg_erfc_of_size(size.low), npg_erfc_of_size(size.high)});
+    return select_vf32(lt_vf32(x, splat_vf32(0)), 2 - tail, tail);
+}
+
 #define NPG_FROM_VECTOR(name) NPG_UNARY(name, f32, name##_vf32(splat_vf32(a))[0])
 NPG_FROM_VECTOR(exp)
 NPG_FROM_VECTOR(decay)
@@ -178,6 +195,7 @@ NPG_FROM_VECTOR(expm1)
 NPG_FROM_VECTOR(sigmoid)
 NPG_FROM_VECTOR(tanh)
 NPG_FROM_VECTOR(erf)
+NPG_FROM_VECTOR(erfc)
 NPG_FROM_VECTOR(log)
 NPG_FROM_VECTOR(log2)
 NPG_FROM_VECTOR(log1p)

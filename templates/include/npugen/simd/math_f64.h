@@ -146,13 +146,16 @@ NPG_FROM_HALF(log1p)
 NPG_FROM_HALF(sin)
 NPG_FROM_HALF(cos)
 
-/* These two call libm for each lane. */
-NPG_UNARY(erf, f64, erf(a))
-NPG_OUTLINE hf64 erf_hf64(hf64 x) {
-    for (int lane = 0; lane < NPG_HALF; lane++) x[lane] = erf(x[lane]);
-    return x;
-}
-NPG_HALVES_1(erf, f64)
+/* The rest call libm for each lane. */
+#define NPG_FROM_LIBM(name)                                                  \
+    NPG_UNARY(name, f64, name(a))                                            \
+    NPG_OUTLINE hf64 name##_hf64(hf64 x) {                                   \
+        for (int lane = 0; lane < NPG_HALF; lane++) x[lane] = name(x[lane]); \
+        return x;                                                            \
+    }                                                                        \
+    NPG_HALVES_1(name, f64)
+NPG_FROM_LIBM(erf)
+NPG_FROM_LIBM(erfc)
 
 NPG_BINARY(pow, f64, pow(a, b))
 NPG_BY_LANE(pow_vf64, f64, pow)
