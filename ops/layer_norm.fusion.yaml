@@ -21,6 +21,26 @@ result:
   attrs:
     epsilon: {node: batchnorm/add, constant_input: 1}
 ---
+fusion: layer_norm_keras
+doc: Keras 3's LayerNormalization over the last axis, which has no batchnorm scope.
+framework: tensorflow
+graph: |
+  mean = Mean(x, axes=[-1], keep_dims=true)
+  held = StopGradient(mean) | mean
+  shifted = Sub(x, held)
+  spread = Mean(SquaredDifference(x, held) | Square(shifted), axes=[-1], keep_dims=true)
+  # Later releases of TensorFlow correct the variance by the mean of the differences.
+  drift = Mean(shifted, axes=[-1], keep_dims=true)
+  variance = Maximum(Sub(spread, Square(drift)), 0) | spread
+  inverse = Rsqrt(AddV2(variance, epsilon))
+  gain = Mul(inverse, Reshape(gamma, _) | gamma) | inverse
+  bias = Reshape(beta, _) | beta
+  scaled = Mul(Sub(x, mean), gain)
+  # Earlier releases of Keras scale the input and the mean apart.
+  offset = Mul(Neg(mean), gain)
+  y = AddV2(scaled, bias) | scaled | AddV2(Mul(x, gain), AddV2(offset, bias) | offset)
+result: {type: NpugenLayerNorm}
+---
 fusion: layer_norm_onnx
 doc: Layer norm over the last axis, spelled out or as ONNX's own node.
 framework: onnx
