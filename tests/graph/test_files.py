@@ -52,7 +52,7 @@ def test_onnx_round_trips_to_the_same_bytes(tmp_path):
     assert (tmp_path / "out.onnx").read_bytes() == (tmp_path / "model.bin").read_bytes()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_text_graph_is_written_as_the_output_is_named(tmp_path, encoding):
     (tmp_path / "graph").write_text(f"# A comment\n{decoder()}", encoding, newline="\r\n")
     for name, is_text in (("out", True), ("out.pb", False), ("out.pbtxt", True)):
@@ -94,7 +94,7 @@ def test_model_over_2_gb(tmp_path):
         stream.write(b"end")
     assert fuse_file(tmp_path / "model.onnx", tmp_path / "out.onnx")[0].fused
     with (tmp_path / "out.onnx.data").open("rb") as stream:
-        assert (stream.seek(-3, os.SEEK_END), stream.read()) == (size - 3, b"end")
+        assert (stream.seek(size - 3), stream.read(3)) == (size - 3, b"end")
     (tmp_path / "out.onnx.data").unlink()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, ItemsView, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -193,6 +193,13 @@ class Graph(ABC):
     @abstractmethod
     def node_type(self, origin: str) -> str:
         """The type of the nodes that call an operator with this origin."""
+
+    @abstractmethod
+    def check_output(self, path: Path, fused_types: Collection[str] = ()) -> None:
+        """Raise if `save` would replace a file that npugen did not write.
+
+        `fused_types` are the origins of the operators that an earlier run may have put in.
+        """
 
     @abstractmethod
     def save(self, path: Path) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import chain
@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from npugen.atomic import is_one_of, refuse_overwriting, replacing
+from npugen import seals
 from npugen.graph.errors import ModelError
 from npugen.graph.files import onnx_data
-from npugen.graph.model import Graph, LazyAttrs, Node, Shape, TensorType, unique_name
+from npugen.graph.files.onnx_output import DOMAIN, OnnxOutput
+from npugen.graph.model import Graph, LazyAttrs, Node, Shape, TensorType
 from npugen.graph.values import short_decimal
 from npugen.runtime.dtypes import DType
 
-DOMAIN = "npugen"
 CODES = {dtype: helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
 _DTYPES: dict[int, DType] = {code: dtype for dtype, code in CODES.items()}
 _DEFAULT_DOMAINS = ("", "ai.onnx")
@@ -33,11 +33,13 @@ _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 _SHAPE_SIZED = 64
 # Copying a node takes about as long as passing this many weights through inference.
 _ELEMENTS_A_NODE = 100
+# Before this IR version, every initializer had to be listed as an input, and none could be fed.
+_FEEDS_INITIALIZERS = 4
 
 
 def read(path: Path, content: bytes) -> OnnxGraph | None:
     try:
-        model = ModelProto.FromString(content)
+        model = ModelProto.FromString(seals.ONNX.strip(content))
     except DecodeError:
         return None
     # The opsets follow the graph in the file, so a cut between the two loses them.
@@ -61,8 +63,12 @@ class OnnxGraph(Graph):
         self.model = model
         self.outputs = {output.name for output in model.graph.output}
         self.outputs |= {each.tensor_name for each in model.graph.quantization_annotation}
-        self.inputs = {each.name: each for each in model.graph.input}
         self.initializers = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.inputs = {
+            each.name: each
+            for each in model.graph.input
+            if model.ir_version >= _FEEDS_INITIALIZERS or each.name not in self.initializers
+        }
         self.data_files = {
             onnx_data.locate(tensor, path).path for tensor in onnx_data.external_tensors(model)
         }
@@ -160,13 +166,14 @@ class OnnxGraph(Graph):
     def _without_weights(self) -> ModelProto:
         original = self.model.graph
         outline = ModelProto(
-            ir_version=self.model.ir_version,
+            ir_version=max(self.model.ir_version, _FEEDS_INITIALIZERS),
             opset_import=self.model.opset_import,
             functions=self.model.functions,
         )
         graph = outline.graph
-        for part in ("node", "input", "output", "value_info", "sparse_initializer"):
+        for part in ("node", "output", "value_info", "sparse_initializer"):
             getattr(graph, part).extend(getattr(original, part))
+        graph.input.extend(self.inputs.values())
         for name, tensor in self.initializers.items():
             if name in self.inputs:
                 continue
@@ -183,22 +190,15 @@ class OnnxGraph(Graph):
     def node_type(self, origin: str) -> str:
         return f"{DOMAIN}.{origin}"
 
+    def output_at(self, path: Path) -> OnnxOutput:
+        return OnnxOutput(path, self.model, self.path, self.data_files)
+
+    def check_output(self, path: Path, fused_types: Collection[str] = ()) -> None:
+        output = self.output_at(path)
+        output.check(lambda model: output.is_fusion(model) or output.is_copy(model))
+
     def save(self, path: Path) -> None:
-        sources = [self.path, *self.data_files]
-        refuse_overwriting(path, sources)
-        model = self.to_proto()
-        external = onnx_data.external_tensors(model) if self.data_files else []
-        with replacing(path) as stream:
-            if not external:
-                stream.write(_serialize(model))
-                return
-            location = unique_name(
-                f"{path.name}.data", lambda name: is_one_of(path.parent / name, sources)
-            )
-            with replacing(path.parent / location) as data:
-                onnx_data.move(external, self.path, data, location)
-                stream.write(_serialize(model))
-                stream.flush()
+        self.output_at(path).write(self.to_proto())
 
     def to_proto(self) -> ModelProto:
         """The model as it now is. Its external data is still beside `self.path`."""
@@ -221,7 +221,7 @@ class OnnxGraph(Graph):
             is_held = name in self.producers or name in self.inputs or name in self.outputs
             return not is_held and name in self.consumers and not self.consumers[name]
 
-        for entries in (graph.initializer, graph.value_info):
+        for entries in (graph.initializer, graph.input, graph.value_info):
             # A stable sort moves no weights, and leaves one slice to delete.
             doomed = sum(map(is_gone, entries))
             entries.sort(key=is_gone)
@@ -248,13 +248,6 @@ def tensor_type(info: onnx.ValueInfoProto) -> TensorType:
 @lru_cache(maxsize=256)
 def _type_proto(dtype: DType, shape: Shape | None) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(CODES[dtype], shape)
-
-
-def _serialize(model: ModelProto) -> bytes:
-    try:
-        return bytes(model.SerializeToString())
-    except (EncodeError, ValueError) as error:
-        raise ModelError("the model outgrows 2 GB; save it with external data first") from error
 
 
 def write_node(node: Node) -> NodeProto:

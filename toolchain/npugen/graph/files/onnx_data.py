@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -111,15 +113,43 @@ def move(tensors: Iterable[TensorProto], model_path: Path, target: BinaryIO, loc
             # Runtimes map a large tensor into memory only where it starts on a page.
             target.write(bytes(-target.tell() % (_PAGE if extent.length >= _PAGE else 16)))
             offsets[extent] = target.tell()
-            _copy(extent, target)
+            target.writelines(_pieces(extent))
         del tensor.external_data[:]
         place = {"location": location, "offset": offsets[extent], "length": extent.length}
         for key, value in place.items():
             tensor.external_data.add(key=key, value=str(value))
 
 
-def _copy(extent: Extent, target: BinaryIO) -> None:
+def resolve_links(model: ModelProto, model_path: Path) -> tuple[ModelProto, Path]:
+    """The model with its external data named by real paths, and the folder that they start from.
+
+    ONNX Runtime follows no link out of the folder that it is given, and in a download cache each
+    file is such a link.
+    """
+    if not external_tensors(model):
+        return model, model_path.parent
+    resolved = ModelProto()
+    resolved.CopyFrom(model)
+    tensors = external_tensors(resolved)
+    files = [locate(tensor, model_path).path.resolve() for tensor in tensors]
+    folder = Path(os.path.commonpath([file.parent for file in files]))
+    for tensor, file in zip(tensors, files, strict=True):
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                entry.value = str(file.relative_to(folder))
+    return resolved, folder
+
+
+def digest(tensor: TensorProto, model_path: Path) -> bytes:
+    """A hash of an external tensor's bytes."""
+    hashed = hashlib.sha256()
+    for piece in _pieces(locate(tensor, model_path)):
+        hashed.update(piece)
+    return hashed.digest()
+
+
+def _pieces(extent: Extent) -> Iterator[bytes]:
     with extent.path.open("rb") as source:
         source.seek(extent.offset)
         for done in range(0, extent.length, _PIECE):
-            target.write(source.read(min(_PIECE, extent.length - done)))
+            yield source.read(min(_PIECE, extent.length - done))

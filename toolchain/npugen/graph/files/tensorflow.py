@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,12 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
+from npugen import seals
 from npugen.atomic import refuse_overwriting, replacing
 from npugen.graph.errors import ModelError
 from npugen.graph.files import tensorflow_values as values
 from npugen.graph.model import Graph, LazyAttrs, Node, Shape, TensorType
+from npugen.graph.nodes.table import node_table
 from npugen.runtime.dtypes import DType
 
 _TEXT_SUFFIXES = (".pbtxt", ".txt", ".textproto", ".prototxt")
@@ -37,24 +40,32 @@ _DEFAULT_RESULT_DTYPES = {
 _TESTS = ("Less", "Greater", "Equal", "NotEqual", "Logical", "IsNan", "IsInf", "IsFinite")
 _SHAPED_SOURCES = ("Placeholder", "PlaceholderWithDefault", "Variable", "VariableV2")
 _IMAGE_OPS = ("Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool", "ResizeBilinear")
+# Up to this producer version, a placeholder's empty shape means an unknown one.
+_LAST_WITHOUT_SCALARS = 21
+# What the names of the node table call an input that is not of the node's type `T`.
+_UNTYPED_PORTS = ("condition", "indices")
+_DEFAULT_PREFIX = "Npugen"
 
 
 def read(path: Path, content: bytes) -> TensorFlowGraph | None:
+    parsed = _parse(content)
+    return parsed and TensorFlowGraph(path, *parsed)
+
+
+def _parse(content: bytes) -> tuple[Any, bool] | None:
+    """The message, and whether it is written as text."""
     for is_text in (False, True):
         for kind in (GraphDef, MetaGraphDef):
             with suppress(DecodeError, UnicodeDecodeError, text_format.ParseError):
                 if is_text:
-                    message = text_format.Parse(_decode_text(content), kind())
+                    text = content.decode(json.detect_encoding(content))
+                    message = text_format.Parse(text, kind())
                 else:
                     message = kind.FromString(content)
                 nodes = _graph_def(message).node
                 if nodes and all(node.op and node.name and ":" not in node.name for node in nodes):
-                    return TensorFlowGraph(path, message, is_text)
+                    return message, is_text
     return None
-
-
-def _decode_text(content: bytes) -> str:
-    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
 
 
 def _graph_def(message: Any) -> Any:
@@ -74,6 +85,7 @@ class TensorFlowGraph(Graph):
         sources = _graph_def(message).node
         super().__init__(path, (_read_node(source, k) for k, source in enumerate(sources)))
         self.message, self.is_text = message, is_text
+        self._table = node_table(self.framework, self.opset)
         self._original = {node.name: node for node in self.nodes}
         if len(self._original) < len(self.nodes):
             twin = next(node for node in self.nodes if self._original[node.name] is not node)
@@ -140,12 +152,24 @@ class TensorFlowGraph(Graph):
             return values.DTYPES.get(attrs["Tidx"].type)
         if node.type in _DEFAULT_RESULT_DTYPES:
             return _DEFAULT_RESULT_DTYPES[node.type]
-        # A node's `T` need not be the type of its result, but is nearly always its first input's.
-        for user in self.consumers.get(tensor, ()):
-            takes_t = user.inputs[:1] == [tensor] and not user.type.startswith(("Select", "Split"))
-            if takes_t and user.source is not None and "T" in user.source.attr:
-                return values.DTYPES.get(user.source.attr["T"].type)
-        return values.DTYPES.get(attrs["T"].type) if "T" in attrs else None
+        # Only of a node in the table is it known what `T` is the type of.
+        users = [user for user in self.consumers.get(tensor, ()) if user.source is not None]
+        typed = [node] if self._knows(node) else []
+        typed += [user for user in users if tensor in self._inputs_of_type_t(user)]
+        # Of other nodes it is mostly the type of the result, and of the first input.
+        typed += [node, *(u for u in users if u.inputs[:1] == [tensor] and not self._knows(u))]
+        codes = (each.source.attr["T"].type for each in typed if "T" in each.source.attr)
+        return values.DTYPES.get(next(codes, 0))
+
+    def _knows(self, node: Node) -> bool:
+        return self._table.get(node.type) is not None
+
+    def _inputs_of_type_t(self, node: Node) -> list[str]:
+        entry = self._table.get(node.type)
+        if entry is None:
+            return []
+        ports = zip(node.inputs, entry.inputs, strict=False)
+        return [t for t, port in ports if port not in (*entry.static, *_UNTYPED_PORTS)]
 
     def _shape(self, node: Node, port: int) -> Shape | None:
         attrs = node.source.attr
@@ -158,10 +182,31 @@ class TensorFlowGraph(Graph):
             attrs = handle.source.attr if handle.type == "VarHandleOp" else {}
         elif node.type not in _SHAPED_SOURCES:
             return (None,) * 4 if node.type in _IMAGE_OPS else None
-        return values.to_shape(attrs["shape"].shape) if "shape" in attrs else None
+        shape = values.to_shape(attrs["shape"].shape) if "shape" in attrs else None
+        return None if shape == () and self._cannot_declare_scalar(node) else shape
+
+    def _cannot_declare_scalar(self, node: Node) -> bool:
+        is_old = _graph_def(self.message).versions.producer <= _LAST_WITHOUT_SCALARS
+        return node.type == "Variable" or (node.type == "Placeholder" and is_old)
 
     def node_type(self, origin: str) -> str:
         return origin
+
+    def check_output(self, path: Path, fused_types: Collection[str] = ()) -> None:
+        refuse_overwriting(path, [self.path])
+        seals.refuse_replacing(path, lambda: self._is_made_from_this(path, fused_types))
+
+    def _is_made_from_this(self, path: Path, fused_types: Collection[str]) -> bool:
+        """Whether the file is an unsealed copy of this graph, or this graph with fused nodes."""
+        content = path.read_bytes()
+        if seals.was_sealed(content) or not (parsed := _parse(content)):
+            return False
+        known = {(node.name, node.op) for node in _graph_def(self.message).node}
+        new = {node.op for node in _graph_def(parsed[0]).node if (node.name, node.op) not in known}
+        new -= {"Identity", "IdentityN"}
+        if not new:
+            return bool(parsed[0] == self.message)
+        return all(op in fused_types or op.startswith(_DEFAULT_PREFIX) for op in new)
 
     def save(self, path: Path) -> None:
         refuse_overwriting(path, [self.path])
@@ -170,8 +215,10 @@ class TensorFlowGraph(Graph):
         with replacing(path) as stream:
             if is_text:
                 stream.write(text_format.MessageToString(message).encode())
+                seals.TEXT.append(stream)
             else:
                 stream.write(message.SerializeToString(deterministic=True))
+                seals.seal_outside(stream)
 
     def to_proto(self) -> Any:
         message = type(self.message)()

@@ -52,9 +52,8 @@ def optimize(
     progress: Progress = lambda step: nullcontext(lambda done, total: None),
 ) -> Outcome:
     """Leaves `model.onnx`, `ops/`, `generated/` and `report.html` in `folder`."""
-    graph = load_model(model)
-    if not isinstance(graph, OnnxGraph):
-        raise ModelError(f"{model} is no ONNX model; `npugen extract` lifts a scope of any graph")
+    graph = load_model(model, needs_onnx=True)
+    assert isinstance(graph, OnnxGraph)
     if folder.exists() and not folder.is_dir():
         raise ModelError(f"{folder} is a file; give a folder")
     refuse_overwriting(folder / "model.onnx", [model, *graph.data_files])
