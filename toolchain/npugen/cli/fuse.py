@@ -44,6 +44,7 @@ def fuse(
     for name in keep or ():
         graph.keep(name)
     passes = load_passes(build, graph.framework, enable or (), disable or ())
+    graph.check_output(out, {each.fusion.result.type for each in passes})
     report = fuse(graph, passes, explain=explain, verify=not no_verify)
     count = len(report.fused)
     fault = f"expected {output.counted(expect or 0, 'fused node')}, but found {count}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Collection, ItemsView, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, ItemsView, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -146,6 +146,10 @@ class Graph(ABC):
 
     def is_taken(self, tensor: str) -> bool:
         return tensor in self.producers or tensor in self.consumers
+
+    def axis_names(self, tensor: str) -> Sequence[str]:
+        """What the file calls each axis of a tensor, or "" where it gives no name."""
+        return ()
 
     def keep(self, name: str) -> None:
         """Let the outputs of a node, named by any one of them, survive under their names."""

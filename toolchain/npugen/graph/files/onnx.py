@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import chain
@@ -143,6 +143,12 @@ class OnnxGraph(Graph):
             weights = self.initializers.get(node.inputs[1]) if len(node.inputs) > 1 else None
             return TensorType(known.dtype, weights and (None,) * len(weights.dims))
         return known
+
+    def axis_names(self, tensor: str) -> Sequence[str]:
+        info = self._inferred.get(tensor)
+        names = [dim.dim_param for dim in info.type.tensor_type.shape.dim] if info else []
+        # Inference makes up such a name for each size that it cannot tell.
+        return ["" if name.startswith("unk__") else name for name in names]
 
     @cached_property
     def _inferred(self) -> dict[str, onnx.ValueInfoProto]:
