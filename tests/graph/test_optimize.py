@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from graphs import onnx_model, op_types, run_onnx
+from stopwatch import simulate_timings
 from support import ROOT
 from typer.testing import CliRunner
 
@@ -36,11 +37,8 @@ def snakes():
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    from npugen.workflows.optimize import trials, whole
-
-    def run(line, regions=2.0, model=lambda: [2.0] * 24):
-        monkeypatch.setattr(trials, "race", lambda *_: [regions * 1e-12, 1e-12])
-        monkeypatch.setattr(whole, "time_blocks", lambda *_: [model(), [1.0] * 24])
+    def run(line, **timings):
+        simulate_timings(monkeypatch, **timings)
         return CliRunner().invoke(app, line.split(), catch_exceptions=False)
 
     monkeypatch.chdir(tmp_path)
@@ -102,7 +100,7 @@ def test_repeats_fold_into_one_spec_that_the_user_may_edit(run, tmp_path):
     ("clock", "verdict"),
     [
         ({"regions": 1.0}, "not faster"),
-        ({"model": lambda: [0.9] * 24}, "it was 0.90x as fast"),
+        ({"model": 0.9}, "it was 0.90x as fast"),
     ],
 )
 def test_model_is_left_as_it_was_where_nothing_wins(run, tmp_path, clock, verdict):
@@ -110,19 +108,16 @@ def test_model_is_left_as_it_was_where_nothing_wins(run, tmp_path, clock, verdic
     assert verdict in printed
     assert "Nothing wins, so the model is left as it was" in printed
     assert (tmp_path / "out/model.onnx").read_bytes() == (tmp_path / "model.onnx").read_bytes()
-    assert not list((tmp_path / "out/ops").iterdir())
     assert_computes_the_same("out/model.onnx", "out/generated")
 
-
-@pytest.mark.parametrize(("wins", "is_kept"), [(1, False), (9, False), (10, True)])
-def test_gain_that_luck_could_give_is_not_kept(wins, is_kept):
-    """A fair coin wins 9 or more of 12 in 7.3% of cases, and 10 or more in 1.9%."""
-    from npugen.workflows.optimize.whole import _doubt
-
-    doubt = _doubt([1.0, 3.0] * 12, [3.0, 0.8] * wins + [3.0, 1.01] * (12 - wins))
-    assert doubt == (
-        "" if is_kept else f"it was faster in only {wins} of 12 timings, which may be noise"
-    )
+    # The spec that lost is there, and fuses only when asked to.
+    assert "Specs that lost are in ops, disabled: snake_mean_sin." in printed
+    assert verdict in (tmp_path / "out/ops/snake_mean_sin.fusion.yaml").read_text()
+    assert run("build out/ops -o out/generated --for onnxruntime").exit_code == 0
+    fuse = "fuse model.onnx -o out/model.onnx --build out/generated"
+    assert run(f"{fuse} --expect 0").exit_code == 0
+    assert run(f"{fuse} --expect 2 --enable snake_mean_sin").exit_code == 0
+    assert_computes_the_same("out/model.onnx", "out/generated")
 
 
 def test_model_that_loses_is_tried_with_fewer_regions(run, tmp_path):
@@ -131,8 +126,7 @@ def test_model_that_loses_is_tried_with_fewer_regions(run, tmp_path):
     onnx.save(onnx_model(text), "model.onnx")
     assert run("extract model.onnx --scope / --part 1 -o out/ops").exit_code == 0
     extracted = sorted((tmp_path / "out/ops").iterdir())
-    speedups = [[1.5] * 24, [0.9] * 24]
-    printed = run("optimize model.onnx -o out --shape N=200000 --json", model=speedups.pop).stdout
+    printed = run("optimize model.onnx -o out --shape N=200000 --json", model=[1.5, 0.9]).stdout
     kept = [row["name"] for row in json.loads(printed)["regions"] if row["kept"]]
     assert (
         len(kept) == sum(bool(node.domain) for node in onnx.load("out/model.onnx").graph.node) == 1
@@ -141,16 +135,17 @@ def test_model_that_loses_is_tried_with_fewer_regions(run, tmp_path):
 
 
 def test_region_that_is_wrong_on_real_tensors_is_not_kept(run, tmp_path):
-    """The clip lies beyond the seeded check's reach."""
+    """The second term shows only beyond the seeded check's reach."""
     (tmp_path / "out/ops").mkdir(parents=True)
     (tmp_path / "out/ops/mine.yaml").write_text(
         "op: mine\ninputs: {x: {shape: [...], dtype: float32}}\n"
-        "outputs: {y: {shape: [...], dtype: x}}\ncompute: y[...] = min(abs(x[...]), 1e4)\n---\n"
+        "outputs: {y: {shape: [...], dtype: x}}\n"
+        "compute: y[...] = abs(x[...]) + (x[...] / 1e4) ** 14\n---\n"
         "fusion: mine\nframework: onnx\ngraph: y = Abs(x)\nonly: [y]\nresult: {type: Mine}\n"
     )
     onnx.save(onnx_model("g (float[N] x) => (float[N] y) {y = Abs(x)}"), "model.onnx")
     np.savez("feed.npz", x=np.linspace(0, 2e4, 999, dtype=np.float32))
-    assert "off by 5.0e-01" in run("optimize model.onnx -o out --inputs feed.npz").stdout
+    assert "off by 8.2e-01" in run("optimize model.onnx -o out --inputs feed.npz").stdout
     assert op_types(onnx.load("out/model.onnx")) == ["Abs"]
 
 

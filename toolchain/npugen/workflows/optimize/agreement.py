@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from npugen.graph.values import holds_floats
 
+# What an infinite error means.
+MISMATCH = "differs in an integer, a bool, a shape, a NaN or an infinity"
+
 
 def rounding(arrays: Sequence[NDArray[Any]]) -> float:
     """The coarsest relative step among the arrays' dtypes."""
@@ -21,7 +24,7 @@ def error(ours: Sequence[Any], theirs: Sequence[Any], *, on_average: bool = Fals
     """The worst over the outputs, as a share of each output's scale.
 
     That is the largest difference, or `on_average` the root mean square. It is infinite where the
-    shapes differ, or the places of NaN and infinities.
+    shapes differ, the places of NaN and infinities, or any value that is not a float.
     """
     pairs = zip(ours, theirs, strict=True)
     return max((_error(a, b, on_average) for a, b in pairs), default=0.0)
@@ -29,14 +32,16 @@ def error(ours: Sequence[Any], theirs: Sequence[Any], *, on_average: bool = Fals
 
 def _error(ours: Any, theirs: Any, on_average: bool) -> float:
     if isinstance(theirs, dict):
-        ours, theirs = list(ours.values()), list(theirs.values())
+        if ours.keys() != theirs.keys():
+            return math.inf
+        ours, theirs = [ours[key] for key in theirs], list(theirs.values())
     if isinstance(theirs, list):
         return error(ours, theirs, on_average=on_average) if len(ours) == len(theirs) else math.inf
     ours, theirs = np.asarray(ours), np.asarray(theirs)
     if ours.shape != theirs.shape:
         return math.inf
     if theirs.dtype.kind in "biuOSU":
-        return 0.0 if np.array_equal(ours, theirs) else float(np.mean(ours != theirs)) ** 0.5
+        return 0.0 if np.array_equal(ours, theirs) else math.inf
     ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     if not finite.all():
@@ -46,4 +51,5 @@ def _error(ours: Any, theirs: Any, on_average: bool) -> float:
     order = 2 if on_average else math.inf
     with np.errstate(all="ignore"):
         difference = np.linalg.norm((ours - theirs).ravel(), order) if ours.size else 0.0
-        return float(difference and difference / np.linalg.norm(theirs.ravel(), order))
+        share = float(difference and difference / np.linalg.norm(theirs.ravel(), order))
+    return math.inf if math.isnan(share) else share

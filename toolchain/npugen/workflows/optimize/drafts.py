@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,17 +24,21 @@ def place_of(lifted: Lifted) -> str:
 
 @dataclass(eq=False)
 class Draft:
-    """`places` are those where it is to be fused."""
+    """`places` are those where it is to be fused. `loss` says why it is disabled, if it is."""
 
     name: str
     family: Family
     doc: str
     places: list[str]
+    loss: str = ""
 
     def write(self, folder: Path) -> tuple[Path, Path]:
         operator, fusion = paths = spec_paths(folder, self.name)
         write_spec(operator, _COMMAND, self.family.operator_spec(self.name, self.doc))
-        write_spec(fusion, _COMMAND, self.family.fusion_spec(self.name, only=self.places))
+        text = self.family.fusion_spec(self.name, only=self.places)
+        if self.loss:
+            text += f"enabled: false  # The verdict was {json.dumps(self.loss)}.\n"
+        write_spec(fusion, _COMMAND, text)
         return paths
 
 
@@ -41,13 +47,19 @@ class SpecFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        files = [file for file in sorted(path.rglob("*")) if _is_spec(file)]
-        changed = {_stem(file) for file in files if _is_users(file)}
+        entries = [entry for entry in sorted(path.rglob("*")) if _has_spec_name(entry)]
+        files = [entry for entry in entries if entry.is_file()]
+        changed = {_stem(file) for file in files if _is_users(file) or self._is_copy(file)}
         self.users = [file for file in files if _stem(file) in changed]
         self._ours = [file for file in files if _stem(file) not in changed]
         self.specs = load_specs(self.users)
-        taken = [*self.specs.operators, *self.specs.fusions, *(stem.name for stem in changed)]
-        self._namer = Namer(taken=taken)
+        others = {_stem(entry).name for entry in entries if entry not in self._ours}
+        self._namer = Namer(taken=[*self.specs.operators, *self.specs.fusions, *others])
+
+    def _is_copy(self, file: Path) -> bool:
+        """Whether a written spec lies elsewhere than it was put, as a backup does."""
+        named = re.search(r"^(?:op|fusion): ['\"]?(\w+)", file.read_text("utf-8"), re.MULTILINE)
+        return not named or file not in spec_paths(self.path, named[1])
 
     def drafts(self, families: Iterable[Family], model_name: str) -> list[Draft]:
         drafts = []
@@ -80,8 +92,8 @@ def _is_users(path: Path) -> bool:
     return is_users(path, _COMMAND)
 
 
-def _is_spec(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and path.is_file() and not path.name.startswith(".")
+def _has_spec_name(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
 
 
 def _stem(path: Path) -> Path:

@@ -5,13 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from npugen import seals
 from npugen.atomic import replacing
 from npugen.codegen.rendering import render
 
 
 @dataclass
 class Row:
-    """One operator. Times are seconds, summed over the repeats that ran, each by itself."""
+    """One operator. Times are seconds, summed over the repeats that ran, each by itself.
+
+    `saved` is the share of the model's time that it saves where it wins.
+    """
 
     name: str
     node_types: list[str]
@@ -19,14 +23,11 @@ class Row:
     formula: str
     share: float
     kept: int = 0
+    saved: float = 0.0
     before: float | None = None
     after: float | None = None
     error: float | None = None
     verdict: str = ""
-
-    @property
-    def gain(self) -> float:
-        return (self.before or 0) - (self.after or 0)
 
     @property
     def cells(self) -> list[str]:
@@ -47,13 +48,17 @@ HEADINGS = ["Region", "Nodes", "Repeats", "Share", "Before", "After", "Error", "
 
 @dataclass
 class Outcome:
-    """`error` is the whole output's, and `own_error` the host's with its optimisations off."""
+    """`error` is the whole output's, and `own_error` the host's with its optimisations off.
+
+    `after` claims no more than the regions saved. `disabled` names the specs that lost.
+    """
 
     model: str
     inputs: dict[str, list[int]]
     threads: int
     regions: list[Row] = field(default_factory=list)
     untried: int = 0
+    disabled: list[str] = field(default_factory=list)
     before: float | None = None
     after: float | None = None
     error: float | None = None
@@ -67,6 +72,8 @@ class Outcome:
     def summary(self) -> list[str]:
         rest = [f"Regions that take too little of the time to try: {self.untried}."]
         rest *= self.untried > 0
+        if self.disabled:
+            rest.append(f"Specs that lost are in ops, disabled: {', '.join(self.disabled)}.")
         if not self.fused or not self.before or not self.after:
             return ["Nothing wins, so the model is left as it was.", *rest]
         return [
@@ -89,6 +96,7 @@ class Outcome:
         )
         with replacing(path) as stream:
             stream.write(page.encode(errors="replace"))
+            seals.HTML.append(stream)
 
 
 def duration(seconds: float | None) -> str:

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 
 import npugen
-from npugen.atomic import refuse_overwriting
 from npugen.build import BuildError, build
-from npugen.graph.errors import ModelError
 from npugen.graph.files import load_model
 from npugen.graph.files.onnx import OnnxGraph
 from npugen.graph.fuse import FuseReport, fuse
@@ -25,20 +22,19 @@ from npugen.spec import SpecError, Specs
 from npugen.spec.fusion_check import fused_operator
 from npugen.workflows.optimize.drafts import Draft, SpecFolder, place_of
 from npugen.workflows.optimize.feeds import Feed, read_feed, seeded_feed
+from npugen.workflows.optimize.folder import HOST, OutputFolder, share_binaries
 from npugen.workflows.optimize.outcome import Outcome, Row
-from npugen.workflows.optimize.runner import Probe, profile
+from npugen.workflows.optimize.runner import Host, Probe, profile
 from npugen.workflows.optimize.survey import Survey
-from npugen.workflows.optimize.trials import Trial, Trials
+from npugen.workflows.optimize.trials import EFFORT, Trial, Trials
 from npugen.workflows.optimize.whole import WholeModel
+from npugen.workflows.optimize.worker import Worker
 
 Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
-_HOST = "onnxruntime"
 # Shares of the model's time below which a kernel is not worth compiling. A lone node rarely wins.
 _LEAST_SHARE, _LEAST_LONE_SHARE = 0.003, 0.02
 _MOST_OPERATORS = 24
-# The least speed-up of a region that counts as more than noise.
-_REGION_WIN = 1.1
 _MOST_ATTEMPTS = 3
 
 
@@ -54,45 +50,52 @@ def optimize(
     """Leaves `model.onnx`, `ops/`, `generated/` and `report.html` in `folder`."""
     graph = load_model(model, needs_onnx=True)
     assert isinstance(graph, OnnxGraph)
-    if folder.exists() and not folder.is_dir():
-        raise ModelError(f"{folder} is a file; give a folder")
-    refuse_overwriting(folder / "model.onnx", [model, *graph.data_files])
+    output = OutputFolder(folder)
+    output.check(graph)
     feed = read_feed(graph, inputs) if inputs else seeded_feed(graph, shapes)
-    with tempfile.TemporaryDirectory(prefix="npugen-") as scratch:
-        run = _Run(graph, feed, threads or npugen.get_num_threads(), Path(scratch), progress)
-        return run.run(folder)
+    with tempfile.TemporaryDirectory(prefix="npugen-") as scratch, closing(Worker()) as worker:
+        host = Host(worker, model, threads or npugen.get_num_threads())
+        return _Run(graph, feed, host, Path(scratch), progress).run(output)
 
 
 class _Run:
     def __init__(
-        self, graph: OnnxGraph, feed: Feed, threads: int, scratch: Path, progress: Progress
+        self, graph: OnnxGraph, feed: Feed, host: Host, scratch: Path, progress: Progress
     ) -> None:
-        self._graph, self._feed, self._threads = graph, feed, threads
+        self._graph, self._feed, self._host = graph, feed, host
         self._scratch, self._progress = scratch, progress
-        self._probe = Probe(graph.model, graph.path.parent, threads)
         sizes = {name: list(array.shape) for name, array in feed.items()}
-        self._outcome = Outcome(graph.path.name, sizes, threads)
+        self._outcome = Outcome(graph.path.name, sizes, host.threads)
 
-    def run(self, folder: Path) -> Outcome:
-        outcome, ops, generated = self._outcome, SpecFolder(folder / "ops"), self._scratch / "trial"
+    def run(self, folder: OutputFolder) -> Outcome:
+        outcome, ops, generated = self._outcome, SpecFolder(folder.ops), self._scratch / "trial"
+        graph, host = self._graph, self._host
         with self._progress("Profiling"):
-            profiled = profile(
-                self._graph.model, self._graph.path.parent, self._feed, self._threads, self._scratch
-            )
-            self._survey = Survey(self._graph, self._probe, self._feed, profiled)
+            profiled = profile(host, graph.model, self._feed, self._scratch)
+            self._survey = Survey(graph, Probe(host, graph.model), self._feed, profiled)
         with self._progress("Finding regions"):
-            drafts = ops.drafts(self._families(ops.specs), self._graph.path.name)
+            drafts = ops.drafts(self._families(ops.specs), graph.path.name)
         if drafts or ops.specs.fusions:
-            self._try_regions(self._build_what_builds(ops, drafts, generated), drafts, generated)
+            share_binaries(folder.generated, generated)
+            specs = self._build_what_builds(ops, drafts, generated)
+            drafts = [draft for draft in drafts if draft.name in specs.fusions]
+            self._try_regions(specs, drafts, generated)
         if outcome.fused:
             self._try_model(ops, drafts, generated)
         for row in outcome.regions:
-            if row.name in ops.specs.fusions:
-                row.verdict += " (your spec)" if row.kept else f" (your spec: --disable {row.name})"
-        _share_binaries(generated, folder / "generated")
-        self._build(ops.publish(self._kept(drafts)), folder / "generated")
-        self._fuse(folder / "generated", self._lost(ops))[0].save(folder / "model.onnx")
-        outcome.write_page(folder / "report.html")
+            if (fusion := ops.specs.fusions.get(row.name)) is not None:
+                is_as_written = row.kept or not fusion.enabled
+                row.verdict += (
+                    " (your spec)" if is_as_written else f" (your spec: --disable {row.name})"
+                )
+        self._disable_losers(drafts)
+        outcome.disabled = [draft.name for draft in drafts if draft.loss]
+        # A run takes minutes, in which a file may have come into the folder.
+        folder.check(graph)
+        share_binaries(generated, folder.generated)
+        self._build(ops.publish(drafts), folder.generated)
+        self._fuse(folder.generated, self._lost(ops))[0].save(folder.model)
+        outcome.write_page(folder.report)
         return outcome
 
     def _family_share(self, family: Family) -> float:
@@ -114,7 +117,7 @@ class _Run:
 
     def _build(self, specs: Specs, generated: Path) -> None:
         with self._progress("Building") as progress:
-            build(specs, generated, hosts=[_HOST] if specs.operators else [], progress=progress)
+            build(specs, generated, hosts=[HOST] if specs.operators else [], progress=progress)
 
     def _build_what_builds(self, ops: SpecFolder, drafts: list[Draft], generated: Path) -> Specs:
         """One operator that the compiler refuses does not stop the others."""
@@ -152,9 +155,7 @@ class _Run:
         graph, report = self._fuse(generated, ())
         nodes = {fused.name: graph.producers[fused.outputs[0]] for fused in report.fused}
         with self._progress("Checking and timing regions") as progress:
-            trials = Trials(
-                self._survey, self._probe, self._feed, npugen.load(generated), self._threads
-            )
+            trials = Trials(self._survey, self._host, self._feed, generated)
             results = trials.run(list(nodes.values()), progress)
         by_fusion: defaultdict[str, dict[str, Node]] = defaultdict(dict)
         for fused in report.fused:
@@ -164,9 +165,11 @@ class _Run:
             places = by_fusion[name]
             tried = {place: results[node] for place, node in places.items()}
             reasons = [left.reason for left in report.left_alone if left.fusion == name]
+            if not fusion.enabled:
+                reasons.append("disabled")
             if name in ours:
                 row = self._draft_row(ours[name])
-                ours[name].places = _judge(row, tried, reasons, is_divisible=True)
+                ours[name].places = _judge(row, tried, reasons, is_divisible=True) or row.places
             elif fusion.framework == graph.framework:
                 row = self._users_row(name, specs, places)
                 _judge(row, tried, reasons, is_divisible=False)
@@ -185,21 +188,26 @@ class _Run:
 
     def _try_model(self, ops: SpecFolder, drafts: Sequence[Draft], generated: Path) -> None:
         """If it fails with all the winners, it is tried with the better half of them, and so on."""
-        outcome, whole = self._outcome, WholeModel(self._survey, self._feed, self._threads)
-        for attempt in reversed(range(_MOST_ATTEMPTS)):
-            self._build(ops.with_drafts(self._kept(drafts), self._scratch / "ops"), generated)
+        outcome, whole = self._outcome, WholeModel(self._survey, self._host, self._feed)
+        for attempts_left in reversed(range(_MOST_ATTEMPTS)):
+            self._disable_losers(drafts)
+            self._build(ops.with_drafts(drafts, self._scratch / "ops"), generated)
             fused = self._fuse(generated, self._lost(ops))[0].to_proto()
             with self._progress("Running the whole model"):
-                refusal = whole.refusal(fused, npugen.load(generated), outcome)
-            winners = sorted((row for row in outcome.regions if row.kept), key=lambda r: -r.gain)
-            for row in winners[len(winners) // 2 if attempt else 0 :] if refusal else ():
-                row.kept, row.verdict = 0, f"with it in the whole model, {refusal}"
-            if not refusal or not outcome.fused:
+                refusal = whole.refusal(fused, generated, outcome)
+            if refusal is None:
+                return
+            winners = sorted((row for row in outcome.regions if row.kept), key=lambda r: -r.saved)
+            spared = len(winners) // 2 if attempts_left and not refusal.is_final else 0
+            for row in winners[spared:]:
+                row.kept, row.verdict = 0, f"with it in the whole model, {refusal.reason}"
+            if not spared:
                 return
 
-    def _kept(self, drafts: Sequence[Draft]) -> list[Draft]:
-        names = {row.name for row in self._outcome.regions if row.kept}
-        return [draft for draft in drafts if draft.name in names]
+    def _disable_losers(self, drafts: Sequence[Draft]) -> None:
+        losses = {row.name: row.verdict for row in self._outcome.regions if not row.kept}
+        for draft in drafts:
+            draft.loss = losses.get(draft.name, "")
 
     def _lost(self, ops: SpecFolder) -> set[str]:
         return ops.specs.fusions.keys() - {row.name for row in self._outcome.regions if row.kept}
@@ -212,23 +220,14 @@ def _judge(row: Row, trials: dict[str, Trial], reasons: list[str], is_divisible:
     if timed:
         row.before, row.after = sum(t.before for t in timed), sum(t.after for t in timed)
         row.error = max(trial.error for trial in timed)
-    winners = [p for p, t in trials.items() if not t.fault and t.before > t.after * _REGION_WIN]
+    winners = [p for p, t in trials.items() if not t.fault and t.before > t.after * EFFORT.win]
     if not is_divisible:
-        is_faster = (row.before or 0) > (row.after or math.inf) * _REGION_WIN
+        is_faster = (row.before or 0) > (row.after or math.inf) * EFFORT.win
         winners = list(trials) if is_faster and not faults else []
-    row.kept = len(winners)
+    row.kept, row.saved = len(winners), sum(trials[place].saved for place in winners)
     why = [*faults, *reasons, "not faster" if trials else "it matches nowhere"][0]
     if not winners:
         row.verdict = why
     else:
         row.verdict = "kept" if row.kept == len(row.places) else f"kept {row.kept}; otherwise {why}"
     return winners
-
-
-def _share_binaries(source: Path, target: Path) -> None:
-    """Files are named by their content, so a build finds these and compiles nothing twice."""
-    for path in (*source.glob("kernels/**/*.*"), *source.glob(f"{_HOST}/**/*-*.*")):
-        copy = target / path.relative_to(source)
-        if not copy.exists():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, copy)
