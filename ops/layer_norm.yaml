@@ -1,9 +1,9 @@
 op: layer_norm
 doc: Bring the last axis to mean 0 and variance 1, then scale and shift it.
 inputs:
-  x: {shape: [..., N], dtype: [float32, float16]}
-  gamma: {shape: [N], dtype: x, optional: true, default: 1}
-  beta: {shape: [N], dtype: x, optional: true, default: 0}
+  x: {shape: [..., N], dtype: [float32, float16], broadcast: true}
+  gamma: {shape: [N], dtype: x, optional: true, default: 1, broadcast: true}
+  beta: {shape: [N], dtype: x, optional: true, default: 0, broadcast: true}
 outputs:
   y: {shape: [..., N], dtype: x}
 attrs:

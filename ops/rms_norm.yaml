@@ -1,8 +1,8 @@
 op: rms_norm
 doc: Divide the last axis by its root mean square, then scale it.
 inputs:
-  x: {shape: [..., N], dtype: [float32, float16, bfloat16]}
-  gamma: {shape: [N], dtype: x, optional: true, default: 1}
+  x: {shape: [..., N], dtype: [float32, float16, bfloat16], broadcast: true}
+  gamma: {shape: [N], dtype: x, optional: true, default: 1, broadcast: true}
 outputs:
   y: {shape: [..., N], dtype: x}
 attrs:

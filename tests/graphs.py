@@ -12,7 +12,9 @@ from npugen.codegen.fusion import render_fusion
 from npugen.graph.files import load_model
 from npugen.graph.fuse import fuse
 from npugen.graph.passes import Pass
+from npugen.ir import compile_program, evaluate
 from npugen.resources import OPS
+from npugen.runtime.dtypes import DType
 from npugen.spec import load_specs, specs_from_text
 from npugen.spec.fusion_check import fused_operator
 
@@ -91,15 +93,66 @@ def op_types(model):
     return [node.op_type for node in model.graph.node]
 
 
-def run_onnx(model, feed, library=None):
+def session_of(model, library=None, optimized=True):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if library is not None:
         library.register_onnxruntime(options)
     source = model.SerializeToString() if hasattr(model, "graph") else str(model)
-    return onnxruntime.InferenceSession(source, options).run(None, feed)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def run_onnx(model, feed, library=None):
+    return session_of(model, library).run(None, feed)
+
+
+def reference_runner(graph, report, passes):
+    """Runs a fused ONNX graph with no build: fused nodes in NumPy, and others in ONNX Runtime."""
+    from onnx import ValueInfoProto, helper, numpy_helper
+
+    fused = {each.name: each for each in report.fused}
+    passes = {each.fusion.name: each for each in passes}
+    weights = {name: numpy_helper.to_array(each) for name, each in graph.initializers.items()}
+
+    @functools.cache
+    def program(node, dtypes):
+        operator = passes[fused[node.name].fusion].operator
+        column = next(c for c in operator.columns if all(c.dtypes[n] == t for n, t in dtypes))
+        return compile_program(operator, column)
+
+    @functools.cache
+    def session(node, dtypes):
+        code = helper.np_dtype_to_tensor_dtype
+        inputs = [helper.make_tensor_value_info(name, code(dtype), None) for name, dtype in dtypes]
+        outputs = [ValueInfoProto(name=name) for name in node.source.output]
+        alone = helper.make_graph([node.source], "alone", inputs, outputs)
+        return session_of(
+            helper.make_model(alone, opset_imports=graph.model.opset_import, ir_version=10)
+        )
+
+    def run(feed):
+        values = weights | feed
+        for node in graph.sorted_nodes():
+            if node.source is None:
+                operator = passes[fused[node.name].fusion].operator
+                given = {
+                    n: values[t] for n, t in zip(operator.inputs, node.inputs, strict=False) if t
+                }
+                dtypes = tuple((name, DType(x.dtype.name)) for name, x in given.items())
+                inputs, attrs = operator.input_defaults | given, fused[node.name].attrs
+                results = evaluate(program(node, dtypes), inputs, attrs).values()
+            else:
+                given = {name: values[name] for name in node.inputs if name}
+                dtypes = tuple((name, x.dtype) for name, x in given.items())
+                results = session(node, dtypes).run(None, given)
+            values.update(zip(node.outputs, results, strict=True))
+        return [values[output.name] for output in graph.model.graph.output]
+
+    return run
 
 
 class TensorFlowBuilder:

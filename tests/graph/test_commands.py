@@ -84,8 +84,7 @@ def test_fuse_reports_and_explains(npugen):
     lines = npugen("fuse model.onnx -o out.onnx --explain --keep a").output.splitlines()
     assert lines[0] == "fused       /net/block.0: Decay() in place of 1 node"
     assert lines[2] == "near miss   /net/odd (by_scope): ops: it has 0 Exp, not 1"
-    assert "assumed to fit" in lines[3]
-    assert lines[4] == "Fused 2 nodes (2 Decay), and wrote out.onnx"
+    assert lines[3] == "Fused 2 nodes (2 Decay), and wrote out.onnx"
 
 
 @pytest.mark.parametrize(

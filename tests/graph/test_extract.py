@@ -62,12 +62,12 @@ def test_numbers_that_differ_between_repeats_are_attributes(tmp_path):
         x = g.batchnorm(f"{scope}/batchnorm", x, *g.moments(f"{scope}/moments", x), epsilon)
     operator, report, _ = extract_and_fuse(saved(g.graph, tmp_path), "Norm_1", tmp_path)
     shapes = {name: spec.shape_text for name, spec in operator.inputs.items()}
-    assert shapes == {"x": "[..., N]", "gamma": "[N]", "beta": "[N]"}
+    assert shapes == {"x": "[..., N]", "gamma": "[M]", "beta": "[M]"}
     assert operator.compute.value == (
         "mean[...] = sum(x[..., k] for k in N) / N\n"
         "rsqrt[...] = rsqrt(sum((x[..., k] - mean[...]) ** 2 for k in N) / N + offset)\n"
         "mul[..., i] = rsqrt[...] * gamma[i]\n"
-        "y[..., i] = x[..., i] * mul[..., i] + (beta[i] - mean[...] * mul[..., i])\n"
+        "y[..., i] = x[..., i if N > 1 else 0] * mul[..., i] + (beta[i] - mean[...] * mul[..., i])\n"
     )
     assert [each.attrs for each in report.fused] == [{"offset": 1e-3}, {"offset": 1e-5}]
 

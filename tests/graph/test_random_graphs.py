@@ -1,4 +1,4 @@
-"""Random graphs are lifted at some sizes, and must agree with ONNX Runtime at others.
+"""Random graphs are lifted, and must agree with ONNX Runtime at several sizes.
 
 NPUGEN_GRAPH_SEEDS sets how many are drawn.
 """
@@ -8,19 +8,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import passes_of, run_onnx
+from graphs import passes_of, reference_runner, run_onnx
 
 from npugen.graph.facts import Facts
 from npugen.graph.fuse import fuse
-from npugen.graph.lift import Observed, find_pieces, fold_repeats, lift
-from npugen.ir import evaluate
+from npugen.graph.lift import find_pieces, fold_repeats, lift
 from npugen.spec import specs_from_text
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
 
 SEEDS = int(os.environ.get("NPUGEN_GRAPH_SEEDS", "60"))
-LIFTED_AT = {"A": 3, "B": 6}
 RUN_AT = [{"A": 1, "B": 17}, {"A": 19, "B": 2}, {"A": 4, "B": 1}]
 UNARY = ["Neg", "Abs", "Sin", "Cos", "Tanh", "Sigmoid", "Erf", "Relu", "Softplus", "Softsign"]
 UNARY += [
@@ -176,8 +174,7 @@ def lifted_specs(drawn, seed):
     graph = OnnxGraph(Path("random.onnx"), drawn.model())
     facts = Facts(graph)
     nodes = [node for node in graph.nodes if facts.constant(node.outputs[0]) is None]
-    seen = {name: Observed(s, (False,) * len(s)) for name, s in drawn.shapes(LIFTED_AT).items()}
-    regions = [lift(facts, piece.nodes, piece.outputs, seen) for piece in find_pieces(graph, nodes)]
+    regions = [lift(facts, piece.nodes, piece.outputs) for piece in find_pieces(graph, nodes)]
     texts = []
     for k, family in enumerate(fold_repeats(facts, regions)):
         name, places = f"graph{seed}_{k}", [[*member.outputs][-1] for member in family.members]
@@ -201,18 +198,9 @@ def assert_close(found, expected, text):
 def test_lifted_formulas_agree_with_onnx_runtime(seed):
     drawn = RandomGraph(seed)
     graph, report, text = lifted_specs(drawn, seed)
-    passes = {each.fusion.name: each for each in passes_of(text, "onnx")}
-    fused = {each.name: each for each in report.fused}
-    for sizes in RUN_AT:
-        feed, facts = drawn.feed(sizes), Facts(graph)
-        values = dict(feed)
-        for call in (fused[node.name] for node in graph.sorted_nodes() if node.name in fused):
-            operator = passes[call.fusion].operator
-            arrays = [values[t] if t in values else facts.constant(t) for t in call.inputs]
-            program = passes[call.fusion].reference(operator.columns[0])
-            results = evaluate(program, dict(zip(operator.inputs, arrays, strict=True)), call.attrs)
-            values.update(zip(call.outputs, results.values(), strict=True))
-        assert_close([values[name] for name in drawn.outputs], run_onnx(drawn.model(), feed), text)
+    run = reference_runner(graph, report, passes_of(text, "onnx"))
+    for feed in map(drawn.feed, RUN_AT):
+        assert_close(run(feed), run_onnx(drawn.model(), feed), text)
 
 
 @pytest.mark.frameworks

@@ -91,12 +91,13 @@ def _print(report: FuseReport) -> None:
         )
         removed = output.counted(fused.removed, "node")
         lines.append(f"fused       {fused.name}: {fused.type}({attrs}) in place of {removed}")
+        lines += [f"{'':11} it now requires {constraint}" for constraint in fused.constraints]
     for title, listed in (("left alone", report.left_alone), ("near miss", report.near_misses)):
         lines += [f"{title:11} {each.place} ({each.fusion}): {each.reason}" for each in listed]
-    if assumed := dict.fromkeys(text for fused in report.fused for text in fused.assumed):
+    if any(fused.constraints for fused in report.fused):
         lines.append(
-            "Sizes that the graph leaves unknown are assumed to fit, and the kernel checks them on "
-            f"every call: {'; '.join(list(assumed)[:4])}{'; ...' * (len(assumed) > 4)}"
+            "The original took sizes that break those constraints. "
+            "`broadcast: true` on an input lets its axes be 1."
         )
     for line in lines:
         output.echo(output.printable(line))

@@ -11,6 +11,7 @@ import numpy as np
 
 from npugen.graph.errors import Miss
 from npugen.graph.model import Shape, TensorType
+from npugen.graph.size_search import search_sizes
 from npugen.ir.expr import Var
 from npugen.ir.grid import IN_FLOAT64
 from npugen.ir.interface import binding
@@ -85,6 +86,8 @@ class Fit:
         tensor = self._program.tensors[name]
         listed = tensor.shape[tensor.is_batched :]
         sizes = (None,) * len(listed) if shape is None else shape
+        if tensor.broadcast:
+            sizes = (1,) * (len(listed) - len(sizes)) + sizes
         extra = len(sizes) - len(listed)
         if extra < 0 or (extra and not tensor.is_batched):
             raise self._misfit(f"`{name}` has rank {len(sizes)}")
@@ -93,7 +96,7 @@ class Fit:
         if extra and not listed:
             self._last_axes.add(0)
         for expr, size in zip(listed, sizes[extra:], strict=True):
-            if found := binding(expr):
+            if (found := binding(expr)) and not (tensor.broadcast and size == 1):
                 symbol, scale, offset = found
                 self._last_axes.update([symbol] * (expr is listed[-1]))
                 yield symbol, None if size is None else max(0, (size - offset) // scale)
@@ -110,29 +113,40 @@ class Fit:
         self, trial: int, shrink: bool = False, long: Mapping[Axis, int] | None = None
     ) -> Shapes:
         """Input shapes that the operator accepts. With `shrink`, large known sizes give way too."""
-        numbers = [value for value in self._attrs.values() if type(value) is int and 0 < value < 65]
-        fault = ""
-        # Requirements and expressions mostly ask for a multiple of something.
-        for factor in dict.fromkeys((1, 2, 4, *numbers, math.lcm(*numbers), 16, 48, 0)):
+        fault, empty = "", None
+        for shapes in self._candidates(trial, shrink, long or {}):
             try:
-                shapes = self._shapes(trial, factor, shrink, long or {})
-                self._check(shapes)
+                outputs = self.output_shapes(shapes)
             except (ValueError, IndexError) as error:
                 fault = fault or str(error)
             else:
-                return shapes
+                if all(map(math.prod, outputs)):
+                    return shapes
+                empty = empty or shapes
+        if empty:
+            return empty
         raise self._misfit(fault)
 
-    def _check(self, shapes: Shapes) -> None:
+    def output_shapes(self, shapes: Shapes) -> list[tuple[int, ...]]:
+        """Raises what the operator does where it refuses these shapes of its inputs."""
         ones = {
             name: np.broadcast_to(np.ones((), self._program.tensors[name].dtype.numpy), shape)
             for name, shape in shapes.items()
         }
-        Evaluation(self._program, IN_FLOAT64).bind(
-            self._operator.input_defaults | ones, self._attrs
-        )
+        call = Evaluation(self._program, IN_FLOAT64)
+        call.bind(self._operator.input_defaults | ones, self._attrs)
+        return [call.shape(tensor) for tensor in self._program.with_role(Role.OUTPUT)]
 
-    def _shapes(self, trial: int, factor: int, shrink: bool, long: Mapping[Axis, int]) -> Shapes:
+    def _candidates(self, trial: int, shrink: bool, long: Mapping[Axis, int]) -> Iterator[Shapes]:
+        numbers = [value for value in self._attrs.values() if type(value) is int and 0 < value < 65]
+        # Requirements and expressions mostly ask for a multiple of something.
+        for factor in (1, None, *dict.fromkeys((2, 4, *numbers, math.lcm(*numbers), 16, 48, 0))):
+            yield self._shapes(trial, factor, shrink, long)
+
+    def _shapes(
+        self, trial: int, factor: int | None, shrink: bool, long: Mapping[Axis, int]
+    ) -> Shapes:
+        """With no `factor`, the sizes are searched for."""
         choices = cycle(_TRIAL_SIZES[trial])
         sizes = {
             axis: size
@@ -147,8 +161,11 @@ class Fit:
                 call.tensors[attr] = np.array(self._attrs[attr])
         for symbol in self._program.symbols:
             # The last resort makes all symbols equal.
-            chosen = long.get(symbol, next(choices)) * factor or _TRIAL_SIZES[trial][0]
-            call.variables[symbol] = np.array(sizes.get(symbol, chosen))
+            chosen = long.get(symbol, next(choices)) * (1 if factor is None else factor)
+            call.variables[symbol] = np.array(sizes.get(symbol, chosen or _TRIAL_SIZES[trial][0]))
+        if factor is None:
+            free = [symbol for symbol in self._program.symbols if symbol not in sizes]
+            search_sizes(call, sorted(free, key=lambda symbol: symbol not in long))
         rank = max([1, *(len(batch) for batch in self._batches.values() if batch)]) + trial
         batch = [sizes.get(k, long.get(k, next(choices))) for k in range(rank)]
         shapes = {}
@@ -158,7 +175,10 @@ class Fit:
             lead = [1 if size == 1 else batch[k] for k, size in enumerate(reversed(own))][::-1]
             listed = [call.scalar(expr) for expr in tensor.shape[tensor.is_batched :]]
             shapes[name] = (*lead, *listed)
-            if not shrink and known.shape is not None:
-                pairs = zip(known.shape, shapes[name], strict=True)
-                shapes[name] = tuple(ours if theirs is None else theirs for theirs, ours in pairs)
+            if known.shape is not None:
+                given = shapes[name][len(shapes[name]) - len(known.shape) :]
+                shapes[name] = tuple(
+                    ours if theirs is None or (shrink and theirs != 1) else theirs
+                    for theirs, ours in zip(known.shape, given, strict=True)
+                )
         return shapes

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from npugen.graph.constraints import Constraint, new_constraints
 from npugen.graph.errors import Miss
 from npugen.graph.facts import Facts
-from npugen.graph.match import Candidate, Lead, Match, NearMiss, trace
+from npugen.graph.match import Candidate, Lead, Match, NearMiss, Region, trace
 from npugen.graph.match_graph import GraphMatcher
 from npugen.graph.match_scopes import ScopeMatcher
 from npugen.graph.model import Graph, Node, TensorType, collector_paused
@@ -25,7 +26,10 @@ from npugen.hosts.columns import tensorflow_type_attrs
 
 @dataclass(frozen=True)
 class Fused:
-    """`place` is a scope, or the tensor that a `graph` pattern ends in."""
+    """`place` is a scope, or the tensor that a `graph` pattern ends in.
+
+    `constraints` are what the node asks of the sizes, and the nodes that it replaces did not.
+    """
 
     fusion: str
     place: str
@@ -36,6 +40,7 @@ class Fused:
     attrs: dict[str, Any]
     removed: int
     assumed: tuple[str, ...]
+    constraints: tuple[str, ...]
     unverified: str
 
 
@@ -76,6 +81,7 @@ class _Run:
         self._put_off: list[_Turn] = []
         self._makers: dict[Node, Pass] = {}
         self._refused: set[Node] = set()
+        self._searched: dict[int, list[Constraint] | str] = {}
 
     def run(self, passes: Sequence[Pass]) -> FuseReport:
         tree = ScopeTree(self._graph)
@@ -164,6 +170,7 @@ class _Run:
         fusion, facts = fusing.fusion, self._facts
         region = trace(facts, match.nodes, match.inputs, match.outputs)
         verdict = self._verifier.check(fusing, region, match.attrs)
+        constraints = self._constraints(fusing, region, verdict) if verdict.assumed else ()
         node_type = self._graph.node_type(fusion.result.type)
         node = self._rewriter.draft(region, node_type, self._attrs(fusing, match, verdict))
         node.description = fusion.result.description
@@ -183,10 +190,25 @@ class _Run:
                 verdict.attrs,
                 removed,
                 verdict.assumed,
+                constraints,
                 verdict.unverified,
             )
         )
         return node
+
+    def _constraints(self, fusing: Pass, region: Region, verdict: Verdict) -> tuple[str, ...]:
+        """Repeats of a region share their verdict, and so are searched once."""
+        if id(verdict) not in self._searched:
+            try:
+                self._searched[id(verdict)] = new_constraints(
+                    self._facts, fusing, region, verdict.column, verdict.attrs
+                )
+            except Miss as miss:
+                self._searched[id(verdict)] = str(miss)
+        if isinstance(found := self._searched[id(verdict)], str):
+            raise Miss(found)
+        tensors = dict(zip(fusing.operator.inputs, region.inputs, strict=True))
+        return tuple(filter(None, (each.worded(self._facts, tensors) for each in found)))
 
     def _attrs(self, fusing: Pass, match: Match, verdict: Verdict) -> dict[str, Any]:
         operator, attrs = fusing.operator, dict(verdict.attrs)

@@ -15,7 +15,10 @@ def holds_floats(array: NDArray[Any]) -> bool:
 
 def short_decimal(number: Any) -> float:
     """The number that a person would have written to get this one in float32."""
-    return float(str(np.float32(number)))
+    exact = np.float32(number)
+    short = float(str(exact))
+    # Rounded by way of float64, 7.038531e-26 gives the next float32.
+    return short if np.float32(short) == exact else float(exact)
 
 
 def plain(value: Any) -> Any:

@@ -44,6 +44,11 @@ def extract(
     extractor = _Extractor(Facts(load_model(model)))
     scope = extractor.tree.find(scope_name)
     name = name or Namer()(identifier(scope.stem, identifier(model.stem, "model")))
+    paths = spec_paths(folder, name)
+    for path in (path for path in paths if is_users(path, _COMMAND)):
+        raise ModelError(
+            f"{path} has been changed, or is not from extract; choose another --name or folder"
+        )
     lifted = extractor.lift_whole(scope) if part is None else extractor.lift_part(scope, part)
     repeats = {lifted: scope} | (extractor.repeats(scope) if part is None else {})
     family = fold_repeats(extractor.facts, repeats)[0]
@@ -60,11 +65,6 @@ def extract(
         raise ModelError(
             f"cannot write specs for '{name}': {first.message}; {first.help}"
         ) from None
-    paths = spec_paths(folder, name)
-    for path in (path for path in paths if is_users(path, _COMMAND)):
-        raise ModelError(
-            f"{path} has been changed, or is not from extract; choose another --name or folder"
-        )
     for path, text in zip(paths, texts, strict=True):
         write_spec(path, _COMMAND, text)
     return Extracted(name, *paths, len(lifted.nodes), [repeats[m].path for m in family.members])

@@ -1,13 +1,12 @@
 """From nodes of a graph to an operator spec and a fusion spec."""
 
-from npugen.graph.lift.record import Lifted, Observed, Unliftable, lift
+from npugen.graph.lift.record import Lifted, Unliftable, lift
 from npugen.graph.lift.regions import Piece, find_pieces
 from npugen.graph.lift.specs import Family, fold_repeats
 
 __all__ = [
     "Family",
     "Lifted",
-    "Observed",
     "Piece",
     "Unliftable",
     "find_pieces",

@@ -10,8 +10,9 @@ from itertools import accumulate, chain, count
 
 from npugen.graph.lift import names
 from npugen.graph.lift.record import BATCH, walk
+from npugen.graph.lift.rounding import is_weak
 from npugen.graph.nodes import sizes
-from npugen.graph.nodes.sizes import Size, Sum, Symbol
+from npugen.graph.nodes.sizes import Condition, Size, Sum, Symbol
 from npugen.graph.nodes.symbolic import (
     Concat,
     Index,
@@ -33,6 +34,7 @@ _FORMS = {
     **{name: f"({{0}} {sign} {{1}})" for name, sign in _INFIX.items()},
     **{"neg": "(-{0})", "not": "(not {0})", "where": "({1} if {0} else {2})"},
 }
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "sqrt")
 # An expression with more reads and numbers than this is cut into stages.
 _MOST_LEAVES = 6
 # An axis up to this long that is pieced together is written one position at a time.
@@ -42,6 +44,17 @@ _WIDTH = 96
 
 def shape_texts(shape: Sequence[Size]) -> list[str | int]:
     return [size if isinstance(size, int) else _tidy(str(size)) for size in shape]
+
+
+def condition_text(condition: Condition) -> str:
+    return _tidy(" or ".join(_equality_text(a, b) for a, b in condition))
+
+
+def _equality_text(a: Size, b: Size) -> str:
+    call = sizes.lone_term(a)
+    if isinstance(call, sizes.Call) and call.function is sizes.minimum and call.operands[1] == b:
+        return f"{call.operands[0]} >= {b}"
+    return f"{a} == {b}"
 
 
 def _tidy(text: str) -> str:
@@ -200,13 +213,15 @@ class FormulaWriter:
         raise AssertionError(f"{type(tensor).__name__} has no definition")
 
     def _map(self, tensor: Map, index: Index) -> str:
-        parts = [self._element(x, broadcast_index(index, x)) for x in tensor.operands]
+        parts = [self._element(x, broadcast_index(index, tensor.shape, x)) for x in tensor.operands]
         beside_floats = any(
             x.dtype and x.dtype.is_float and not isinstance(_core(x), Number)
             for x in tensor.operands
         )
         if beside_floats:
             parts = [re.sub(r"^\((-?[1-9]\d{0,5}|0)\.0\)$", r"(\1)", part) for part in parts]
+        if tensor.dtype and tensor.function in _ARITHMETIC and all(map(is_weak, tensor.operands)):
+            parts[0] = f"{tensor.dtype}({parts[0]})"
         if tensor.function == "mul" and "(1)" in parts:
             return parts[parts[0] == "(1)"]
         if tensor.function in _FORMS:
@@ -219,7 +234,7 @@ class FormulaWriter:
             letters = names.REDUCTION_INDICES
             letter = letters[self._depth] if self._depth < len(letters) else f"k{self._depth}_"
             inner[axis], size = sizes.variable(letter), source.shape[axis]
-            clauses += f" for {letter} in {size if str(size).isidentifier() else f'range({size})'}"
+            clauses += f" for {letter} in {_axis_text(size, tensor.reducer)}"
             self._depth += 1
         value = self._element(source, tuple(inner))
         self._depth = depth
@@ -244,6 +259,13 @@ class FormulaWriter:
                 break
         *guarded, (otherwise, _) = options or [("0", "")]
         return f"({''.join(f'{value} if {test} else ' for value, test in guarded)}{otherwise})"
+
+
+def _axis_text(size: Size, reducer: str) -> str:
+    """An extremum over a size of 0 raises, where one over an empty range gives the identity."""
+    if reducer not in ("sum", "prod") and not sizes.static_value(size):
+        return f"range(0, {size})"
+    return str(size) if str(size).isidentifier() else f"range({size})"
 
 
 def _without_double_brackets(text: str) -> str:

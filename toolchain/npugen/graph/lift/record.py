@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from npugen.graph.errors import Unsupported
 from npugen.graph.facts import Facts
+from npugen.graph.lift.broadcasts import merge_broadcast_sizes, open_conditions
+from npugen.graph.lift.rounding import as_node_leaves_it
 from npugen.graph.model import Node
 from npugen.graph.nodes import sizes, symbolic
-from npugen.graph.nodes.sizes import Size
 from npugen.graph.nodes.symbolic import Input, Map, Number, Opaque, Reduce, Tensor
 from npugen.graph.values import holds_floats, plain
 from npugen.runtime.dtypes import DType
@@ -18,20 +19,12 @@ from npugen.runtime.dtypes import DType
 BATCH = "..."
 # On integers these give floats in a formula, and integers in a graph.
 _FLOAT_ONLY = ("truediv", "pow", "sqrt", "round", "erf")
-_WRAPPING = ("add", "sub", "mul", "neg", "abs")
 
 
 class Unliftable(Exception):
     def __init__(self, node: Node, reason: str) -> None:
         super().__init__(f"{node} cannot be lifted, as {reason}")
         self.node = node
-
-
-class Observed(NamedTuple):
-    """A tensor's shape in a run, and for each axis whether it is taken never to change."""
-
-    shape: tuple[int, ...]
-    is_settled: tuple[bool, ...]
 
 
 class Guess(NamedTuple):
@@ -43,7 +36,10 @@ class Guess(NamedTuple):
 
 @dataclass(eq=False)
 class Lifted:
-    """`inputs` and `outputs` are by the graph's names. `numbers` are the floats in its nodes."""
+    """`inputs` and `outputs` are by the graph's names. `numbers` are the floats in its nodes.
+
+    `stretched` has the inputs that need `broadcast: true`.
+    """
 
     nodes: list[Node] = field(default_factory=list)
     inputs: dict[str, Tensor] = field(default_factory=dict)
@@ -51,17 +47,21 @@ class Lifted:
     numbers: dict[tuple[Node, int | str], Number] = field(default_factory=dict)
     constants: dict[str, Any] = field(default_factory=dict)
     makers: dict[Tensor, Node] = field(default_factory=dict)
+    stretched: set[Tensor] = field(default_factory=set)
 
 
 def lift(
     facts: Facts,
     nodes: Sequence[Node],
     outputs: Sequence[str],
-    observed: Mapping[str, Observed] | None = None,
+    ranks: Mapping[str, int] | None = None,
     guess: Guess | None = None,
 ) -> Lifted:
-    """`nodes` have producers first. Raises `Unliftable` for the first that has no formula."""
-    return _Recorder(facts, observed or {}, guess).run(nodes, outputs)
+    """`nodes` have producers first. Raises `Unliftable` for the first that has no formula.
+
+    `ranks` has those that the graph does not state, of tensors whose rank never changes.
+    """
+    return _Recorder(facts, ranks or {}, guess).run(nodes, outputs)
 
 
 def walk(roots: Sequence[Tensor], skip: Mapping[Tensor, object] | None = None) -> Iterator[Tensor]:
@@ -78,8 +78,8 @@ def walk(roots: Sequence[Tensor], skip: Mapping[Tensor, object] | None = None) -
 
 
 class _Recorder:
-    def __init__(self, facts: Facts, observed: Mapping[str, Observed], guess: Guess | None) -> None:
-        self._facts, self._observed, self._guess = facts, observed, guess
+    def __init__(self, facts: Facts, ranks: Mapping[str, int], guess: Guess | None) -> None:
+        self._facts, self._ranks, self._guess = facts, ranks, guess
         self._lifted = Lifted()
         self._values: dict[str, Any] = {}
         self._batch = sizes.variable(BATCH)
@@ -88,7 +88,7 @@ class _Recorder:
         lifted = self._lifted
         for node in nodes:
             try:
-                results = self._apply(node)
+                results = self._typed(node, self._apply(node))
                 for tensor in walk([r for r in results if isinstance(r, Tensor)], lifted.makers):
                     self._check(tensor)
                     lifted.makers[tensor] = node
@@ -105,7 +105,11 @@ class _Recorder:
             value = symbolic.expand_dims(value, ()) if is_shared else value
             value.dtype = self._facts.type(name).dtype or value.dtype
             lifted.outputs[name], lifted.makers[value] = value, node
-        self._check_batch(nodes[-1])
+        needed = [size for tensor in lifted.outputs.values() for size in tensor.shape]
+        needed += [size for tensor in lifted.makers for size in tensor.depends_on]
+        if self._mixes_up_batch():
+            raise Unliftable(nodes[-1], "it depends on a rank that is unknown")
+        lifted.stretched = merge_broadcast_sizes(list(lifted.inputs.values()), needed)
         return lifted
 
     def _apply(self, node: Node) -> list[Any]:
@@ -126,6 +130,16 @@ class _Recorder:
             if isinstance(value, float):
                 attrs[name] = self._number(node, name, value, (), None)
         return self._facts.table.apply(node, inputs, attrs=attrs)
+
+    def _typed(self, node: Node, results: list[Any]) -> list[Any]:
+        typed = []
+        for name, result in zip(node.outputs, results, strict=False):
+            if name and isinstance(result, Tensor):
+                result.dtype = result.dtype or self._facts.type(name).dtype
+                steps = list(walk([result], self._lifted.makers))
+                result = as_node_leaves_it(result, steps, self._facts.graph.framework)
+            typed.append(result)
+        return typed
 
     def _is_data(self, tensor: str) -> bool:
         if tensor in self._values:
@@ -159,25 +173,16 @@ class _Recorder:
 
     def _input(self, tensor: str) -> Tensor:
         dtype, declared = self._facts.type(tensor)
-        seen = self._observed.get(tensor)
         if dtype is None:
             raise Unsupported(f"the dtype of '{tensor}' is unknown, or not one of npugen's")
-        if seen and (declared is None or len(declared) != len(seen.shape)):
-            declared = (None,) * len(seen.shape)
+        if declared is None and tensor in self._ranks:
+            declared = (None,) * self._ranks[tensor]
         if declared is None:
             if self._guess is None:
                 raise Unsupported(f"the rank of '{tensor}' is unknown")
             axes = [sizes.variable() for _ in range(self._guess.rank)]
             return Input([self._batch] * self._guess.is_batched + axes, dtype)
-        shape: list[Size] = []
-        for k, size in enumerate(declared):
-            if size is not None:
-                shape.append(1 if size == 1 else sizes.variable("", size, is_static=True))
-            else:
-                shape.append(
-                    sizes.variable("", *((seen.shape[k], seen.is_settled[k]) if seen else ()))
-                )
-        return Input(shape, dtype)
+        return Input([1 if size == 1 else sizes.variable("", size) for size in declared], dtype)
 
     def _check(self, tensor: Tensor) -> None:
         if isinstance(tensor, Opaque):
@@ -186,18 +191,25 @@ class _Recorder:
             reduced = [tensor.operands[0].shape[axis] for axis in tensor.axes]
             if any(size == self._batch for size in reduced):
                 raise Unsupported("it reduces axes whose number is unknown")
-        if isinstance(tensor, Map) and tensor.dtype and tensor.dtype.is_integer:
-            is_narrow = tensor.dtype is not tensor.dtype.wide
-            if tensor.function in _FLOAT_ONLY or (is_narrow and tensor.function in _WRAPPING):
-                raise Unsupported(f"a formula computes it in a wider type than {tensor.dtype}")
+        is_integer = tensor.dtype and tensor.dtype.is_integer
+        if isinstance(tensor, Map) and is_integer and tensor.function in _FLOAT_ONLY:
+            raise Unsupported(f"a formula computes it in a wider type than {tensor.dtype}")
 
-    def _check_batch(self, node: Node) -> None:
-        """`...` must stay in front, and be tied to no other size."""
-        lifted, (symbol, _) = self._lifted, self._batch.terms[0]
-        for tensor in (*lifted.inputs.values(), *lifted.makers):
-            for k, size in enumerate(tensor.shape):
-                was_batch = not isinstance(tensor, Input) or tensor.raw_shape[k] is self._batch
-                if symbol in sizes.symbols(size) and not (k == 0 and was_batch):
-                    raise Unliftable(node, "it depends on a rank that is unknown")
-        if symbol.bound_to is not None:
-            raise Unliftable(node, "it depends on a rank that is unknown")
+    def _mixes_up_batch(self) -> bool:
+        """`...` must stay in front, be tied to no other size, and be the same for every output."""
+        lifted, symbol = self._lifted, sizes.lone_term(self._batch)
+        inputs = list(lifted.inputs.values())
+        batched = {x for x in inputs if any(size is self._batch for size in x.raw_shape)}
+        if not batched:
+            return False
+        if sizes.resolve(self._batch) != self._batch:
+            return True
+        others = [size for tensor in lifted.makers for size in tensor.depends_on]
+        others += [size for each in open_conditions(inputs) for pair in each for size in pair]
+        for tensor in (*inputs, *lifted.makers):
+            may_lead = tensor in batched or not isinstance(tensor, Input)
+            others += tensor.shape[may_lead and tensor.shape[:1] == (self._batch,) :]
+        return any(symbol in sizes.symbols(size) for size in others) or any(
+            output.shape[:1] == (self._batch,) and not batched <= set(walk([output]))
+            for output in lifted.outputs.values()
+        )

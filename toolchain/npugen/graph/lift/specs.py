@@ -7,16 +7,25 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import yaml
 
 from npugen.graph.facts import Facts
-from npugen.graph.lift.formula import FormulaWriter, long_axes, name_sizes, shape_texts
+from npugen.graph.lift.broadcasts import open_conditions
+from npugen.graph.lift.formula import (
+    FormulaWriter,
+    condition_text,
+    long_axes,
+    name_sizes,
+    shape_texts,
+)
 from npugen.graph.lift.names import Namer, identifier, node_name, tensor_name
 from npugen.graph.lift.pattern import graph_pattern, scope_pattern
 from npugen.graph.lift.record import Lifted
 from npugen.graph.model import Node
-from npugen.graph.nodes.symbolic import Reduce, Tensor
+from npugen.graph.nodes.symbolic import Number, Reduce, Tensor
 from npugen.graph.scopes import Scope
+from npugen.runtime.dtypes import DType
 from npugen.spec.operators import default_origin
 
 # What a number is called, by the node that it is an operand of.
@@ -28,10 +37,18 @@ def fold_repeats(facts: Facts, regions: Iterable[Lifted]) -> list[Family]:
     for lifted in regions:
         named = _names(facts, lifted, list(range(len(lifted.numbers))), Namer(plain=True))
         outline = _operator(lifted, named, Namer(True, named.values()))
-        groups.setdefault(f"{outline}{graph_pattern(facts, lifted, named, True)}", []).append(
-            lifted
-        )
+        doubles = [
+            number.value if _needs_64_bits(number) else 0 for number in lifted.numbers.values()
+        ]
+        key = f"{outline}{graph_pattern(facts, lifted, named, True)}{doubles}"
+        groups.setdefault(key, []).append(lifted)
     return [Family(facts, members) for members in groups.values()]
+
+
+def _needs_64_bits(number: Number) -> bool:
+    """Such a number cannot be an attribute, which both formats hold in 32 bits."""
+    with np.errstate(over="ignore"):
+        return number.dtype is DType.FLOAT64 and float(np.float32(number.value)) != number.value
 
 
 @dataclass(eq=False)
@@ -133,11 +150,15 @@ def _operator(lifted: Lifted, named: dict[Tensor, str], namer: Namer) -> dict[st
         for value in tensors.values():
             dtype = holders.get(value.dtype, str(value.dtype))
             spec[side][named[value]] = _Inline(shape=shape_texts(value.shape), dtype=dtype)
+            if value in lifted.stretched:
+                spec[side][named[value]]["broadcast"] = True
             if side == "inputs":
                 holders.setdefault(value.dtype, named[value])
     numbers = [number for number in lifted.numbers.values() if number in named]
     if numbers:
         spec["attrs"] = {named[number]: _Inline(type="float") for number in numbers}
+    if conditions := open_conditions(list(lifted.inputs.values())):
+        spec["requires"] = list(map(condition_text, conditions))
     if writer.locals:
         spec["locals"] = {name: _Inline(shape=shape) for name, shape in writer.locals.items()}
     return spec | {"compute": compute}

@@ -38,6 +38,13 @@ def checked_axes(axes: Any, rank: int) -> tuple[int, ...]:
     return tuple(axis % rank for axis in listed)
 
 
+def at_least_one(count: Any) -> Any:
+    """A count of elements, as the divisor of a mean that is 0 where there are none."""
+    if isinstance(count, Tensor):
+        return symbolic.elementwise("max", count, 1)
+    return count if sizes.static_value(count) else sizes.maximum(sizes.resolve(count), 1)
+
+
 def transpose(x: Any, perm: Any = None) -> Any:
     order = checked_axes(perm, x.ndim)[:: -1 if perm is None else 1]
     if sorted(order) != list(range(x.ndim)):
@@ -75,32 +82,56 @@ def _window(x: Any, axis: int, start: Size, length: Size, step: int = 1) -> Any:
 
 
 def slice_(x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
-    """Python's slices, with the bounds clamped to each axis."""
+    """ONNX's slices. Unlike Python's, a backward one from before the axis has one element."""
     starts, ends = _listed(starts), _listed(ends)
     axes = checked_axes(range(len(starts)) if axes is None else axes, x.ndim)
     steps = [1] * len(starts) if steps is None else [int(step) for step in _listed(steps)]
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        size = x.shape[axis]
-        to_end = sizes.is_same(end, size) or (isinstance(end, int) and end >= FAR)
-        if (start, step) == (0, 1) and to_end:
-            continue
-        if sizes.is_static(size):
-            taken = range(int(size))[int(start) : int(end) : step]
-            x = _window(x, axis, taken.start, len(taken), step)
-        elif step == 1 and int(start) >= 0 and (to_end or int(end) < 0):
-            x = _window(x, axis, start, size - start + (0 if to_end else end))
-        else:
-            raise Unsupported("its bounds may be clamped by a size that is only known at run time")
+        if step < 0 and isinstance(end, int) and end >= FAR:
+            raise Unsupported("ONNX and ONNX Runtime differ on a backward slice with this end")
+        x = _slice_axis(x, axis, start, end, step, least_start=0)
     return x
 
 
-def split(x: Any, axis: Any, lengths: Any, parts: int) -> list[Any]:
+def _slice_axis(x: Any, axis: int, start: Size, end: Size, step: int, least_start: int) -> Any:
+    size = x.shape[axis]
+    is_to_end = sizes.is_same(end, size) or (isinstance(end, int) and end >= FAR)
+    if (start, step) == (0, 1) and is_to_end:
+        return x
+    size, start, end = (int(n) if sizes.is_static(n) else n for n in (size, start, end))
+    # A bound needs no clamp on the side where it only leaves the slice empty.
+    if step > 0:
+        first, stop = _position(start, size, least=0), _position(end, size, most=size)
+        span = stop - first
+    else:
+        first = _position(start, size, least_start, most=size - 1)
+        if isinstance(start, int) and start < 0:
+            first = size - 1 if start == -1 else sizes.minimum(first, size - 1)
+        span = first - _position(end, size, least=-1)
+    length = sizes.floor_divide(sizes.maximum(span, 0) + abs(step) - 1, abs(step))
+    return _window(x, axis, first, length, step)
+
+
+def _position(bound: Size, size: Size, least: int | None = None, most: Size | None = None) -> Size:
+    """A bound counted from the start. A negative one is kept to `least`, and another to `most`."""
+    low, high = sizes.bounds(bound)
+    if low >= FAR or high <= -FAR:
+        return (size if most is None else most) if low > 0 else (-1 if least is None else least)
+    if low >= 0:
+        return bound if most is None else sizes.minimum(most, bound)
+    if high < 0:
+        return size + bound if least is None else sizes.maximum(size + bound, least)
+    raise Unsupported("the sign of one of its bounds is only known at run time")
+
+
+def split(x: Any, axis: Any, lengths: Any, parts: int, is_even: Any = False) -> list[Any]:
     """Pieces of the given lengths, where -1 is the rest, or `parts` pieces as even as can be."""
     (axis,) = checked_axes(axis, x.ndim)
     if lengths is None:
-        size = int(x.shape[axis])
-        most = -(-size // parts)
-        lengths = [max(0, min(most, size - k * most)) for k in range(parts)]
+        size = int(x.shape[axis]) if sizes.is_static(x.shape[axis]) else x.shape[axis]
+        most = sizes.floor_divide(size + (0 if is_even else parts - 1), parts)
+        left = [sizes.maximum(size - k * most, 0) for k in range(parts)]
+        lengths = [most] * parts if is_even else [most, *(sizes.minimum(n, most) for n in left[1:])]
     lengths = _listed(lengths)
     if -1 in lengths:
         lengths[lengths.index(-1)] = x.shape[axis] - sum(lengths) - 1
@@ -127,6 +158,8 @@ def take(x: Any, positions: Any, axis: Any) -> Any:
     if sizes.is_static(x.shape[axis]):
         # With its size written out, a record such as a box is loaded whole.
         int(x.shape[axis])
+    least = max(position + 1, -position)
+    sizes.require((sizes.minimum(x.shape[axis], least), least))
     one = squeeze(_window(x, axis, position + (x.shape[axis] if position < 0 else 0), 1), axis)
     return expand_dims(one, range(axis, axis + np.ndim(positions)))
 
@@ -146,6 +179,6 @@ def strided_slice(x: Any, begin: Any, end: Any, strides: Any, masks: Sequence[in
         else:
             start = (0 if step > 0 else FAR) if open_start else start
             stop = (FAR if step > 0 else -FAR) if open_stop else stop
-            x = expand_dims(x, axis) if new else slice_(x, start, stop, axis, step)
+            x = expand_dims(x, axis) if new else _slice_axis(x, axis, start, stop, step, -1)
             axis += 1
     return x

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from npugen.graph.errors import Unsupported
+from npugen.graph.errors import Misapplied, Unsupported
 from npugen.graph.nodes import sizes
 from npugen.graph.nodes.sizes import Size, Sum
 from npugen.runtime.dtypes import DType
@@ -21,11 +21,15 @@ _TESTS = {"lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "isnan"}
 
 @dataclass(eq=False)
 class Tensor:
-    """A number that takes the type of what it meets has no `dtype`."""
+    """A number that takes the type of what it meets has no `dtype`.
+
+    `depends_on` has the sizes that decide its elements, such as that of an axis which it reduces.
+    """
 
     raw_shape: Sequence[Size]
     dtype: DType | None
     operands: Sequence[Tensor] = ()
+    depends_on: Sequence[Size] = field(default=(), kw_only=True)
 
     @property
     def shape(self) -> tuple[Size, ...]:
@@ -95,6 +99,8 @@ def as_tensor(value: Any) -> Tensor:
     if array.size == 0 or (not (array == array.flat[0]).all() and array.size > 1):
         return Opaque(array.shape, None, reason="it uses a table of constants")
     first = array.flat[0]
+    if isinstance(first, Sum):
+        return Number(array.shape, None, value=first, depends_on=[first])
     return Number(array.shape, None, value=first.item() if isinstance(first, np.generic) else first)
 
 
@@ -104,9 +110,18 @@ def broadcast_shapes(*shapes: Sequence[Size]) -> tuple[Size, ...]:
     return tuple(reduce(sizes.broadcast, column) for column in zip(*padded, strict=True))
 
 
-def broadcast_index(index: Index, operand: Tensor) -> Index:
-    own = index[len(index) - operand.ndim :]
-    return tuple(0 if size == 1 else i for i, size in zip(own, operand.shape, strict=True))
+def broadcast_index(index: Index, shape: Sequence[Size], operand: Tensor) -> Index:
+    """Where an operand is read for the element at `index` of a result of this shape."""
+
+    def subscript(at: Size, whole: Size, own: Size) -> Size:
+        if own == 1 or at == 0:
+            return 0
+        if sizes.is_same(own, whole):
+            return at
+        return sizes.variable(f"({sizes.resolve(at)} if {own} > 1 else 0)")
+
+    first = len(index) - operand.ndim
+    return tuple(map(subscript, index[first:], shape[first:], operand.shape))
 
 
 def elementwise(function: str, *values: Any) -> Tensor:
@@ -124,11 +139,14 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 def reduction(reducer: str, x: Tensor, axes: tuple[int, ...]) -> Tensor:
     shape = [1 if k in axes else size for k, size in enumerate(x.shape)]
     dtype = DType.INT64 if reducer.startswith("arg") else x.dtype
-    return Reduce(shape, dtype, [x], reducer=reducer, axes=axes)
+    lengths = [x.shape[axis] for axis in axes]
+    return Reduce(shape, dtype, [x], reducer=reducer, axes=axes, depends_on=lengths)
 
 
-def _view(x: Tensor, shape: Sequence[Size], locate: Callable[[Index], Index]) -> Tensor:
-    return View(shape, x.dtype, [x], locate=locate)
+def _view(
+    x: Tensor, shape: Sequence[Size], locate: Callable[[Index], Index], *depends_on: Size
+) -> Tensor:
+    return View(shape, x.dtype, [x], locate=locate, depends_on=depends_on)
 
 
 def transpose(x: Tensor, perm: Sequence[int]) -> Tensor:
@@ -137,7 +155,8 @@ def transpose(x: Tensor, perm: Sequence[int]) -> Tensor:
 
 
 def broadcast(x: Tensor, shape: Sequence[Size]) -> Tensor:
-    return _view(x, broadcast_shapes(x.shape, shape), lambda index: broadcast_index(index, x))
+    whole = broadcast_shapes(x.shape, shape)
+    return _view(x, whole, lambda index: broadcast_index(index, whole, x))
 
 
 def expand_dims(x: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -154,30 +173,55 @@ def squeeze(x: Tensor, axes: tuple[int, ...]) -> Tensor:
         rest = iter(index)
         return tuple(0 if k in axes else next(rest) for k in range(x.ndim))
 
-    return _view(x, [size for k, size in enumerate(x.shape) if k not in axes], locate)
+    shape = [size for k, size in enumerate(x.shape) if k not in axes]
+    return _view(x, shape, locate, *(x.shape[axis] for axis in axes))
 
 
 def window(x: Tensor, axis: int, start: Size, count: Size, step: int) -> Tensor:
     def locate(index: Index) -> Index:
         return (*index[:axis], index[axis] * step + start, *index[axis + 1 :])
 
-    return _view(x, [*x.shape[:axis], count, *x.shape[axis + 1 :]], locate)
+    shape = [*x.shape[:axis], count, *x.shape[axis + 1 :]]
+    return _view(x, shape, locate, x.shape[axis], start, count)
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
-    columns = zip(*(part.shape for part in parts), strict=True)
-    shape = [sum(col) if k == axis else reduce(sizes.equate, col) for k, col in enumerate(columns)]
-    return Concat(shape, next((x.dtype for x in parts if x.dtype), None), parts, axis=axis)
+    lengths = [part.shape[axis] for part in parts]
+    columns = list(zip(*(part.shape for part in parts), strict=True))
+    shape = [sum(col) if k == axis else _common_size(col, lengths) for k, col in enumerate(columns)]
+    dtype = next((x.dtype for x in parts if x.dtype), None)
+    unequal = [
+        size for column in columns if len({*map(sizes.resolve, column)}) > 1 for size in column
+    ]
+    return Concat(shape, dtype, parts, axis=axis, depends_on=[*lengths, *unequal])
+
+
+def _common_size(column: Sequence[Size], lengths: Sequence[Size]) -> Size:
+    """ONNX Runtime lets an empty part, such as a cache at the first step, have any other sizes."""
+    pairs = list(zip(column, lengths, strict=True))
+    filled = [size for size, length in pairs if sizes.static_value(length)]
+    settled = [*filled, *filter(sizes.is_static, column)]
+    common = column[-1]
+    if settled:
+        common = reduce(sizes.equate, settled)
+    else:
+        for size, length in reversed(pairs[:-1]):
+            common = sizes.unless_empty(length, size, common)
+    for size, length in pairs:
+        sizes.require((size, common), (length, 0))
+    return common
 
 
 def take(x: Tensor, positions: Tensor, axis: int) -> Tensor:
     shape = [*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]]
-    return Take(shape, x.dtype, [x, positions], axis=axis)
+    return Take(shape, x.dtype, [x, positions], axis=axis, depends_on=[x.shape[axis]])
 
 
 def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
     try:
         return _regroup(x, list(shape))
+    except Misapplied:
+        raise
     except Unsupported as error:
         known = [sizes.variable() if size == -1 else size for size in shape]
         return Opaque(known, x.dtype, [x], reason=str(error))
@@ -196,7 +240,13 @@ def _regroup(x: Tensor, new: list[Size]) -> Tensor:
     if -1 in new:
         rest = math.prod(new[k] for k in new_axes if new[k] != -1)
         new[new.index(-1)] = _divide(total, int(rest))
-    sizes.equate(total, math.prod(new[k] for k in new_axes))
+    new_total = math.prod(new[k] for k in new_axes)
+    dynamic = [old[k] for k in kept if not sizes.is_static(old[k])]
+    if dynamic and not sizes.is_static(total - new_total):
+        # A tensor with no elements can be reshaped whatever its other sizes are.
+        sizes.require((total, new_total), *((size, 0) for size in dynamic))
+    else:
+        sizes.equate(total, new_total)
     inner_old = [int(old[k]) for k in old_axes[1:]]
     inner_new = [int(new[k]) for k in new_axes[1:]]
 
@@ -207,13 +257,13 @@ def _regroup(x: Tensor, new: list[Size]) -> Tensor:
             found[k] = _digit(flat, math.prod(inner_old[n:]), inner_old[n - 1] if n else None)
         return tuple(found.get(k, 0) for k in range(x.ndim))
 
-    return _view(x, new, locate)
+    return _view(x, new, locate, total, new_total)
 
 
 def _divide(size: Size, divisor: int) -> Size:
     size = sizes.resolve(size)
     if isinstance(size, Sum) and not any(k % divisor for _, k in (*size.terms, (0, size.offset))):
-        return Sum(tuple((s, k // divisor) for s, k in size.terms), size.offset // divisor)
+        return sizes.floor_divide(size, divisor)
     return int(size) // divisor
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 
 from npugen.graph.facts import Facts
 from npugen.graph.files.onnx import OnnxGraph
-from npugen.graph.lift import Lifted, Observed, Piece, Unliftable, find_pieces, lift
+from npugen.graph.lift import Lifted, Piece, Unliftable, find_pieces, lift
 from npugen.graph.lift.regions import piece_of
 from npugen.graph.model import Node
+from npugen.runtime.dtypes import DType
 from npugen.workflows.optimize.feeds import Feed, doubled
 from npugen.workflows.optimize.runner import HostError, Probe, Profile
 
@@ -33,13 +34,14 @@ class Survey:
         shapes_at = probe.shapes(list(tensors))
         self.shapes = shapes_at(feed)
         self.other_feed: Feed | None = None
-        self._observed = {t: Observed(s, (False,) * len(s)) for t, s in self.shapes.items()}
         for only_ones in (False, True):
             other = doubled(graph, feed, only_ones)
             if not self.other_feed and any(other[n].shape != feed[n].shape for n in feed):
                 with suppress(HostError):
-                    self._compare_shapes(shapes_at(other), all_varied=not only_ones)
+                    shapes_at(other)
                     self.other_feed = other
+        varying = self._of_varying_rank()
+        self._ranks = {t: len(shape) for t, shape in self.shapes.items() if t not in varying}
         self._liftable = self._unclaimed(filter(self._lifts_alone, nodes))
 
     def seconds(self, nodes: Iterable[Node]) -> float:
@@ -62,20 +64,31 @@ class Survey:
             return False
         return all(self.facts.type(t).dtype for t in (*node.inputs, *node.outputs) if t)
 
-    def _compare_shapes(self, others: Mapping[str, tuple[int, ...]], all_varied: bool) -> None:
-        """A size of 1 may be a dynamic one. A size that stays while others grow is settled."""
-        for tensor, other in others.items():
-            shape = self.shapes[tensor]
-            if len(other) != len(shape):
-                del self._observed[tensor]
-                continue
-            is_telling = all_varied and other != shape
-            settled = tuple(is_telling and a == b for a, b in zip(shape, other, strict=True))
-            self._observed[tensor] = Observed(other, settled)
+    def _of_varying_rank(self) -> set[str]:
+        """The tensors whose rank in one run says nothing of another, and the shapes of those.
+
+        It starts at an input of any rank, a subgraph, and a `Squeeze` of whichever axes are 1.
+        """
+        facts = self.facts
+
+        def is_open(tensor: str) -> bool:
+            dtype, shape = facts.type(tensor)
+            return shape is None or (shape == (None,) and dtype is DType.INT64)
+
+        varying = {name for name in self.graph.inputs if is_open(name)}
+        for node in self.live:
+            is_blind = node.type == "Squeeze" and not self._has_axes(node)
+            if is_blind or node.captures or not varying.isdisjoint(node.inputs):
+                varying.update(filter(is_open, filter(None, node.outputs)))
+        return varying
+
+    def _has_axes(self, node: Node) -> bool:
+        given = [self.facts.type(tensor).shape != (0,) for tensor in node.inputs[1:] if tensor]
+        return any(given) or bool(node.attrs.get("axes"))
 
     def _lifts_alone(self, node: Node) -> bool:
         try:
-            lift(self.facts, [node], [t for t in node.outputs if t], self._observed)
+            lift(self.facts, [node], [t for t in node.outputs if t], self._ranks)
         except Unliftable:
             return False
         return True
@@ -112,7 +125,7 @@ class Survey:
             for piece in pieces:
                 try:
                     if (key := tuple(piece.nodes)) not in lifted:
-                        lifted[key] = lift(self.facts, piece.nodes, piece.outputs, self._observed)
+                        lifted[key] = lift(self.facts, piece.nodes, piece.outputs, self._ranks)
                 except Unliftable as fault:
                     liftable.discard(fault.node)
             if len(liftable) == count:

@@ -1,0 +1,58 @@
+"""Finds sizes that meet an operator's requirements, by a search with backjumping."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from npugen.ir.expr import Const, Expr, Kind, Read, Var, walk
+from npugen.ir.reference import Evaluation
+
+# No larger number in a spec is taken for a size, and the search gives up after so many tries.
+_LONGEST, _MOST_TRIES = 1 << 20, 5000
+
+
+def search_sizes(call: Evaluation, free: Sequence[Var]) -> None:
+    """Changes these symbols until the requirements hold and no axis is empty, if it can."""
+    program = call.program
+    conditions = [requirement.condition for requirement in program.requires]
+    conditions += [size for tensor in program.tensors.values() for size in tensor.shape]
+    # Each condition is tested once its last symbol has a value.
+    due: dict[Var, list[Expr]] = {symbol: [] for symbol in free}
+    for condition in dict.fromkeys(conditions):
+        own = [symbol for symbol in free if symbol in condition.free]
+        if own and not any(isinstance(part, Read) for part in walk([condition])):
+            due[own[-1]].append(condition)
+    first = {var: size.item() for var, size in call.variables.items() if var.kind is Kind.SIZE}
+    written = [part.value for part in walk(conditions) if isinstance(part, Const)]
+    known = [size for symbol, size in first.items() if symbol not in free]
+    marks = [int(n) for n in (*known, *written) if 1 < n < _LONGEST and n == int(n)]
+    tries = iter(range(_MOST_TRIES))
+
+    def settle(count: int) -> set[Var] | None:
+        """Nothing if all after the first `count` have a size, and else the symbols to blame."""
+        if count == len(free):
+            return None
+        symbol, blamed = free[count], set[Var]()
+        chosen = [call.variables[each].item() for each in free[:count]]
+        for size in _choices(first[symbol], [*chosen, *marks]):
+            if next(tries, None) is None:
+                return set()
+            call.variables[symbol] = np.array(size)
+            broken = next((each for each in due[symbol] if not call.scalar(each) > 0), None)
+            at_fault = settle(count + 1) if broken is None else set(broken.free)
+            if at_fault is None or symbol not in at_fault:
+                return at_fault
+            blamed |= at_fault
+        return blamed - {symbol}
+
+    settle(0)
+
+
+def _choices(first: int, others: Sequence[int]) -> list[int]:
+    """Slices and joins give sizes near the others. 1 shows the least, so it comes last."""
+    near = [n + step for step in (1, -1, 2, -2, 3, -3) for n in others]
+    scaled = [size for n in others for size in (2 * n, n // 2)]
+    sizes = dict.fromkeys([first, *others, *range(2, 10), *near, *scaled])
+    return [*(size for size in sizes if size > 1), 1]
