@@ -49,7 +49,7 @@ cdef extern from "npugen/kernel.h" nogil:
         u64 as_u64
     ctypedef i32 (*npg_body)(npg_frame *) noexcept nogil
     ctypedef i32 (*npg_part)(npg_frame *, const npg_slot *, const i64 *, const i64 *) noexcept nogil
-    const i32 NPG_FAULT_NO_MEMORY
+    const i32 NPG_FAULT_NO_MEMORY, NPG_FAULT_NAN
 
     bint npg_rarely(bint)
     i64 npg_stride(const npg_tensor *, i64 axis)

@@ -6,7 +6,7 @@ import operator
 import ml_dtypes
 import numpy as np
 import pytest
-from formulas import elementwise, program, spec_text
+from formulas import elementwise, program
 from numpy.testing import assert_allclose, assert_array_equal
 
 from npugen.ir import evaluate
@@ -40,7 +40,17 @@ def f32(*values):
         ("int64", "int64", "a[i] * 0.5", "float32"),
         ("int64", "int64", "sqrt(a[i])", "float32"),
         ("int64", "int64", "floor(a[i])", "int64"),
-        ("uint32", "int8", "a[i] + i * N", "uint32"),
+        ("uint32", "int8", "a[i] + i * N", "int64"),
+        ("uint64", "int8", "a[i] + i * N", "uint64"),
+        ("uint32", "uint64", "(a[i] + i) ^ b[i]", "uint64"),
+        ("uint8", "uint64", "b[i] * 31 + (a[i] - 48)", "uint64"),
+        ("uint16", "uint16", "a[i] * b[i]", "int64"),
+        ("int16", "int16", "a[i] * b[i]", "int32"),
+        ("int32", "uint8", "a[i] * b[i] + 7", "int32"),
+        ("int32", "uint8", "a[i] / b[i]", "float64"),
+        ("uint8", "uint8", "sum(a[k] for k in N) / b[i]", "float64"),
+        ("uint8", "uint8", "(a[i] + b[i]) / N", "float32"),
+        ("int16", "int16", "a[i] * b[i] / 3", "float64"),
         ("float32", "float64", "a[i] * sqrt(N)", "float32"),
         ("bool", "bool", "a[i] + b[i]", "int32"),
         ("bool", "bool", "1 - a[i]", "int32"),
@@ -50,9 +60,11 @@ def f32(*values):
         ("bool", "bool", "1 if a[i] else 0", "int64"),
         ("bool", "bool", "0.5 if a[i] else 0", "float32"),
         ("int8", "int8", "sum(a[k] for k in N) + b[i]", "int64"),
-        ("uint8", "uint8", "sum(a[k] for k in N) + b[i]", "uint64"),
+        ("uint8", "uint8", "sum(a[k] for k in N) + b[i]", "int64"),
+        ("uint8", "uint64", "sum(a[k] for k in N) + b[i]", "uint64"),
+        ("uint32", "uint8", "sum(a[k] for k in N) + b[i]", "uint64"),
         ("bool", "int32", "sum(1 for k in N if a[k]) * b[i]", "int64"),
-        ("int32", "int32", "sum(k for k in N) * b[i]", "int32"),
+        ("int32", "int32", "sum(k for k in N) * b[i]", "int64"),
     ],
 )
 def test_an_intermediate_has_the_promoted_type(a, b, expression, dtype):
@@ -198,45 +210,45 @@ def test_a_bool_can_be_shifted_to_any_bit(count):
         ("x[i] % n", np.remainder),
         ("x[i] // n", np.floor_divide),
         ("n >> x[i]", lambda x, n: n >> x),
+        ("x[i] * n", np.multiply),
+        ("n - x[i]", lambda x, n: n - x),
+        ("x[i] ^ n", np.bitwise_xor),
+        ("x[i] if x[i] else n", lambda x, n: np.where(x, x, x * 0 + n)),
     ],
 )
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "uint64"])
 @pytest.mark.parametrize("n", [-(2**31) - 1, -1, 7, 2**31 - 1, 2**32 - 1, 2**63 - 1])
-def test_an_attribute_or_a_named_constant_must_fit_where_numpy_wants_it_to(
-    expression, function, dtype, n
-):
+def test_an_attribute_must_fit_where_numpy_wants_it_to(expression, function, dtype, n):
     x, tensors = np.array([0, 3, 20], dtype), ({"x": f"{dtype} N"}, {"y": f"{dtype} N"})
-
-    def as_attribute():
-        compiled = program(f"y[i] = {expression}", *tensors, attrs={"n": {"type": "int"}})
-        return evaluate(compiled, {"x": x}, {"n": n})["y"]
-
-    def as_constant():
-        return evaluate(program(f"m = {n}\nn = m + 0\ny[i] = {expression}", *tensors), {"x": x})[
-            "y"
-        ]
-
+    compiled = program(f"y[i] = {expression}", *tensors, attrs={"n": {"type": "int"}})
     try:
         expected = function(x, n)
     except OverflowError:
         with pytest.raises(ValueError, match=f"`n` must fit {dtype}"):
-            as_attribute()
-        with pytest.raises(SpecError, match="literal-overflow"):
-            as_constant()
+            evaluate(compiled, {"x": x}, {"n": n})
     else:
-        assert_array_equal(as_attribute(), expected)
-        assert_array_equal(as_constant(), expected)
+        assert_array_equal(evaluate(compiled, {"x": x}, {"n": n})["y"], expected)
 
 
-def test_an_attribute_need_not_fit_where_it_is_guarded_or_may_wrap(build_text):
-    formula = "y[i] = (min(x[i], cap) if cap >= 0 else x[i]) ^ seed"
-    attrs = {"cap": {"type": "int"}, "seed": {"type": "int"}}
-    kernel = build_text(spec_text(formula, {"x": "uint32 N"}, {"y": "uint32 N"}, attrs=attrs)).f
-    x = np.uint32([1, 9])
-    assert_array_equal(kernel(x, cap=5, seed=-1), ~np.minimum(x, 5))
-    assert_array_equal(kernel(x, cap=-1, seed=-1), ~x)
-    with pytest.raises(ValueError, match="`cap` must fit uint32"):
-        kernel(x, cap=2**32, seed=0)
+def test_a_named_constant_widens_the_type_that_it_does_not_fit():
+    tensors = {"x": "int32 N"}, dict.fromkeys("yz", "int64 N")
+    compiled = program("n = 2**40\ny[i], z[i] = x[i] * n, max(x[i], n)", *tensors)
+    assert evaluate(compiled, {"x": [-3]}) == {"y": -3 * 2**40, "z": 2**40}
+    with pytest.raises(SpecError, match="literal-overflow"):
+        program("n = -1\ny[i] = max(x[i], n)", {"x": "uint64 N"}, {"y": "uint64 N"})
+
+
+def test_a_tensor_whose_pieces_build_on_each_other_is_exact():
+    compute = "t[i, 0] = x[i] * 2\nt[i, 1] = t[i, 0] * 70000\ny[i] = t[i, 1]"
+    compiled = program(compute, {"x": "uint16 N"}, {"y": "int64 N"})
+    assert evaluate(compiled, {"x": [60000]})["y"] == 60000 * 2 * 70000
+
+
+def test_a_reducer_or_value_may_have_a_functions_name():
+    reducer = "reducer: fma\nstate: [s]\nidentity: s = 0\ncombine: s = a.s + b.s"
+    compute = "y[i] = fma(fma[k] for k in N) + fma(fma[i], 2, 1)"
+    compiled = program(compute, {"fma": "float32 N"}, {"y": "float32 N"}, before=reducer)
+    assert evaluate(compiled, {"fma": np.float32([1, 2])})["y"].tolist() == [6, 8]
 
 
 def test_a_literal_may_use_all_of_uint64():

@@ -120,13 +120,8 @@ def check_call(drawn, kernel, program, rng, *, large, dense):
         wanted = evaluate(
             program, dict(zip(drawn.inputs, logical(tuple(arguments)), strict=True)), attrs
         )
-    except ValueError:
-        with pytest.raises(ValueError):
-            kernel(*arguments, **attrs)
-        return
-    except IndexError:
-        # The bad read may be in an element that no output needs, which the kernel leaves out.
-        with contextlib.suppress(IndexError):
+    except (ValueError, IndexError) as fault:
+        with pytest.raises(type(fault)):
             kernel(*arguments, **attrs)
         return
 

@@ -3,8 +3,9 @@
 import pytest
 from lower.plans import main_nest
 
-from npugen.ir.expr import Call
+from npugen.ir.expr import Call, walk
 from npugen.lower.blocks import nodes
+from npugen.lower.nest import Load
 
 ROWS = {"x": "float32 M, N", "z": "float32 M, N"}
 
@@ -53,16 +54,31 @@ def test_an_exponent_may_be_negative_by_its_form(exponent, wanted):
 
 
 @pytest.mark.parametrize(
-    ("compute", "is_fused"),
+    ("quotient", "wanted"),
     [
-        ("y[i, j] = x[i, j] * 3 + z[i, j]", True),
-        ("y[i, j] = 1 + x[i, j] * z[i, j]", True),
-        ("y[i, j] = float64(x[i, j]) * 3 + z[i, j]", False),
-        ("y[i, j] = x[i, j] * 3 - z[i, j]", False),
-        ("y[i, j] = x[i, j] * 3 + -z[i, j]", False),
-        ("t[i, j] = x[i, j] * 3\ny[i, j] = t[i, j] + z[i, j]", False),
-        ("t[i, j] = x[i, j] * 3 + z[i, j]\ny[i, j] = 1 if t[i, j] > 0 else 0", False),
+        ("x[i, j] / 10", {"div_by", "div"}),
+        ("x[i, j] / z[i, 0]", {"div_by", "div"}),
+        ("x[i, j] / 8", set()),
+        ("x[i, j] / z[i, j]", {"div"}),
     ],
 )
-def test_a_product_is_fused_only_into_a_smooth_sum_of_its_own_stage(compute, is_fused):
-    assert ("fma" in operations(compute)) == is_fused
+def test_a_divisor_that_stays_the_same_is_inverted_once(quotient, wanted):
+    assert operations(f"y[i, j] = {quotient}") & {"div", "div_by"} == wanted
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "a[i, j] * b[i, j] + 3",
+        "(a[i, j] - zero) * 0.5",
+        "(a[i, j] - zero) * (b[i, j] - zero) >> 4",
+        "a[i, j // 2] >> 4 * (j % 2) & 15",
+        "(a[i, j] + b[i, j]) / 3",
+        "sum(a[i, k] for k in range(9)) / 9",
+    ],
+)
+def test_narrow_integers_stay_in_32_bit_lanes(value):
+    inputs, attrs = {"a": "uint8 M, N", "b": "int8 M, N"}, {"zero": {"type": "int"}}
+    nest = main_nest(f"y[i, j] = {value}", inputs, {"y": "float32 M, N"}, attrs=attrs)
+    on_data = [x for x in nodes(nest) if any(isinstance(part, Load) for part in walk([x]))]
+    assert {node.dtype.itemsize for node in on_data} == {4}

@@ -55,7 +55,7 @@ def signatures():
         for stem in ("floor", "ceil", "round", "sqrt", "rsqrt", *MATH):
             yield stem, t, t, (t,)
         yield from (("div", t, t, (t, t)), ("isnan", t, "bool", (t,)))
-        yield from ((stem, t, t, (t, t, t)) for stem in ("fma", "min3", "max3"))
+        yield from ((stem, t, t, (t, t, t)) for stem in ("fma", "muladd", "min3", "max3"))
         yield from ((stem, t, t, (t, t)) for stem in ("lowest", "highest"))
         yield "differs", t, "bool", (t, t)
     for t in INTEGERS:

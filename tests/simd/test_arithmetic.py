@@ -126,11 +126,13 @@ def test_integer_powers_wrap_and_never_trap(probe, t):
 
 
 @pytest.mark.parametrize("t", FLOATS)
-def test_fma_rounds_once_where_the_target_has_it(probe, t):
+def test_fma_rounds_once_and_muladd_does_where_the_target_can(probe, t):
     a, b = np.random.default_rng(0).uniform(1, 2, (2, 64)).astype(DTYPES[t])
     lost = [Fraction(x) * Fraction(y) - Fraction(z) for x, y, z in np.c_[a, b, a * b].tolist()]
-    wanted = np.array(lost, float) if probe.fused else np.zeros(64)
-    assert_same(probe.apply(f"fma_{t}", a, b, -(a * b)), wanted.astype(a.dtype))
+    wanted = np.array(lost, a.dtype)
+    assert_same(probe.apply(f"fma_{t}", a, b, -(a * b)), wanted)
+    quick = wanted if probe.fused else np.zeros_like(wanted)
+    assert_same(probe.apply(f"muladd_{t}", a, b, -(a * b)), quick)
 
 
 @pytest.mark.parametrize("source", NUMBERS)

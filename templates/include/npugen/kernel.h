@@ -1,6 +1,6 @@
 /* What every kernel needs besides arithmetic: its arguments, scratch memory and tasks.
 
-   Generated functions return a fault: 0, NPG_FAULT_NO_MEMORY, or the number of a failed check. */
+   Generated functions return a fault: 0, an NPG_FAULT, or the number of a failed check. */
 #ifndef NPUGEN_KERNEL_H
 #define NPUGEN_KERNEL_H
 
@@ -10,7 +10,8 @@
 #include "abi.h"
 #include "simd.h"
 
-enum { NPG_FAULT_NO_MEMORY = -1 };
+/* After NPG_FAULT_NAN, the kernel starts the call again in the variant that folds in order. */
+enum { NPG_FAULT_NO_MEMORY = -1, NPG_FAULT_NAN = -2 };
 
 #define npg_rarely(condition) __builtin_expect(!!(condition), 0)
 

@@ -17,6 +17,7 @@ from npugen.lower.integers.polynomial import sort_key
 from npugen.lower.layout import Stride
 from npugen.lower.names import Names
 from npugen.lower.nest import (
+    Abandon,
     Allocate,
     Assign,
     Block,
@@ -54,6 +55,7 @@ def render_kernel(kernel: Kernel, target: Target, source_name: str) -> str:
         target=target.name,
         declarations=[text for _, text in sorted(module.declarations.items())],
         functions=module.functions,
+        restart=next((x.name for x in kernel.variants if x.plan.redoes_folds), None),
         faults=list(module.faults),
     )
 
@@ -186,6 +188,8 @@ class _Function:
             case If(condition=condition, body=body):
                 test = f"npg_rarely({text(condition)})" if statement.is_rare else text(condition)
                 yield from self._indented(f"if {test}:", body)
+            case Abandon(condition=condition):
+                yield from (f"if not ({text(condition)}):", "    return NPG_FAULT_NAN")
             case Check(condition=condition, message=message):
                 fault = self.module.faults.setdefault(message, len(self.module.faults) + 1)
                 yield from (f"if not ({text(condition)}):", f"    return {fault}")

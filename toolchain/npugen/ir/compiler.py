@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from npugen.ir import interface, numbers
 from npugen.ir.expr import Expr, Kind, Var, integer
 from npugen.ir.linear import linear
-from npugen.ir.numbers import Rules, Type
 from npugen.ir.program import Directive, Program, Role, is_callers_own
+from npugen.ir.promotion import Type
+from npugen.ir.rules import Rules
 from npugen.ir.scope import Scope
 from npugen.ir.stages import Stages
 from npugen.ir.syntax import Formula, integer_literal, is_ellipsis

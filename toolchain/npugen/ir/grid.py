@@ -19,7 +19,7 @@ _MOST_ELEMENTS = 2**22
 # A longer fold by an associative reducer is done in pieces, side by side.
 _LONGEST_FOLD = 2048
 
-_ROUNDING_OPS = {"add", "sub", "mul", "div", "pow", *operations.MATH_FUNCTIONS}
+_ROUNDING_OPS = {"add", "sub", "mul", "div", "fma", "pow", *operations.MATH_FUNCTIONS}
 _NOWHERE = np.array(False)
 
 
@@ -190,9 +190,11 @@ class Grid:
             terms = [self.precision.of_terms(reducer, value) for value in values]
             return _fold_built_in(reducer.name, identity, terms, live)
         if reducer.associative and len(live) > _LONGEST_FOLD:
-            live = _in_pieces(live)
-            states = self.fold(reducer, [_in_pieces(value) for value in values], live)
-            return self.fold(reducer, states, _anywhere(live))
+            states = self.fold(reducer, [_in_pieces(value) for value in values], _in_pieces(live))
+            merged = self.fold(reducer, states, _anywhere(_in_pieces(live)))
+            # Laws are tested on finite values only, so a NaN may be due to the pieces.
+            if not any(np.isnan(component).any() for component in (*states, *merged)):
+                return merged
         state: Sequence[Array] = identity
         for step, counts in enumerate(live):
             merged = self.combine(reducer, state, [value[step] for value in values])

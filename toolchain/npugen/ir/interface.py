@@ -8,21 +8,16 @@ from npugen.ir import numbers
 from npugen.ir.expr import (
     BATCH_SIZE,
     FALSE,
-    TRUE,
-    Axis,
     Call,
-    Component,
     Const,
     Expr,
     Kind,
-    Read,
-    Reducer,
-    Reduction,
     Var,
     integer,
 )
-from npugen.ir.numbers import BOOL, FLOAT64, INT64, Type
+from npugen.ir.numbers import BOOL, FLOAT64, INT64
 from npugen.ir.program import Role, Tensor
+from npugen.ir.promotion import Type
 from npugen.ir.scope import Scope, SizeReader
 from npugen.ir.syntax import Formula
 from npugen.ir.translate import check_size
@@ -137,23 +132,24 @@ def _declare_symbols(scope: Scope, spec: TensorSpec, size: Text) -> None:
 
 def _declare_attribute(scope: Scope, attr: Attribute) -> None:
     dtype, name = attr.type.dtype, attr.name
-    element: Expr
     if attr.type.is_list:
-        index = Var(INT64, "k", Kind.INDEX)
-        axis = Axis(index, integer(0), _length(scope, attr))
-        scope.tensors[name] = Tensor(name, Role.LIST_ATTR, dtype, (axis.stop,))
+        scope.tensors[name] = Tensor(name, Role.LIST_ATTR, dtype, (_length(scope, attr),))
         scope.types[name] = Type(dtype, weak=True)
-        element = Read(dtype, name, (index,))
     else:
-        element = scope.scalars[name] = Var(dtype, name, Kind.ATTR)
+        scope.scalars[name] = Var(dtype, name, Kind.ATTR)
     for op, words, limit in (("ge", "at least", attr.minimum), ("le", "at most", attr.maximum)):
-        if limit is None:
-            continue
-        holds: Expr = Call(BOOL, op, (element, Const(dtype, limit)))
-        if attr.type.is_list:
-            holds = Component(BOOL, Reduction(Reducer("all", (TRUE,)), (axis,), TRUE, (holds,)), 0)
-        subject = "each element of " * attr.type.is_list
-        scope.require(holds, f"{subject}`{name}` must be {words} {limit}")
+        if limit is not None:
+            _require_limit(scope, attr, op, limit, f"`{name}` must be {words} {limit}")
+
+
+def _require_limit(scope: Scope, attr: Attribute, op: str, limit: float, message: str) -> None:
+    def holds(value: Expr) -> Expr:
+        return Call(BOOL, op, (value, Const(attr.type.dtype, limit)))
+
+    if attr.type.is_list:
+        scope.require(scope.of_every_item(attr.name, holds), f"each element of {message}")
+    else:
+        scope.require(holds(scope.scalars[attr.name]), message)
 
 
 def _length(scope: Scope, attr: Attribute) -> Expr:

@@ -24,10 +24,12 @@ from npugen.ir.expr import (
     walk,
 )
 from npugen.ir.grid import IN_FLOAT64, Grid
-from npugen.ir.numbers import Rules, Type, Value
+from npugen.ir.numbers import Value
 from npugen.ir.operations import Array
 from npugen.ir.program import Program
+from npugen.ir.promotion import Type
 from npugen.ir.reducers import user_written
+from npugen.ir.rules import Rules
 from npugen.runtime.dtypes import DType
 from npugen.spec.diagnostics import Diagnostic, Report, SpecError
 from npugen.spec.model import ReducerSpec

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Callable
 from typing import Any
@@ -48,11 +49,21 @@ def _power(base: Array, exponent: Array) -> Any:
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, power)
 
 
+def _fma(a: Array, b: Array, c: Array) -> Any:
+    """The C library's, as NumPy has none and Python none before 3.13."""
+    is_single = a.dtype == np.float32
+    number = ctypes.c_float if is_single else ctypes.c_double
+    function = ctypes.CFUNCTYPE(number, number, number, number)
+    fused = function(("fmaf" if is_single else "fma", ctypes.CDLL(None)))
+    return np.vectorize(fused, otypes=[a.dtype])(a, b, c)
+
+
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
+    "fma": _fma,
     "floordiv": np.floor_divide,
     "mod": np.remainder,
     "pow": _power,

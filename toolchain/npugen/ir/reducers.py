@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from npugen.ir import numbers
+from npugen.ir.bounds import of_dtype
 from npugen.ir.expr import Expr, Reducer, Var
-from npugen.ir.numbers import Rules, Type, Value
+from npugen.ir.numbers import Value
+from npugen.ir.promotion import Type, widened
+from npugen.ir.rules import Rules
 from npugen.ir.syntax import Formula, items
-from npugen.ir.translate import FUNCTIONS, Translator, check_size
+from npugen.ir.translate import Translator, check_size
 from npugen.runtime.dtypes import DType
 from npugen.spec.diagnostics import error, suggest
 from npugen.spec.model import ReducerSpec
@@ -42,9 +45,7 @@ def built_in(name: str, values: tuple[Value, ...]) -> Fold:
         name = {"max": "any", "min": "all"}.get(name, name)
         type, identity = Type(DType.BOOL, type.weak), int(name == "all")
     elif name in ("sum", "prod"):
-        total = DType.UINT64 if type.dtype.is_unsigned else DType.INT64
-        type = Type(type.dtype.wide if type.dtype.is_float else total, type.weak)
-        identity = int(name == "prod")
+        type, identity = _accumulated(name, type), int(name == "prod")
     else:
         limit = type.dtype.lowest if name.endswith("max") else type.dtype.highest
         return _extremum(name, payload, value, limit)
@@ -52,10 +53,25 @@ def built_in(name: str, values: tuple[Value, ...]) -> Fold:
     return Fold(reducer, (numbers.convert(value, type.dtype),), (type,))
 
 
+def _accumulated(name: str, term: Type) -> Type:
+    if term.dtype.is_float:
+        return Type(term.dtype.wide, term.weak)
+    # A sum of narrow integers is signed, so that the difference of two is exact.
+    if term.dtype.is_unsigned and (name == "prod" or term.limits is None):
+        return Type(DType.UINT64)
+    return Type(DType.INT64, term.weak, unsigned=term.is_unsigned and not term.weak)
+
+
+def _with_any_identity(type: Type) -> Type:
+    """A state may hold the limits of its dtype, whatever the bounds of the values."""
+    return replace(type, bounds=None if type.weak else type.bounds and of_dtype(type.dtype))
+
+
 def _extremum(name: str, payload: list[Value], value: Value, limit: float) -> Fold:
     # Bools are ordered as integers.
     types = [
-        Type(DType.INT32) if each.dtype is DType.BOOL else each.type for each in (*payload, value)
+        Type(DType.INT32) if each.dtype is DType.BOOL else _with_any_identity(each.type)
+        for each in (*payload, value)
     ]
     starts = [-1] * len(payload) + [limit]
     identity = tuple(numbers.constant(n, t.dtype) for n, t in zip(starts, types, strict=True))
@@ -78,7 +94,7 @@ def _typed(
     spec: ReducerSpec, types: tuple[Type, ...], rules: Rules
 ) -> tuple[Reducer, tuple[Type, ...]]:
     """The reducer, with its state widened from `types` until it holds all that it is assigned."""
-    if spec.name in BUILT_IN or spec.name in FUNCTIONS or spec.name in ("range", "len"):
+    if spec.name in (*BUILT_IN, "range", "len"):
         message = f"`{spec.name}` is built into the formula language"
         raise error("reserved-name", message, spec.place["reducer"].span, "rename the reducer")
     start, step = Formula(spec.identity), Formula(spec.combine)
@@ -95,10 +111,10 @@ def _typed(
             for position, type in enumerate(types)
         ]
         combined = _Block(step, rules, spec, {}, states).state()
-        widened = tuple(map(rules.common, states["a"].values(), combined, identity))
-        if widened == types:
+        grown = tuple(map(rules.common, states["a"].values(), combined, identity))
+        if grown == types:
             break
-        types = widened
+        types = tuple(map(widened, types, grown))
 
     def converted(formula: Formula, state: list[Value]) -> tuple[Expr, ...]:
         with formula.pointing_at(formula.statements[-1]):
@@ -117,7 +133,8 @@ def _typed(
 
 def _limits(type: Type) -> dict[str, Value]:
     limits = {"lowest": type.dtype.lowest, "highest": type.dtype.highest}
-    return {name: Value(numbers.constant(n, type.dtype), type) for name, n in limits.items()}
+    held = _with_any_identity(type)
+    return {name: Value(numbers.constant(n, type.dtype), held) for name, n in limits.items()}
 
 
 def _adapted(identity: Value, type: Type) -> Value:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
 
 from npugen.ir import numbers, reducers
@@ -22,6 +22,7 @@ from npugen.ir.expr import (
     Expr,
     Kind,
     Read,
+    Reducer,
     Reduction,
     Var,
     integer,
@@ -29,12 +30,14 @@ from npugen.ir.expr import (
     walk,
 )
 from npugen.ir.grid import Grid
-from npugen.ir.numbers import BOOL, INT64, Rules, Type, Value
+from npugen.ir.numbers import BOOL, INT64, Value
 from npugen.ir.operations import MATH_FUNCTIONS
 from npugen.ir.printer import format_expr
 from npugen.ir.program import Requirement, Role, Tensor
+from npugen.ir.promotion import Type
+from npugen.ir.rules import Rules
 from npugen.ir.syntax import Formula, is_ellipsis, items
-from npugen.ir.translate import Translator, check_size, is_too_deep, written_size
+from npugen.ir.translate import FUNCTIONS, Translator, check_size, is_too_deep, written_size
 from npugen.runtime.dtypes import DType
 from npugen.spec import limits
 from npugen.spec.diagnostics import SpecError, shown, suggest
@@ -90,7 +93,7 @@ class Scope:
             case Component() | Var(kind=Kind.INDEX):
                 return False
             case Call(_, op):
-                return op == "sqrt" or op not in MATH_FUNCTIONS
+                return op == "sqrt" or op not in (*MATH_FUNCTIONS, "fma")
             case Cast(_, to):
                 return not _is_half(to)
             case Const(DType.UINT64, number):
@@ -100,6 +103,28 @@ class Scope:
                 is_plain = tensor.format.as_listed and not _is_half(tensor.dtype)
                 return is_plain and self.caller_reads(name)
         return True
+
+    def is_attribute(self, expr: Expr) -> bool:
+        """Whether a weak value is made of attributes and constants, or chooses between such."""
+        return self._is_given(expr) or all(
+            self._is_given(arm) or self.is_list_item(arm) for arm in numbers.arms(expr)
+        )
+
+    def is_list_item(self, expr: Expr) -> bool:
+        return isinstance(expr, Read) and self.tensors[expr.tensor].role is Role.LIST_ATTR
+
+    def _is_given(self, expr: Expr) -> bool:
+        known = self.for_caller(expr)
+        return known is not None and all(var.kind is Kind.ATTR for var in known.free)
+
+    def of_every_item(self, name: str, test: Callable[[Expr], Expr]) -> Expr:
+        """The condition that `test` holds for each item of a list attribute."""
+        items, index = self.tensors[name], Var(INT64, "k", Kind.INDEX)
+        axis, holds = (
+            Axis(index, integer(0), items.shape[0]),
+            test(Read(items.dtype, name, (index,))),
+        )
+        return Component(BOOL, Reduction(Reducer("all", (TRUE,)), (axis,), TRUE, (holds,)), 0)
 
     def is_weak(self, value: Value) -> bool:
         """Whether a value is made only of weak ones, the conditions inside it included."""
@@ -125,7 +150,8 @@ class Reader(Translator):
     """Translates expressions in a scope, and notes what they read."""
 
     def __init__(self, formula: Formula, scope: Scope) -> None:
-        super().__init__(formula, replace(scope.rules, must_fit=self._require_fit))
+        rules = replace(scope.rules, is_attribute=scope.is_attribute, must_fit=self._require_fit)
+        super().__init__(formula, rules)
         self.scope = scope
         self.indices: dict[str, Var] = {}
         self.axes: tuple[Axis, ...] = ()
@@ -215,7 +241,7 @@ class Reader(Translator):
     def function(self, node: ast.Call, name: str) -> Value:
         if name == "len":
             return self._length(node)
-        if name not in ("min", "max") and name in (*reducers.BUILT_IN, *self.scope.reducers):
+        if name not in FUNCTIONS and name in (*reducers.BUILT_IN, *self.scope.reducers):
             if any(keyword.arg in ("axis", "dim") for keyword in node.keywords):
                 message = "an axis chosen by keyword or attribute is not supported yet"
                 help = f"name the axis with an index, as in `{name}(x[i, k] for k in N)`"
@@ -313,17 +339,20 @@ class Reader(Translator):
 
     def _require_fit(self, expr: Expr, dtype: DType) -> None:
         """A named constant must fit as a literal does, and an attribute at each call."""
-        if (known := self.scope.for_caller(expr)) is None:
-            return
-        given = [node for node in walk([known]) if isinstance(node, Var | Read)]
-        if not given:
-            numbers.convert(numbers.literal(Grid({}).value(known).item()), dtype)
-        elif any(isinstance(node, Read) or node.kind is Kind.ATTR for node in given):
-            name = shown(format_expr(expr))
-            for op, limit in (("ge", dtype.lowest), ("le", dtype.highest)):
-                if limit <= INT64.highest:
-                    fits = numbers.call(BOOL, op, known, integer(int(limit)))
-                    self._require_where(self.guards, fits, f"{name} must fit {dtype}")
+        if (known := self.scope.for_caller(expr)) is not None:
+            given = [node for node in walk([known]) if isinstance(node, Var | Read)]
+            if not given:
+                numbers.convert(numbers.literal(Grid({}).value(known).item()), dtype)
+            elif any(isinstance(node, Read) or node.kind is Kind.ATTR for node in given):
+                message = f"{shown(format_expr(expr))} must fit {dtype}"
+                self._require_where(self.guards, _fits(dtype, known), message)
+        elif isinstance(expr, Read) and self.scope.is_list_item(expr):
+            each_fits = self.scope.of_every_item(expr.tensor, partial(_fits, dtype))
+            message = f"each element of `{expr.tensor}` must fit {dtype}"
+            self._require_where(self.guards, each_fits, message)
+        elif (arms := numbers.arms(expr)) != [expr]:
+            for arm in arms:
+                self._require_fit(arm, dtype)
 
     def _require_where(self, guards: list[Expr], condition: Expr, message: str) -> None:
         """A call is excused if it fails one of the guards that the caller can evaluate."""
@@ -334,6 +363,12 @@ class Reader(Translator):
         condition = reduce(lambda a, b: numbers.call(BOOL, "or", a, b), [*excuses, condition])
         check_size([condition], None)
         self.scope.require(condition, message)
+
+
+def _fits(dtype: DType, value: Expr) -> Expr:
+    above = numbers.call(BOOL, "ge", value, integer(int(dtype.lowest)))
+    below = numbers.call(BOOL, "le", value, integer(int(min(dtype.highest, INT64.highest))))
+    return numbers.call(BOOL, "and", above, below)
 
 
 def _conjuncts(conditions: list[Expr]) -> list[Expr]:

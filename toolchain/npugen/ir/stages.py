@@ -10,9 +10,10 @@ from npugen.ir import numbers, pieces
 from npugen.ir.expr import BATCH_INDEX, BATCH_SIZE, Axis, Const, Expr, Read, Var, integer
 from npugen.ir.extents import check_ranges, inferred_extent
 from npugen.ir.linear import difference
-from npugen.ir.numbers import Type, Value
+from npugen.ir.numbers import Value
 from npugen.ir.printer import format_expr
 from npugen.ir.program import Result, Role, Stage, Tensor
+from npugen.ir.promotion import Type, widened
 from npugen.ir.scope import FollowOn, Reader, Scope
 from npugen.ir.syntax import Formula, integer_literal, is_ellipsis, items
 from npugen.ir.translate import check_size, written_size
@@ -52,6 +53,7 @@ class Stages:
         self.formula, self.scope, self.report = formula, scope, report
         self.declared, self.local_types = declared, local_types
         self.widened = False
+        self.widened_before = set(local_types)
         self.assigned: dict[str, list[pieces.Piece]] = defaultdict(list)
         self.readable: set[tuple[str, pieces.Piece]] = set()
         self.written: dict[str, list[ast.expr]] = defaultdict(list)
@@ -91,7 +93,7 @@ class Stages:
         axes = self._axes(kept, reader) if kept else ()
         check_ranges(reader, axes, self.report)
         pairs = zip(targets, values, strict=True)
-        results = [self._result(to, value, axes) for to, value in pairs if to.name != "_"]
+        results = [self._result(to, value, axes, reader) for to, value in pairs if to.name != "_"]
         return Stage(axes, tuple(results), span)
 
     def _assignment(self, statement: ast.stmt) -> ast.Assign:
@@ -231,7 +233,9 @@ class Stages:
         tensor = self.scope.tensors.get(name)
         return tensor.shape if tensor else self.declared.get(name)
 
-    def _result(self, target: _Target, value: Value, axes: tuple[Axis, ...]) -> Result:
+    def _result(
+        self, target: _Target, value: Value, axes: tuple[Axis, ...], reader: Reader
+    ) -> Result:
         name, scope = target.name, self.scope
         if name in scope.operator.outputs:
             scope.types[name] = Type(scope.tensors[name].dtype)
@@ -246,7 +250,7 @@ class Stages:
             help = "each element is assigned once, so give the new value a new name"
             raise self.formula.error("reassigned", message, target.node, help)
         self.assigned[name].append(piece)
-        expr = numbers.convert(value, tensor.dtype)
+        expr = reader.rules.converted(value, tensor.dtype)
         known = None if target.subscripts else scope.for_caller(expr)
         if known and written_size(known) <= _KNOWN_STAGE_NODES:
             scope.known_stages[Read(expr.dtype, name, ())] = known
@@ -255,7 +259,10 @@ class Stages:
     def _declare_local(self, target: _Target, value: Value, axes: tuple[Axis, ...]) -> None:
         name, scope = target.name, self.scope
         type = value.type if scope.is_weak(value) else scope.rules.strong(value.type)
-        type = scope.rules.join(type, scope.types.get(name) or self.local_types.get(name, type))
+        earlier = scope.types.get(name) or self.local_types.get(name, type)
+        type = scope.rules.join(type, earlier)
+        if name in self.widened_before:
+            type = widened(earlier, type)
         if name in scope.tensors:
             if type != scope.types[name]:
                 self.local_types[name], self.widened = type, True

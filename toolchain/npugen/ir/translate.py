@@ -10,8 +10,9 @@ from functools import partial, reduce
 
 from npugen.ir import numbers
 from npugen.ir.expr import Const, Expr, Read, Var, walk
-from npugen.ir.numbers import Rules, Value
+from npugen.ir.numbers import Value
 from npugen.ir.operations import MATH_FUNCTIONS, ROUNDINGS
+from npugen.ir.rules import Rules
 from npugen.ir.syntax import Formula, integer_literal, too_deep
 from npugen.runtime.dtypes import DType
 from npugen.spec import limits
@@ -73,6 +74,7 @@ FUNCTIONS: dict[str, tuple[int | None, Callable[..., Value]]] = {
     "min": (None, partial(_extremum, "min")),
     "max": (None, partial(_extremum, "max")),
     "clip": (3, _clip),
+    "fma": (3, _named(Rules.math, "fma")),
     "isnan": (1, Rules.isnan),
     **{name: (1, _named(Rules.rounding, name)) for name in ROUNDINGS},
     **{name: (1, _named(Rules.math, name)) for name in MATH_FUNCTIONS},

@@ -82,12 +82,14 @@ class Monoid(Reducer):
     `step` folds `items` into the state `left`. `combine` merges two states, if the laws allow.
     With `in_order`, steps must come in sequence order, though lanes may still interleave.
     A 64-bit sum of small integers may add up as many as `int32_terms` in an int32.
+    With `distrusts_nan`, a NaN in the final state may only be due to the order of the steps.
     """
 
     items: tuple[Var, ...] = ()
     step: tuple[Expr, ...] = ()
     in_order: bool = False
     int32_terms: int = 0
+    distrusts_nan: bool = False
 
     def stepped(self, state: Iterable[Expr], items: Iterable[Expr]) -> tuple[Expr, ...]:
         values = dict(zip((*self.left, *self.items), (*state, *items), strict=True))
@@ -284,6 +286,13 @@ class Check(Statement):
 
     condition: Expr
     message: str
+
+
+@dataclass(frozen=True)
+class Abandon(Check):
+    """Unless `condition` holds, the whole call starts again in the variant that redoes folds."""
+
+    message: str = "a reordered fold gave NaN"
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ _SERIES_CYCLES = {
 _FLOAT_CYCLES = {
     **_SERIES_CYCLES,
     "div": 3.0,
+    "div_by": 1.0,
     "sqrt": 5.0,
     "rsqrt": 8.0,
     "floordiv": 30.0,

@@ -10,6 +10,7 @@ from npugen.lower.loops.bursts import sum_in_bursts
 from npugen.lower.loops.forward import forward_stores
 from npugen.lower.loops.fusion import fuse_loops
 from npugen.lower.loops.masks import mask_loads
+from npugen.lower.loops.nans import watch_folds
 from npugen.lower.loops.partition import partition_loops
 from npugen.lower.loops.placement import place_stages
 from npugen.lower.loops.stencils import share_rows, specialise
@@ -27,9 +28,9 @@ from npugen.lower.stages.inline import inline_stages
 from npugen.lower.stages.lift import lift_invariants
 from npugen.lower.stages.limits import put_limits_last
 from npugen.lower.stages.monoids import make_monoids
+from npugen.lower.stages.narrow_lanes import narrow_lanes
 from npugen.lower.stages.powers import use_roots
 from npugen.lower.stages.prepare import prepare
-from npugen.lower.stages.products import fuse_products
 from npugen.lower.stages.quotients import narrow_quotients
 from npugen.lower.stages.reciprocals import use_reciprocals
 from npugen.lower.stages.small_sums import narrow_sums
@@ -68,14 +69,14 @@ PASSES = (
     Pass("bounds", check_reads),  # while each read still stands under the guards of its stage
     Pass("windows", anchor_windows),
     Pass("roots", use_roots),
-    Pass("products", fuse_products),  # before inlining, so that an element has one value
-    Pass("reciprocals", use_reciprocals),  # likewise
-    Pass("limits", put_limits_last),  # likewise, for the sign of a zero
-    Pass("decays", use_decays),  # once no formula changes its rounding any more
+    Pass("limits", put_limits_last),  # before inlining, so that a zero has one sign everywhere
+    Pass("decays", use_decays),
     Pass("monoids", make_monoids),  # still before inlining, for its fused multiply-adds
     Pass("inline", inline_stages),
-    Pass("narrow", narrow_sums),  # after inlining, which shows what the terms are made of
+    Pass("lanes", narrow_lanes),  # after inlining, which shows what the integers are made of
+    Pass("narrow", narrow_sums),
     Pass("quotients", narrow_quotients),
+    Pass("reciprocals", use_reciprocals),
     Pass("grouped", join_grouped_axes),
     Pass("channels", reduce_channels_first),
     Pass("collapse", collapse_axes),
@@ -109,6 +110,7 @@ PASSES = (
     Pass("primitives", use_primitives),
     Pass("jam", jam_loops),
     Pass("overlap", overlap_rows),
+    Pass("nans", watch_folds),
     Pass("widen", widen),
     Pass("extremes", pair_extremes),
     Pass("branches", branch_on_size),

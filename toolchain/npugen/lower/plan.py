@@ -20,7 +20,8 @@ class Plan:
     A `chunked` plan cuts long reductions into pieces for threads. `short` names the extents that
     the plan expects to be smaller than a vector, `rows` is how many it reduces side by side, and
     `fixed` has the sizes and attributes that it is specialised for. With `joins_groups`, groups
-    and their channels run as one axis.
+    and their channels run as one axis. With `redoes_folds`, a reordered fold that gives NaN is
+    done again in order; any other plan then abandons the call to that one.
 
     The stages of `program` hold the work until `body` is built from them.
     """
@@ -32,6 +33,7 @@ class Plan:
     short: frozenset[Expr] = frozenset()
     rows: int = 1
     joins_groups: bool = False
+    redoes_folds: bool = False
     fixed: tuple[tuple[Var, int], ...] = ()
     assumptions: tuple[Expr, ...] = ()
     body: Block = ()

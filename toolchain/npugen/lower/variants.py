@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from npugen.ir.expr import TRUE, Const, Expr
+from npugen.ir.expr import TRUE, Component, Const, Expr
 from npugen.ir.program import Program, Role
 from npugen.lower.blocks import loops, nodes, statements
 from npugen.lower.integers.algebra import all_of, any_of, call, constant
@@ -16,8 +16,9 @@ from npugen.lower.loops.stencils import step_attributes
 from npugen.lower.nest import Block, Check, If, Loop, Mode, Run
 from npugen.lower.operations import cycles_of
 from npugen.lower.pipeline import passes, run
-from npugen.lower.plan import Plan
+from npugen.lower.plan import Plan, stage_nodes
 from npugen.lower.stages.grouped_axes import has_grouped_axes
+from npugen.lower.stages.monoids import may_reorder_to_nan
 from npugen.lower.stages.prepare import OUTER_INDEX, prepare
 from npugen.lower.values import named
 from npugen.lower.vectors.axes import choose_vector_axes
@@ -101,6 +102,10 @@ def plan_variants(program: Program, target: Target) -> list[Variant]:
         chunked = _scheduled(start, chunked=True, short=few)
         purpose = "long reductions, cut into pieces"
         found.append(Variant("long_rows", purpose, chunked, any_of(cases)))
+    folds = (x for stage in program.stages for x in stage_nodes(stage) if isinstance(x, Component))
+    if any(may_reorder_to_nan(fold.reduction) for fold in folds):
+        careful = _scheduled(start, tuned=False, redoes_folds=True)
+        found.append(Variant("in_order", "calls in which a reordered fold gives NaN", careful))
     return [*found, Variant("general", "any strides and sizes", _scheduled(start, tuned=False))]
 
 
@@ -185,7 +190,7 @@ def _may_be_long(loop: Loop) -> bool:
 
 def _entry(variants: tuple[Variant, ...]) -> Iterator[If | Run]:
     """A variant that is wanted goes first; then the cheapest whose assumptions hold."""
-    *tuned, general = variants
+    *tuned, general = (variant for variant in variants if not variant.plan.redoes_folds)
     valid = {variant.name: all_of(variant.plan.assumptions) for variant in tuned}
     by_size = [variant for variant in tuned if variant.wanted is TRUE]
     for variant in (variant for variant in tuned if variant.wanted is not TRUE):

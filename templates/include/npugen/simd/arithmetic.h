@@ -18,7 +18,7 @@
     NPG_INLINE T npg_nan_of_two_##T(T a, T b, T c) {                     \
         return b == b && c == c ? a : NAN;                               \
     }                                                                    \
-    NPG_INLINE T fma_##T(T a, T b, T c) {                                \
+    NPG_INLINE T muladd_##T(T a, T b, T c) {                                \
         return NPG_HAS_FMA ? __builtin_fma##suffix(a, b, c) : a * b + c; \
     }
 NPG_SCALAR_FLOAT(f32, f)
@@ -170,10 +170,23 @@ NPG_HALVES_1(rsqrt, f64)
 NPG_HALVES_1(floor, f64)
 NPG_HALVES_1(ceil, f64)
 NPG_HALVES_1(round, f64)
-NPG_HALVES_3(fma, f64)
+NPG_HALVES_3(muladd, f64)
 NPG_HALVES_3(min3, f64)
 NPG_HALVES_3(max3, f64)
 NPG_INLINE vbool isnan_vf64(vf64 a) { return ne_vf64(a, a); }
+
+/* fma rounds once on every target, where muladd does so only if that is one instruction. */
+#define NPG_EXACT_FMA(T, suffix)                                                             \
+    NPG_INLINE T fma_##T(T a, T b, T c) { return __builtin_fma##suffix(a, b, c); }           \
+    NPG_INLINE v##T fma_v##T(v##T a, v##T b, v##T c) {                                       \
+        if (NPG_HAS_FMA) return muladd_v##T(a, b, c);                                        \
+        union { v##T vector; T lanes[NPG_LANES]; } x = {a}, y = {b}, z = {c};                \
+        for (int lane = 0; lane < NPG_LANES; lane++)                                         \
+            z.lanes[lane] = fma_##T(x.lanes[lane], y.lanes[lane], z.lanes[lane]);            \
+        return z.vector;                                                                     \
+    }
+NPG_EXACT_FMA(f32, f)
+NPG_EXACT_FMA(f64, )
 
 /* Integer powers, by squaring. A negative exponent leaves 0 of all bases but 1 and -1. */
 #define NPG_POWER(T, M)                                                                         \

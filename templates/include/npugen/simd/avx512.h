@@ -65,7 +65,7 @@ NPG_INTEGER(hu64, hbool, epu64, epi64)
     NPG_UNARY(ceil, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_POS_INF))      \
     NPG_UNARY(round, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_NEAREST_INT)) \
     NPG_BINARY(npg_scale, T, _mm512_scalef_##kind(a, b))                        \
-    NPG_INLINE T fma_##T(T a, T b, T c) { return _mm512_fmadd_##kind(a, b, c); }
+    NPG_INLINE T muladd_##T(T a, T b, T c) { return _mm512_fmadd_##kind(a, b, c); }
 NPG_FLOAT(vf32, vbool, __m512, ps)
 NPG_FLOAT(hf64, hbool, __m512d, pd)
 

@@ -1,4 +1,24 @@
-/* `//` and `%` as NumPy has them: they floor, and never trap. */
+/* `/` by a known reciprocal, and `//` and `%` as NumPy has them: they floor, and never trap. */
+
+/* div_by(x, d, 1 / d) has the bits of x / d. */
+NPG_INLINE f32 div_by_f32(f32 x, f32 d, f32 r) { return x / d; }
+
+#if NPG_LANES == 16
+/* The product x * r is corrected by its remainder, as in Markstein's method. That is exact unless
+   something overflows or underflows. Scaling by 2**48 keeps the remainder from underflowing, and
+   the scale's sign gives a zero quotient its sign. All other trouble leaves a result that is NaN,
+   infinite or subnormal. Only the four steps on `x` stay inside a loop. */
+NPG_INLINE vf32 div_by_vf32(vf32 x, vf32 d, vf32 r) {
+    enum { NAN_INFINITE_OR_SUBNORMAL = 0xb9 };
+    vf32 scale = npg_copysign_vf32(splat_vf32(0x1p48f), d), size = abs_vf32(d);
+    vf32 back = select_vf32(lt_vf32(size, splat_vf32(0x1p77f)), abs_vf32(r) * 0x1p-48f, splat_vf32(NAN));
+    vf32 rough = x * r, excess = _mm512_fmsub_ps(rough, size * 0x1p48f, x * scale);
+    vf32 quotient = _mm512_fnmadd_ps(excess, back, rough);
+    return NPG_LIKELY(!_mm512_fpclass_ps_mask(quotient, NAN_INFINITE_OR_SUBNORMAL)) ? quotient : x / d;
+}
+#else
+NPG_INLINE vf32 div_by_vf32(vf32 x, vf32 d, vf32 r) { return x / d; }
+#endif
 
 /* Integers. A zero divisor gives 0. */
 
@@ -55,7 +75,7 @@ NPG_INTEGER_MOD(u64) NPG_INTEGER_MOD(vu64)
 NPG_INLINE vi32 floordiv_small_vi32(vi32 a, vi32 b) {
     vbool is_zero = eq_vi32(b, splat_vi32(0));
     vf32 step = 1 / vf32_from_vi32(select_vi32(is_zero, splat_vi32(1), b));
-    vf32 less_a_half = fma_vf32(vf32_from_vi32(a), step, 0.5f * abs_vf32(step) - 0.5f);
+    vf32 less_a_half = muladd_vf32(vf32_from_vi32(a), step, 0.5f * abs_vf32(step) - 0.5f);
     return select_vi32(is_zero, b, npg_nearest(less_a_half));
 }
 NPG_INLINE vi32 mod_small_vi32(vi32 a, vi32 b) {

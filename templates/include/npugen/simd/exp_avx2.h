@@ -15,7 +15,7 @@ NPG_INLINE vf32 npg_power_of_eighths(vf32 n_in_low_bits, i32 bias) {
 NPG_INLINE vf32 exp_vf32(vf32 x) {
     vf32 n, bits, r = npg_less_steps(npg_clamp_vf32(x, -105, 89), 2, NPG_EIGHTHS, &n, &bits);
     vf32 root = npg_power_of_eighths(bits, 0);
-    return fma_vf32(NPG_POLYNOMIAL(r, npg_exp_quarter_terms), r * root, root) * root;
+    return muladd_vf32(NPG_POLYNOMIAL(r, npg_exp_quarter_terms), r * root, root) * root;
 }
 
 /* With only one end of the range to reach, the second factor is a constant in the polynomial. */
@@ -32,5 +32,5 @@ NPG_INLINE vf32 sigmoid_vf32(vf32 x) {
     vf32 bits = npg_add_times(x, -NPG_LOG2E, splat_vf32(NPG_EIGHTHS)), n = bits - NPG_EIGHTHS;
     vf32 r = npg_add_times(n, 0x1.63p-1 - NPG_LN2, -npg_add_times(n, 0x1.63p-1f, x));
     vf32 one = splat_vf32(0x1p-96f), power = npg_power_of_eighths(bits, -32);
-    return one / fma_vf32(NPG_POLYNOMIAL(r, npg_exp_eighth_terms), power, one);
+    return one / muladd_vf32(NPG_POLYNOMIAL(r, npg_exp_eighth_terms), power, one);
 }

@@ -17,10 +17,6 @@ NPG_INLINE int not_bool(int a) { return !a; }
 NPG_INLINE int select_bool(int condition, int a, int b) { return condition ? a : b; }
 NPG_INLINE int any_bool(int a) { return a; }
 
-/* A condition that is seldom false. */
-NPG_INLINE int usually_bool(int a) { return NPG_LIKELY(a); }
-NPG_INLINE vbool usually_vbool(vbool a) { return a; }
-
 /* A condition that loops test often. GCC would compare the floats behind it anew each time. */
 NPG_INLINE int flag_bool(int a) {
     __asm__("" : "+r"(a));

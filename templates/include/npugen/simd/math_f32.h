@@ -9,12 +9,12 @@
 NPG_INLINE vf32 npg_polynomial(vf32 x, const f32 *coefficients, int count) {
     vf32 sum = splat_vf32(coefficients[count - 1]);
     NPG_UNROLL for (int k = count - 2; k >= 0; k--)
-        sum = fma_vf32(sum, x, splat_vf32(coefficients[k]));
+        sum = muladd_vf32(sum, x, splat_vf32(coefficients[k]));
     return sum;
 }
 
 /* a * b + c, for a constant b */
-NPG_INLINE vf32 npg_add_times(vf32 a, f32 b, vf32 c) { return fma_vf32(a, splat_vf32(b), c); }
+NPG_INLINE vf32 npg_add_times(vf32 a, f32 b, vf32 c) { return muladd_vf32(a, splat_vf32(b), c); }
 
 /* `size`, which is not negative, with the sign of x */
 NPG_INLINE vf32 npg_signed_as(vf32 size, vf32 x) {
@@ -35,7 +35,7 @@ NPG_INLINE vf32 npg_less_octaves(vf32 x, f32 magic, vf32 *n, vf32 *n_in_low_bits
 
 /* exp(r) - 1, for |r| up to ln(2) / 2 */
 NPG_INLINE vf32 npg_expm1_small(vf32 r) {
-    return fma_vf32(r * r, NPG_POLYNOMIAL(r, npg_expm1_terms), r);
+    return muladd_vf32(r * r, NPG_POLYNOMIAL(r, npg_expm1_terms), r);
 }
 
 NPG_INLINE vf32 expm1_vf32(vf32 x) {
@@ -100,8 +100,8 @@ NPG_INLINE vf32 npg_less_half_turns(vf32 x, vf32 n) {
     return npg_add_times(n, 0x1.ee59dap-49f, x);
 #else
     vf64 turns = vf64_from_vf32(n);
-    vf64 rest = fma_vf64(turns, splat_vf64(-0x1.921fb544p1), vf64_from_vf32(x));
-    return vf32_from_vf64(fma_vf64(turns, splat_vf64(-0x1.0b4611a626331p-33), rest));
+    vf64 rest = muladd_vf64(turns, splat_vf64(-0x1.921fb544p1), vf64_from_vf32(x));
+    return vf32_from_vf64(muladd_vf64(turns, splat_vf64(-0x1.0b4611a626331p-33), rest));
 #endif
 }
 
@@ -114,7 +114,7 @@ NPG_RARE vf32 npg_mend_large_angles(vf32 result, vf32 x, f64 (*function)(f64)) {
 /* sin(x - n pi), negated where `parity` is odd */
 NPG_INLINE vf32 npg_wave(vf32 x, vf32 n, vf32 parity, f64 (*function)(f64)) {
     vf32 r = npg_less_half_turns(x, n), square = r * r;
-    vf32 sine = fma_vf32(r * square, NPG_POLYNOMIAL(square, npg_sin_terms), r);
+    vf32 sine = muladd_vf32(r * square, NPG_POLYNOMIAL(square, npg_sin_terms), r);
     vf32 result = (vf32)((vu32)sine ^ (vu32)parity << 31);
     if (NPG_LIKELY(!any_vbool(gt_vf32(abs_vf32(x), splat_vf32(NPG_LARGEST_REDUCED)))))
         return result;
@@ -147,7 +147,7 @@ NPG_INLINE hf64 npg_short_exp2(hf64 octaves) {
 NPG_INLINE hf64 npg_power_of_parts(hf64 m, hf64 n, hf64 y) {
     static const f64 atanh_terms[] = {1, 1. / 3, 1. / 5, 1. / 7, 1. / 9, 1. / 11};
     hf64 s = (m - 1) / (m + 1);
-    return npg_short_exp2(y * fma_hf64(s * (2 * NPG_LOG2E), NPG_SERIES(s * s, atanh_terms), n));
+    return npg_short_exp2(y * muladd_hf64(s * (2 * NPG_LOG2E), NPG_SERIES(s * s, atanh_terms), n));
 }
 
 /* From the power of the size of x. The special cases are C's. */
@@ -177,7 +177,7 @@ NPG_BINARY(pow, f32, pow_vf32(splat_vf32(a), splat_vf32(b))[0])
 NPG_INLINE hf64 npg_erfc_of_size(hf64 x) {
     hf64 t = 2 / (2 + x), sum = splat_hf64(0);
     NPG_UNROLL for (int k = NPG_COUNT(npg_erfc_terms) - 1; k >= 0; k--)
-        sum = fma_hf64(sum, t, splat_hf64(npg_erfc_terms[k]));
+        sum = muladd_hf64(sum, t, splat_hf64(npg_erfc_terms[k]));
     return t * sum * npg_short_exp2(x * x * -NPG_LOG2E);
 }
 

@@ -11,7 +11,7 @@
 NPG_INLINE hf64 npg_series(hf64 x, const f64 *coefficients, int count) {
     hf64 sum = splat_hf64(coefficients[count - 1]);
     NPG_UNROLL for (int k = count - 2; k >= 0; k--)
-        sum = fma_hf64(sum, x, splat_hf64(coefficients[k]));
+        sum = muladd_hf64(sum, x, splat_hf64(coefficients[k]));
     return sum;
 }
 
@@ -20,13 +20,13 @@ NPG_INLINE hf64 npg_expm1_small_hf64(hf64 r) {
     static const f64 terms[] = {1. / 2,       1. / 6,        1. / 24,        1. / 120,
                                 1. / 720,     1. / 5040,     1. / 40320,     1. / 362880,
                                 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
-    return fma_hf64(r * r, NPG_SERIES(r, terms), r);
+    return muladd_hf64(r * r, NPG_SERIES(r, terms), r);
 }
 
 /* x - n ln 2, for the nearest whole n */
 NPG_INLINE hf64 npg_less_octaves_hf64(hf64 x, hf64 *n) {
-    *n = fma_hf64(x, splat_hf64(NPG_LOG2E), splat_hf64(NPG_WHOLE_F64)) - NPG_WHOLE_F64;
-    return fma_hf64(*n, splat_hf64(-NPG_LN2_REST), fma_hf64(*n, splat_hf64(-NPG_LN2_HEAD), x));
+    *n = muladd_hf64(x, splat_hf64(NPG_LOG2E), splat_hf64(NPG_WHOLE_F64)) - NPG_WHOLE_F64;
+    return muladd_hf64(*n, splat_hf64(-NPG_LN2_REST), muladd_hf64(*n, splat_hf64(-NPG_LN2_HEAD), x));
 }
 
 NPG_INLINE hf64 exp_hf64(hf64 x) {
@@ -73,17 +73,17 @@ NPG_INLINE hf64 npg_log_parts_hf64(hf64 x, hf64 *n) {
 
     /* log(1 + f) = 2 atanh(s), and 2 s = f - s f. */
     hf64 f = (hf64)(bits - ((biased - 1023) << 52)) - 1, s = f / (f + 2), square = s * s;
-    return fma_hf64(s, fma_hf64(square, NPG_SERIES(square, terms), -f), f);
+    return muladd_hf64(s, muladd_hf64(square, NPG_SERIES(square, terms), -f), f);
 }
 
 NPG_INLINE hf64 log_hf64(hf64 x) {
     hf64 n, rest = npg_log_parts_hf64(x, &n);
-    return fma_hf64(n, splat_hf64(NPG_LN2_HEAD), fma_hf64(n, splat_hf64(NPG_LN2_REST), rest));
+    return muladd_hf64(n, splat_hf64(NPG_LN2_HEAD), muladd_hf64(n, splat_hf64(NPG_LN2_REST), rest));
 }
 
 NPG_INLINE hf64 log2_hf64(hf64 x) {
     hf64 n, rest = npg_log_parts_hf64(x, &n);
-    return fma_hf64(rest, splat_hf64(NPG_LOG2E), n);
+    return muladd_hf64(rest, splat_hf64(NPG_LOG2E), n);
 }
 
 /* The quotient makes up for what rounding took from 1 + x. It is NaN where log(u) is infinite. */
@@ -112,8 +112,8 @@ NPG_INLINE hf64 npg_wave_hf64(hf64 x, hf64 n, hf64 parity, f64 (*function)(f64))
                                 1. / 6227020800, -1. / 1307674368000, 1. / 355687428096000,
                                 -1. / 121645100408832000, 1. / 51090942171709440000.};
     hf64 r = x;
-    NPG_UNROLL for (int k = 0; k < 4; k++) r = fma_hf64(n, splat_hf64(-npg_pi_parts[k]), r);
-    hf64 sine = fma_hf64(r * r * r, NPG_SERIES(r * r, terms), r);
+    NPG_UNROLL for (int k = 0; k < 4; k++) r = muladd_hf64(n, splat_hf64(-npg_pi_parts[k]), r);
+    hf64 sine = muladd_hf64(r * r * r, NPG_SERIES(r * r, terms), r);
     hf64 result = (hf64)((hu64)npg_clamp_hf64(sine, -1, 1) ^ (hu64)parity << 63);
     hbool large = gt_hf64(abs_hf64(x), splat_hf64(NPG_LARGEST_REDUCED));
     if (NPG_LIKELY(!any_vbool(npg_join_masks(large, large)))) return result;
@@ -121,13 +121,13 @@ NPG_INLINE hf64 npg_wave_hf64(hf64 x, hf64 n, hf64 parity, f64 (*function)(f64))
 }
 
 NPG_INLINE hf64 sin_hf64(hf64 x) {
-    hf64 parity = fma_hf64(x, splat_hf64(1 / NPG_PI), splat_hf64(NPG_WHOLE_F64));
+    hf64 parity = muladd_hf64(x, splat_hf64(1 / NPG_PI), splat_hf64(NPG_WHOLE_F64));
     hf64 result = npg_wave_hf64(x, parity - NPG_WHOLE_F64, parity, sin);
     return select_hf64(eq_hf64(x, splat_hf64(0)), x, result);
 }
 
 NPG_INLINE hf64 cos_hf64(hf64 x) {
-    hf64 parity = fma_hf64(x, splat_hf64(1 / NPG_PI), splat_hf64(0.5)) + NPG_WHOLE_F64;
+    hf64 parity = muladd_hf64(x, splat_hf64(1 / NPG_PI), splat_hf64(0.5)) + NPG_WHOLE_F64;
     hf64 result = npg_wave_hf64(x, (parity - NPG_WHOLE_F64) - 0.5, parity, cos);
     return select_hf64(lt_hf64(abs_hf64(x), splat_hf64(0x1p-27)), splat_hf64(1), result);
 }

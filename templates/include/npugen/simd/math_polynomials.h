@@ -2,7 +2,7 @@
 
 NPG_INLINE vf32 npg_exp_small(vf32 r) {
     vf32 one = splat_vf32(1);
-    return fma_vf32(fma_vf32(NPG_POLYNOMIAL(r, npg_expm1_terms), r, one), r, one);
+    return muladd_vf32(muladd_vf32(NPG_POLYNOMIAL(r, npg_expm1_terms), r, one), r, one);
 }
 
 #if NPG_TABLE_SIZE == 8
@@ -29,21 +29,21 @@ NPG_INLINE vf32 npg_power_of_two(vf32 n_in_low_bits) {
 NPG_INLINE vf32 tanh_vf32(vf32 x) {
     vf32 size = npg_lesser_vf32(splat_vf32(10), abs_vf32(x));
     vf32 n, bits, r = npg_less_octaves(size + size, NPG_WHOLE_F32, &n, &bits);
-    vf32 scale = npg_power_of_two(bits), e = fma_vf32(npg_expm1_small(r), scale, scale - 1);
+    vf32 scale = npg_power_of_two(bits), e = muladd_vf32(npg_expm1_small(r), scale, scale - 1);
     return npg_signed_as(e / (e + 2), x);
 }
 
 NPG_INLINE vf32 erf_vf32(vf32 x) {
     vf32 size = npg_lesser_vf32(splat_vf32(4), abs_vf32(x));
-    vf32 exponent = fma_vf32(size, NPG_POLYNOMIAL(size, npg_log_erfc_terms), -size);
+    vf32 exponent = muladd_vf32(size, NPG_POLYNOMIAL(size, npg_log_erfc_terms), -size);
     vf32 bits = npg_add_times(exponent, NPG_LOG2E, splat_vf32(NPG_WHOLE_F32));
     /* Where ln 2 is taken so often that its last bits count, the result is all but 1. */
     vf32 r = npg_add_times(bits - NPG_WHOLE_F32, -NPG_LN2, exponent);
     vf32 scale = npg_power_of_two(bits);
-    return npg_signed_as(fma_vf32(npg_expm1_small(r), -scale, 1 - scale), x);
+    return npg_signed_as(muladd_vf32(npg_expm1_small(r), -scale, 1 - scale), x);
 }
 
 NPG_INLINE vf32 npg_log_parts(vf32 x, vf32 *n) {
     vf32 f = npg_mantissa(x, n) - 1;
-    return fma_vf32(f * f, NPG_POLYNOMIAL(f, npg_log_terms), f);
+    return muladd_vf32(f * f, NPG_POLYNOMIAL(f, npg_log_terms), f);
 }

@@ -12,7 +12,7 @@ NPG_INLINE vf32 npg_look_up32(const f32 *table, vf32 index) {
 /* A quartic in t, with the coefficients of each lane's piece */
 NPG_INLINE vf32 npg_piecewise(const f32 terms[5][32], vf32 piece, vf32 t) {
     vf32 sum = npg_look_up32(terms[4], piece);
-    NPG_UNROLL for (int k = 3; k >= 0; k--) sum = fma_vf32(sum, t, npg_look_up32(terms[k], piece));
+    NPG_UNROLL for (int k = 3; k >= 0; k--) sum = muladd_vf32(sum, t, npg_look_up32(terms[k], piece));
     return sum;
 }
 
@@ -25,7 +25,7 @@ NPG_INLINE vf32 npg_exp_from_parts(vf32 n, vf32 n_in_low_bits, vf32 r) {
     enum { SMALLER_IN_SIZE = 2 };
     r = _mm512_range_ps(r, splat_vf32(0.5f), SMALLER_IN_SIZE);
     vf32 step = npg_look_up32(npg_exp2_steps, n_in_low_bits);
-    return npg_scale_vf32(fma_vf32(step * r, NPG_POLYNOMIAL(r, npg_exp_step_terms), step), n);
+    return npg_scale_vf32(muladd_vf32(step * r, NPG_POLYNOMIAL(r, npg_exp_step_terms), step), n);
 }
 
 NPG_INLINE vf32 exp_vf32(vf32 x) {
@@ -61,6 +61,6 @@ NPG_INLINE vf32 npg_log_parts(vf32 x, vf32 *n) {
     vf32 m = _mm512_getmant_ps(x, _MM_MANT_NORM_p75_1p5, _MM_MANT_SIGN_zero | _MM_MANT_SIGN_nan);
     *n = _mm512_getexp_ps(x) - _mm512_getexp_ps(m);
     vf32 piece = m + NPG_WHOLE_F32 / 16;
-    vf32 r = fma_vf32(m, npg_look_up16(npg_log_reciprocals, piece), splat_vf32(-1));
-    return fma_vf32(r, NPG_POLYNOMIAL(r, npg_log_step_terms), npg_look_up16(npg_log_steps, piece));
+    vf32 r = muladd_vf32(m, npg_look_up16(npg_log_reciprocals, piece), splat_vf32(-1));
+    return muladd_vf32(r, NPG_POLYNOMIAL(r, npg_log_step_terms), npg_look_up16(npg_log_steps, piece));
 }

@@ -60,7 +60,7 @@ NPG_SELECT(hu64, hbool)
     NPG_INLINE T npg_nan_of_two_##T(T a, T b, T c) {                    \
         return npg_one_nan_##T(npg_one_nan_##T(a, b), c);               \
     }                                                                   \
-    NPG_INLINE T fma_##T(T a, T b, T c) { return NPG_FMA(T, EACH, __builtin_fma##suffix); }
+    NPG_INLINE T muladd_##T(T a, T b, T c) { return NPG_FMA(T, EACH, __builtin_fma##suffix); }
 NPG_FLOAT(vf32, NPG_EACH_LANE, f)
 NPG_FLOAT(hf64, NPG_EACH_OF_HALF, )
 

@@ -24,7 +24,6 @@ from npugen.ir.expr import (
     Var,
     integer,
     substitute,
-    walk,
 )
 from npugen.lower.integers.polynomial import Polynomial, polynomial, wrap
 from npugen.runtime.dtypes import DType
@@ -96,10 +95,14 @@ def is_call_wide(var: Var) -> bool:
     return var.kind in (Kind.SIZE, Kind.SMALL, Kind.ATTR)
 
 
+@lru_cache(maxsize=1 << 16)
+def has_data(expr: Expr) -> bool:
+    return isinstance(expr, Read | Component) or any(map(has_data, expr.operands))
+
+
 def is_fixed(*exprs: Expr) -> bool:
     """Whether the sizes and attributes alone decide them, so that they are known on entry."""
-    reads_data = any(isinstance(node, Read | Component) for node in walk(exprs))
-    return not reads_data and all(is_call_wide(var) for expr in exprs for var in expr.free)
+    return not any(map(has_data, exprs)) and all(is_call_wide(v) for x in exprs for v in x.free)
 
 
 def conjuncts(condition: Expr) -> Iterator[Expr]:
@@ -254,7 +257,9 @@ def _as_int32(expr: Expr) -> Expr | None:
 
 def _is_index_like(expr: Expr) -> bool:
     """Sums of products of data are left as the user wrote them, which is usually cheapest."""
-    return all(isinstance(atom, Var) or is_tame(atom) for atom in polynomial(expr).atoms)
+    terms = polynomial(expr)
+    is_product = any(sum(isinstance(atom, Cast) for atom in m) > 1 for m, _ in terms.terms)
+    return not is_product and all(isinstance(atom, Var) or is_tame(atom) for atom in terms.atoms)
 
 
 def _simplify_integer(expr: Call) -> Expr:

@@ -18,7 +18,6 @@ from npugen.lower.nest import (
     Buffer,
     Check,
     Fold,
-    Let,
     Loop,
     Mode,
     Monoid,
@@ -215,7 +214,7 @@ class _Builder:
         # The buffers count from the region's start, so `place` must not reach their subscripts.
         scope, results = _Scope(self, {}), tuple(map(twin, state))
         scope.know(main, results)
-        finish = (*map(Let, results, stored.results), *place(self._stores(scope)))
+        finish = (*stored.finished(results), *place(self._stores(scope)))
         kept = [x if x.order is Order.FREE else replace(x, order=Order.KEPT) for x in inner]
         around = [replace(loop, parallel=False) for loop in cells]
         return (

@@ -7,13 +7,13 @@ from dataclasses import replace
 from itertools import chain
 from operator import itemgetter
 
-from npugen.ir.expr import Expr, Kind, Var, integer
+from npugen.ir.expr import Expr, Kind, Var, integer, substitute
 from npugen.ir.program import Program
 from npugen.lower.blocks import copy_of, loops, nodes, statements, transform
 from npugen.lower.integers.algebra import add, call, ceildiv, constant, mul, replace_in, sub
 from npugen.lower.integers.polynomial import slope
 from npugen.lower.nest import Allocate, Block, Fold, Load, Loop, Order, Statement
-from npugen.lower.plan import Plan, is_rectangular, map_program, reads
+from npugen.lower.plan import Plan, is_rectangular, map_program, map_stage, reads
 
 _ROWS = 4
 _MOST_NODES = 900
@@ -37,6 +37,9 @@ def specialise(plan: Plan) -> Plan:
     fixed = dict.fromkeys(step_attributes(plan.program), 1) | dict(plan.fixed)
     values = {var: integer(value) for var, value in fixed.items()}
     program = map_program(plan.program, lambda expr: replace_in(expr, values))
+    # Reads that a fixed value makes needless must still be checked.
+    stages = (map_stage(x, lambda expr: substitute(expr, values)) for x in plan.program.stages)
+    program = replace(program, stages=tuple(stages))
     return replace(plan, program=program).assuming(call("eq", *pair) for pair in values.items())
 
 

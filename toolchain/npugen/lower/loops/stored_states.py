@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from npugen.ir.expr import TRUE, Expr, Var
 from npugen.lower.integers.algebra import call
+from npugen.lower.loops.nans import abandoned_on_nan
 from npugen.lower.loops.sums import settled
 from npugen.lower.nest import Block, If, Let, Monoid, Store, load, scratch, twin
 
@@ -35,6 +36,7 @@ class StoredStates:
             update += settle if settles is TRUE else (If(settles, settle),)
         return (*map(Let, self.state, self._loads), *update, *self._stores(self.state))
 
-    @property
-    def results(self) -> tuple[Expr, ...]:
-        return (call("add", *self._loads),) if self.monoid.is_float_sum else self._loads
+    def finished(self, names: tuple[Var, ...]) -> Block:
+        """Gives the final state those names."""
+        results = (call("add", *self._loads),) if self.monoid.is_float_sum else self._loads
+        return (*map(Let, names, results), *abandoned_on_nan(self.monoid, names))

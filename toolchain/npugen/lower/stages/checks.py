@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
-from npugen.ir.expr import TRUE, Axis, Call, Cast, Component, Expr, Kind, Read, rewriter, walk
+from npugen.ir.expr import TRUE, Axis, Call, Component, Expr, Kind, Read, rewriter, walk
 from npugen.ir.program import Result, Role, Stage
 from npugen.lower.integers.algebra import (
     ZERO,
@@ -19,16 +20,16 @@ from npugen.lower.integers.algebra import (
     is_tame,
     replace_in,
     select,
+    simplify,
     sub,
 )
 from npugen.lower.integers.intervals import bound
 from npugen.lower.integers.polynomial import slope
-from npugen.lower.integers.prover import INT32_END, in_range, proves
+from npugen.lower.integers.prover import in_range, proves
 from npugen.lower.loops.masks import value_ranges
 from npugen.lower.plan import CheckStage, Plan, map_stage, reads, unused_name, written
 from npugen.lower.stages.inline import expander
 from npugen.lower.stages.prepare import OUTER_SIZE, with_fresh_indices
-from npugen.runtime.dtypes import DType
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class _Place:
             return self
         return replace(self, guards=(*self.guards, condition))
 
+    def simplified(self) -> _Place:
+        axes = tuple(Axis(x.var, simplify(x.start), simplify(x.stop)) for x in self.axes)
+        return reduce(_Place.given, map(simplify, self.guards), _Place(axes))
+
 
 def check_reads(plan: Plan) -> Plan:
     """A read is proved safe, or assumed safe by a tuned plan, or given a stage that checks it."""
@@ -54,7 +59,7 @@ def check_reads(plan: Plan) -> Plan:
         for check in map(with_fresh_indices, dict.fromkeys(checker.checks(stage))):
             # Checks that need only the inputs run before anything is written.
             (rest if any(read.tensor in computed for read in reads(check)) else first).append(check)
-        rest.append(_with_guarded_ranges(stage))
+        rest.append(_with_guarded_ranges(map_stage(stage, simplify)))
     plan = plan.with_stages(first + rest).assuming(checker.assumed)
     return _with_private_producers(plan) if plan.program.schedule else plan
 
@@ -66,12 +71,12 @@ class _Checker:
         self.expand = expander(plan.program)
 
     def checks(self, stage: Stage) -> Iterator[Stage]:
-        for node, place in _evaluations(stage):
-            if not isinstance(node, Read):
-                continue
+        found = ((node, place) for node, place in _evaluations(stage) if isinstance(node, Read))
+        for node, place in ((node, place.simplified()) for node, place in found):
             shape = self.plan.program.tensors[node.tensor].shape
+            subscripts = map(simplify, node.subscripts)
             batch_axes = 2 if shape[:1] == (OUTER_SIZE,) else 0
-            for position, (subscript, size) in enumerate(zip(node.subscripts, shape, strict=True)):
+            for position, (subscript, size) in enumerate(zip(subscripts, shape, strict=True)):
                 if Axis(subscript, ZERO, size) in place.axes:  # type: ignore[arg-type]
                     continue
                 axis = position - batch_axes
@@ -82,9 +87,7 @@ class _Checker:
         guards = [self.expand(guard) for guard in place.guards]
         ranges = [fact for axis in place.axes for fact in in_range(axis)]
         limits = value_ranges(subscript, lambda read: self.plan.program.tensors[read].dtype)
-        narrowed = list(_sizes_fit_int32([subscript, *guards])) if self.plan.tuned else []
-        self.assumed += narrowed
-        known = (*self.plan.facts, *ranges, *guards, *limits, *narrowed)
+        known = (*self.plan.facts, *ranges, *guards, *limits)
         failures = []
         for upper in (False, True):
             goal = _within(subscript, size, upper)
@@ -105,14 +108,6 @@ class _Checker:
             condition, axes = _at_the_ends(all_of(failures), subscript, guard, place.axes)
             condition = call("or", call("not", guard), condition)
             yield _check_stage(condition, axes, f"a subscript is out of range for {where}")
-
-
-def _sizes_fit_int32(exprs: list[Expr]) -> Iterator[Expr]:
-    """Sizes wrap where they meet int32 data, as in `clip(ids[k], 0, N - 1)`."""
-    for node in walk(exprs):
-        match node:
-            case Cast(to=DType.INT32, value=size) if is_tame(size) and is_fixed(size):
-                yield from (call("le", -INT32_END, size), call("lt", size, INT32_END))
 
 
 def _at_the_ends(

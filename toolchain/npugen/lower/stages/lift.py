@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from npugen.ir.expr import (
-    TRUE,
     Axis,
     Call,
     Component,
@@ -19,11 +18,10 @@ from npugen.ir.expr import (
     walk,
 )
 from npugen.ir.program import Result, Role, Stage, Tensor
-from npugen.lower.integers.algebra import call, is_fixed, select
+from npugen.lower.integers.algebra import is_fixed
 from npugen.lower.operations import cycles_of
 from npugen.lower.plan import Plan, all_axes, is_rectangular, map_stage, reads, unused_name
 from npugen.lower.stages.inline import is_indexing
-from npugen.lower.stages.monoids import all_true
 from npugen.lower.stages.prepare import with_fresh_indices
 from npugen.runtime.formats import Format
 
@@ -102,23 +100,8 @@ class _Lifter:
             return self._stage(node, node.tensor, [node], used)[0]
         # What depends only on the outer loops is hoisted later, with no buffer.
         if isinstance(node, Call) and used != axes[: len(used)] and _is_costly(node):
-            return self._as_usual(node, used) or self._stage(node, node.op, [node], used)[0]
+            return self._stage(node, node.op, [node], used)[0]
         return None
-
-    def _as_usual(self, node: Call, axes: tuple[Axis, ...]) -> Expr | None:
-        """A choice that usually goes one way is read only if it goes the other way somewhere."""
-        match node:
-            case Call(op="select", args=(Call(op="usually", args=(test,)), Const() as usual, _)):
-                pass
-            case _:
-                return None
-        # To test all of an intermediate first would keep it from being computed where it is used.
-        if not all(self._is_plain_input(x) for x in walk([node]) if isinstance(x, Read)):
-            return None
-        always = Reduction(all_true(), axes, TRUE, (test,))
-        (flag,) = self._stage(always, "all", [Component(test.dtype, always, 0)], ())
-        (each,) = self._stage(node, node.op, [node], axes)
-        return select(call("usually", flag), usual, each)
 
     def _stage(
         self, key: Expr | Reduction, name: str, values: Sequence[Expr], axes: tuple[Axis, ...]

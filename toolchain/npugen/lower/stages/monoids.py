@@ -31,8 +31,10 @@ from npugen.lower.integers.algebra import (
     select,
     sub,
 )
+from npugen.lower.loops.nans import has_nan
 from npugen.lower.nest import Monoid
 from npugen.lower.plan import Plan, map_stage
+from npugen.lower.stages.prepare import Instantiation
 from npugen.runtime.dtypes import DType
 
 _OPERATIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
@@ -40,6 +42,7 @@ _OPERATIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "
 
 def make_monoids(plan: Plan) -> Plan:
     assumed: list[Expr] = []
+    redone = cache(_redone)
 
     def rule(node: Expr) -> Expr:
         if not isinstance(node, Component):
@@ -47,12 +50,48 @@ def make_monoids(plan: Plan) -> Plan:
         name = node.reduction.reducer.name
         if name in ("argmax", "argmin"):
             return _best(node.reduction, assumed if plan.tuned else None)[node.position]
-        build = plain_monoid if name in _OPERATIONS else _written
-        return replace(node, reduction=build(node.reduction))
+        if not may_reorder_to_nan(node.reduction):
+            return replace(node, reduction=_with_monoid(node.reduction))
+        if plan.redoes_folds:
+            return redone(node.reduction)[node.position]
+        folded = _with_monoid(node.reduction)
+        assert isinstance(folded.reducer, Monoid)
+        watched = replace(folded.reducer, distrusts_nan=True)
+        return replace(node, reduction=replace(folded, reducer=watched))
 
     rewrite = rewriter(rule)
     stages = [map_stage(stage, rewrite) for stage in plan.program.stages]
     return plan.with_stages(stages).assuming(assumed)
+
+
+def may_reorder_to_nan(reduction: Reduction) -> bool:
+    """True of a user's reducer, and of a product, whose pieces may overflow and underflow."""
+    reducer = reduction.reducer
+    is_float = any(value.dtype.is_float for value in reduction.values)
+    return is_float and reducer.associative and (bool(reducer.combine) or reducer.name == "prod")
+
+
+def _with_monoid(reduction: Reduction) -> Reduction:
+    return (plain_monoid if reduction.reducer.name in _OPERATIONS else _written)(reduction)
+
+
+def _redone(reduction: Reduction) -> tuple[Expr, ...]:
+    """The state of a fold or, if that has a NaN, of a second one in order. That is else empty."""
+
+    def state(of: Reduction) -> list[Expr]:
+        return [Component(value.dtype, of, at) for at, value in enumerate(reduction.values)]
+
+    reordered = state(_with_monoid(reduction))
+    failed = has_nan(reordered)
+    again = Instantiation({}).reduction(reduction)
+    first, *others = again.axes
+    again = replace(
+        again,
+        axes=(replace(first, stop=select(failed, first.stop, first.start)), *others),
+        reducer=replace(again.reducer, associative=False, commutative=False),
+    )
+    pairs = zip(state(_with_monoid(again)), reordered, strict=True)
+    return tuple(select(failed, *pair) for pair in pairs)
 
 
 def _variables(side: str, **dtypes: DType) -> tuple[Var, ...]:
@@ -65,10 +104,6 @@ def _built_in(name: str, identity: tuple[Expr, ...], dtype: DType) -> Monoid:
     return Monoid(name, identity, (a,), (b,), combine, items=(b,), step=combine)
 
 
-def all_true() -> Monoid:
-    return _built_in("all", (TRUE,), DType.BOOL)
-
-
 def least_of(dtype: DType) -> Monoid:
     return _built_in("min", (Const(dtype, dtype.highest),), dtype)
 
@@ -76,10 +111,11 @@ def least_of(dtype: DType) -> Monoid:
 def plain_monoid(reduction: Reduction) -> Reduction:
     reducer, (value,) = reduction.reducer, reduction.values
     monoid = _built_in(reducer.name, reducer.identity, value.dtype)
+    monoid = replace(monoid, associative=reducer.associative, commutative=reducer.commutative)
     if monoid.is_float_sum and isinstance(value, Call) and value.op == "mul":
         # Stages are not inlined yet, so this fused multiply-add crosses none of them.
         x, y = _variables("item", x=value.dtype, y=value.dtype)
-        monoid = replace(monoid, items=(x, y), step=(call("fma", x, y, *monoid.left),))
+        monoid = replace(monoid, items=(x, y), step=(call("muladd", x, y, *monoid.left),))
         return replace(reduction, reducer=monoid, values=value.args)
     return replace(reduction, reducer=monoid)
 
@@ -142,7 +178,7 @@ def _contracted(values: tuple[Expr, ...]) -> tuple[Expr, ...]:
                 if isinstance(b, Const) and b.value == 0:
                     return contract(a)
                 if isinstance(b, Call) and b.op == "mul" and uses[b] == 1:
-                    return call("fma", *map(contract, (*b.args, a)))
+                    return call("muladd", *map(contract, (*b.args, a)))
         return node.with_operands(tuple(map(contract, node.operands)))
 
     return tuple(map(contract, values))

@@ -49,8 +49,11 @@ class Extent(Var):
 def prepare(plan: Plan) -> Plan:
     program = _with_two_batch_axes(_with_extents(move_bits(plan.program)))
     program = _with_attr_values(program, plan.tuned)
+    if plan.redoes_folds:
+        program = replace(program, schedule=())
     program = replace(program, stages=tuple(map(with_fresh_indices, program.stages)))
-    plan = replace(plan, program=map_program(program, simplify))
+    # Simplifying may drop a read, as in `0 * x[i + 1]`, so the stages wait until they are checked.
+    plan = replace(plan, program=replace(map_program(program, simplify), stages=program.stages))
     if not plan.tuned:
         return plan
     shapes = [size for tensor in program.tensors.values() for size in tensor.shape]
@@ -138,12 +141,12 @@ class Instantiation:
     def __call__(self, node: Expr) -> Expr:
         if node not in self._done:
             if isinstance(node, Component):
-                self._done[node] = replace(node, reduction=self._reduction(node.reduction))
+                self._done[node] = replace(node, reduction=self.reduction(node.reduction))
             else:
                 self._done[node] = node.with_operands(tuple(map(self, node.operands)))
         return self._done[node]
 
-    def _reduction(self, old: Reduction) -> Reduction:
+    def reduction(self, old: Reduction) -> Reduction:
         if old not in self._reductions:
             axes, inner = _bind(old.axes, self)
             values = tuple(map(inner, old.values))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from npugen.ir.expr import Cast, Component, Const, Expr, rewriter
 from npugen.lower.integers.algebra import cast
-from npugen.lower.integers.magnitudes import magnitude, most_terms
+from npugen.lower.integers.ranges import Ranges, most_terms
 from npugen.lower.nest import Monoid
 from npugen.lower.plan import Plan, map_stage
 from npugen.lower.stages.monoids import plain_monoid
@@ -18,6 +18,7 @@ _FEWEST_TERMS = 64
 
 def narrow_sums(plan: Plan) -> Plan:
     """A short sum becomes one of int32. A long one learns how many terms an int32 can hold."""
+    ranges = Ranges(plan.program.tensors)
 
     def rule(node: Expr) -> Expr:
         if not isinstance(node, Component) or node.reduction.reducer.name != "sum":
@@ -25,7 +26,7 @@ def narrow_sums(plan: Plan) -> Plan:
         old, term = node.reduction, unwidened(node.reduction.values[0])
         if term is None:
             return node
-        terms = _MOST // max(magnitude(term, plan.program.tensors), 1)
+        terms = _MOST // max(ranges(term).magnitude, 1)
         if most_terms(old) <= terms:
             small = replace(old.reducer, identity=(Const(term.dtype, 0),))
             short = plain_monoid(replace(old, reducer=small, values=(term,)))

@@ -1,11 +1,11 @@
-"""The interior of a vector loop: no read needs a mask or a clamp, and what is usual holds."""
+"""The interior of a vector loop, where no read needs a mask or a clamp."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from npugen.ir.expr import FALSE, TRUE, Axis, Call, Const, Expr, rewriter, substitute, walk
+from npugen.ir.expr import FALSE, TRUE, Axis, Call, Expr, substitute, walk
 from npugen.lower.blocks import loops, map_exprs, nodes
 from npugen.lower.integers.algebra import (
     ZERO,
@@ -56,26 +56,15 @@ def interior(lanes: Lanes) -> Interior:
         values[node] = value
         if value is TRUE:
             values[call("not", node)] = FALSE
-    hoped = [node for node in nodes(loop.body) if isinstance(node, Call) and node.op == "usually"]
-    usual = [node for node in hoped if node.free.isdisjoint(loop.changes)]
-    if not tests and not usual:
+    if not tests:
         return Interior(TRUE, loop.body)
 
     # A load that does not move with the loop may be hoisted out of the test, so it keeps its mask.
     for node in nodes(loop.body):
         if isinstance(node, Load) and not lanes.varies(replace_in(node, values)):
             values[node] = node
-    values |= dict.fromkeys(usual, TRUE)
-    tidy = rewriter(_without_unit_factor)
-    body = map_exprs(loop.body, lambda expr: tidy(simplify(substitute(expr, values))))
-    return Interior(all_of([*usual, *map(at_least_zero, tests.values())]), body)
-
-
-def _without_unit_factor(node: Expr) -> Expr:
-    match node:
-        case Call(op="mul", args=(value, Const(value=1))):
-            return value
-    return node
+    body = map_exprs(loop.body, lambda expr: simplify(substitute(expr, values)))
+    return Interior(all_of(map(at_least_zero, tests.values())), body)
 
 
 def _edges(lanes: Lanes) -> Iterator[tuple[Expr, Expr, Expr]]:

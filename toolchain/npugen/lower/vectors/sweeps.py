@@ -160,14 +160,12 @@ def _swept(columns: Loop, lanes: int) -> Loop:
         Loop(sweep, rows.start, spare, update(_ROWS), Order.KEPT, step=_ROWS),
         *copy_of((Loop(sweep, spare, rows.stop, update(1), Order.KEPT),), {}),
     )
-    results: dict[Var, Expr] = {
-        v: x for s in states for v, x in zip(s.state, s.results, strict=True)
-    }
+    results = dict.fromkeys(x for stored in states for x in stored.finished(stored.state))
     swept = (
         *(Allocate(buffer, buffer.shape) for stored in states for buffer in stored.buffers),
         *across(*(x for stored in states for x in stored.cleared()), lean=True),
         *sweeps,
-        *across(*(Let(*pair) for pair in results.items()), *placed(tuple(rest)), lean=True),
+        *across(*results, *placed(tuple(rest)), lean=True),
     )
     is_narrow = _is_narrow(columns, lanes)
     body = If(is_narrow, copy_of((columns,), {})), If(call("not", is_narrow), swept)

@@ -25,6 +25,7 @@ from npugen.lower.integers.algebra import (
     sub,
 )
 from npugen.lower.integers.intervals import bound
+from npugen.lower.integers.narrowing import low_word
 from npugen.lower.integers.polynomial import polynomial, slope, sort_key
 from npugen.lower.layout import BatchOffset, stride
 from npugen.lower.nest import Buffer, Load
@@ -34,7 +35,6 @@ from npugen.runtime.dtypes import DType
 
 _MAKES_VECTORS = {"splat", "iota", "lanes_below", "lanes_from", "load", "load_if"}
 _MAKES_SCALARS = {"lane", "any"}
-_RING = {"add", "sub", "mul", "neg"}
 _INT32 = 1 << 31
 
 
@@ -108,7 +108,7 @@ class Int32Indices:
             case Const(value=value):
                 return -_INT32 <= value < _INT32
             case Cast(value=value):
-                return value.dtype is DType.INT32
+                return value.dtype in (DType.INT32, DType.BOOL)
             case Call(op="min" | "max" | "select", args=(*_, a, b)):
                 return self.fits(a) and self.fits(b)
         if self.assumed is None or not is_tame(expr):
@@ -141,13 +141,7 @@ class Int32Indices:
 
     def low_bits(self, expr: Expr) -> Expr:
         """`expr` wrapped to int32, and computed in int32 as far as that is the same."""
-        if isinstance(expr, Call) and varies(expr) and lane_step(expr) is None:
-            numbers = [arg for arg in expr.args if arg.dtype is DType.INT64]
-            exact = expr.op in ("min", "max", "floordiv", "mod", "abs")
-            if expr.op in (*_RING, "select") or (exact and all(map(self.fits, numbers))):
-                args = (self.low_bits(arg) if arg in numbers else arg for arg in expr.args)
-                return Call(DType.INT32, expr.op, tuple(args))
-        return cast(DType.INT32, expr)
+        return low_word(expr, self.fits, lambda node: varies(node) and lane_step(node) is None)
 
 
 class VectorValues:
@@ -200,7 +194,7 @@ class VectorValues:
                 return _ramp(first_lane(value), step, lambda x: cast(to, x))
             if (low := self.indices.low_bits(value)) is not cast(to, value):
                 return self(low)
-        elif to is not DType.UINT64 and self.indices.fits(value):
+        elif to is DType.UINT32 or (to is not DType.UINT64 and self.indices.fits(value)):
             return Cast(to, to, self(self.indices.low_bits(value)))
         return Cast(to, to, self(value))
 

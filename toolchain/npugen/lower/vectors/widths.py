@@ -18,6 +18,11 @@ def has_masks(width: int) -> bool:
     return width == _AVX512_LANES
 
 
+def divides_slowly(width: int) -> bool:
+    """Whether a division takes longer than the product and correction of `div_by_vf32`."""
+    return width == _AVX512_LANES
+
+
 def fetches_into_second_cache(width: int) -> bool:
     """Whether lines from main memory wait there, where they have more room. See `npg_fetch_far`."""
     return width == _AVX512_LANES
