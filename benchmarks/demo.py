@@ -33,11 +33,17 @@ def paint_landscape(random: np.random.Generator) -> Floats:
     return np.clip(image + random.normal(0, 0.01, image.shape), 0, 1).astype(np.float32)
 
 
-def numpy_search(pixels: Floats, palette: Floats) -> Labels:
+def numpy_search(count: int) -> Search:
     """The usual fast way: a matrix product gives the distances, up to a constant for each pixel."""
-    scores = pixels @ (-2 * palette.T)
-    scores += (palette**2).sum(axis=1)
-    return scores.argmin(axis=1)
+    # These are reused as npugen's results are, or else NumPy would be timed on page faults.
+    scores, labels = np.empty((count, COLOURS), np.float32), np.empty(count, np.int64)
+
+    def search(pixels: Floats, palette: Floats) -> Labels:
+        np.matmul(pixels, -2 * palette.T, out=scores)
+        np.add(scores, (palette**2).sum(axis=1), out=scores)
+        return scores.argmin(axis=1, out=labels)
+
+    return search
 
 
 def k_means(pixels: Floats, palette: Floats, search: Search) -> tuple[Floats, Labels, float]:
@@ -71,7 +77,7 @@ def main(folder: Path) -> int:
     start = random.choice(pixels, COLOURS, replace=False)
 
     palette, labels, ours = k_means(pixels, start, lambda p, c: lib.nearest_centroid(p, c)[0])
-    their_palette, their_labels, theirs = k_means(pixels, start, numpy_search)
+    their_palette, their_labels, theirs = k_means(pixels, start, numpy_search(len(pixels)))
     agreement = np.mean(labels == their_labels)
     write_png(folder / "before.png", image)
     write_png(folder / "after.png", palette[labels])

@@ -5,7 +5,6 @@ Run `python -m benchmarks.hosts [THREADS]`.
 
 import functools
 import os
-import statistics
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,10 +13,11 @@ from typing import Any
 import numpy as np
 
 import npugen
+from benchmarks.allocator import restart_reusing
+from benchmarks.sample import median, sample
 from npugen.build import build
 from npugen.resources import OPS
 from npugen.spec import load_specs
-from npugen.workflows.timing import median_seconds
 
 BOXES, SCALES = 51_152, [10.0, 10.0, 5.0, 5.0]
 ROUNDS, SECONDS = 9, 0.1
@@ -112,16 +112,19 @@ def main(threads: int) -> None:
     inputs = list(np.random.default_rng(0).standard_normal((2, BOXES, 4), np.float32))
     expected = np.stack(decode(inputs[0].T, inputs[1].T, np.exp), axis=1)
 
-    print(f"| {BOXES:,} boxes, threads: {threads} | Unfused, us | Fused, us | Speed-up |")
-    print("|---|---|---|---|")
+    print(f"| {BOXES:,} boxes, threads: {threads} | Unfused, us | Fused, us | Speed-up |", end="")
+    print(" Page faults a call |\n|---|---|---|---|---|")
     for name, prepare in HOSTS.items():
         calls = prepare(lib, inputs, threads)
         for call in calls:
             np.testing.assert_allclose(call(), expected, rtol=1e-5, atol=1e-5)
-        rounds = [[median_seconds(call, SECONDS) for call in calls] for _ in range(ROUNDS)]
-        unfused, fused = map(statistics.median, zip(*rounds, strict=True))
-        print(f"| {name} | {unfused * 1e6:.0f} | {fused * 1e6:.0f} | {unfused / fused:.1f}x |")
+        rounds = [[sample(call, SECONDS) for call in calls] for _ in range(ROUNDS)]
+        unfused, fused = map(median, zip(*rounds, strict=True))
+        cells = [name, *(f"{each.seconds * 1e6:.0f}" for each in (unfused, fused))]
+        cells += [f"{unfused.seconds / fused.seconds:.1f}x"]
+        print(f"| {' | '.join(cells)} | {unfused.faults:.1f}, {fused.faults:.1f} |")
 
 
 if __name__ == "__main__":
+    restart_reusing()
     main(int(sys.argv[1]) if sys.argv[1:] else npugen.get_num_threads())

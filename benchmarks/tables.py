@@ -4,6 +4,9 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 from benchmarks.compare import Row
+from benchmarks.peers import UNPOOLED
+
+_PLACES = {"cache": "In cache", "memory": "Beyond the cache"}
 
 
 def line(cells: Iterable[str]) -> str:
@@ -21,8 +24,8 @@ def bandwidth(threads: int, read: float, copy: float) -> str:
 
 
 def heading(peers: Sequence[str], size: str, threads: int) -> str:
-    where = "In cache, microseconds" if size == "cache" else "Beyond the cache, milliseconds"
-    names = ["Case", "Shape", *peers, "vs fastest", "GB/s"]
+    where = f"{_PLACES[size]}, {'microseconds' if size == 'cache' else 'milliseconds'}"
+    names = ["Case", "Shape", *peers, "vs fastest", "GB/s", "Still faults"]
     rule = ["---", *["---:"] * (len(names) - 1)]
     return f"\n{where} a call {_on(threads)}:\n\n{line(names)}\n{line(rule)}"
 
@@ -38,21 +41,39 @@ def body(row: Row, peers: Sequence[str]) -> str:
     if "npugen" in row.seconds:
         moved = row.bytes / row.seconds["npugen"]
         rate = figure(moved / 1e9) + (f" ({moved / row.limit:.0%})" if row.limit else "")
-    return line([row.case, row.shape, *times, f"{speedup:.2f}x" if speedup else "", rate])
+    faults = ", ".join(f"{peer} {figure(row.faults[peer])}" for peer in row.faulting)
+    return line([row.case, row.shape, *times, f"{speedup:.2f}x" if speedup else "", rate, faults])
 
 
 def summary(rows: Sequence[Row]) -> str:
-    """npugen's speed as a multiple of the fastest peer's, of torch.compile's and of Halide's."""
-    sentences = []
-    for title, speedups in (
-        ("the fastest peer", {row.case: row.speedup(row.rival) for row in rows}),
-        ("torch.compile", {row.case: row.speedup("torch.compile") for row in rows}),
-        ("Halide", {row.case: row.speedup("halide") for row in rows}),
-    ):
-        if known := {case: speedup for case, speedup in speedups.items() if speedup}:
-            least = min(known, key=known.__getitem__)
-            mean = statistics.geometric_mean(known.values())
-            sentences.append(
-                f"Against {title}: geometric mean {mean:.2f}x, least {known[least]:.2f}x ({least})."
-            )
-    return "\n" + "\n".join(sentences)
+    """One table, with a column for each size and number of threads."""
+    groups = {
+        f"{place} {_on(threads)}": group
+        for size, place in _PLACES.items()
+        for threads in sorted({row.threads for row in rows})
+        if (group := [row for row in rows if (row.size, row.threads) == (size, threads)])
+    }
+    columns = [_figures(group) for group in groups.values()]
+    lines = [["", *groups], ["---", *["---:"] * len(groups)]]
+    lines += [[title, *(column[title] for column in columns)] for title in columns[0]]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines if any(cells[1:]))
+
+
+def _figures(rows: Sequence[Row]) -> dict[str, str]:
+    leads = {row.case: lead for row in rows if (lead := row.speedup(row.rival))}
+    least = min(leads, key=leads.__getitem__, default=None)
+    behind = sum(lead < 1 for lead in leads.values())
+    return {
+        "Speed over the fastest peer's": _mean(leads.values()),
+        "The least of those": f"{leads[least]:.2f}x, `{least}`" if least else "",
+        "Cases where a peer is faster": f"{behind} of {len(leads)}" if leads else "",
+        "Speed over torch.compile's": _mean(row.speedup("torch.compile") for row in rows),
+        "Speed over Halide's, where it has a schedule": _mean(r.speedup("halide") for r in rows),
+        "Cases where a peer still faults": f"{sum(bool(r.faulting) for r in rows)} of {len(rows)}",
+        "Gain of the memory pool, in none of the above": _mean(r.speedup(UNPOOLED) for r in rows),
+    }
+
+
+def _mean(speedups: Iterable[float | None]) -> str:
+    known = [speedup for speedup in speedups if speedup]
+    return f"{statistics.geometric_mean(known):.2f}x" if known else ""

@@ -14,7 +14,6 @@ SIZES = ("cache", "memory")
 BOX_SCALES = (10.0, 10.0, 5.0, 5.0)
 # Large inputs repeat after this many values, which is much quicker than drawing them all.
 _PERIOD = 1_000_003
-_PAGE, _PAST_THE_PAGE = 4096, 16
 
 
 @dataclass(frozen=True)
@@ -30,18 +29,7 @@ class Workload:
     ties: float = 0
 
     def draw(self, size: str) -> list[Array]:
-        return [*map(_placed, self.inputs(self.n[SIZES.index(size)]))]
-
-
-def _placed(x: Array) -> Array:
-    """Where a new large array starts. Left to luck, only some peers' loads would be aligned."""
-    if x.ctypes.data % _PAGE == _PAST_THE_PAGE:
-        return x
-    memory = np.empty(x.nbytes + _PAGE, np.uint8)
-    start = (_PAST_THE_PAGE - memory.ctypes.data) % _PAGE
-    placed = memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
-    placed[...] = x
-    return placed
+        return self.inputs(self.n[SIZES.index(size)])
 
 
 def normal(*shape: int, seed: int = 0, dtype: DTypeLike = np.float32) -> Array:

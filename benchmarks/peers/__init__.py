@@ -8,8 +8,10 @@ import numpy as np
 
 from benchmarks.workloads import Array
 
+UNPOOLED = "unpooled"
 MODULES = {
     "npugen": "with_npugen",
+    UNPOOLED: "with_npugen_unpooled",
     "numpy": "with_numpy",
     "torch": "with_torch",
     "torch.compile": "with_torch_compile",

@@ -50,25 +50,37 @@ class Bandwidth:
         return 1 / (copied / self.copy + (1 - copied) / self.read)
 
 
-def measure_bandwidth(threads: int) -> Bandwidth:
-    """The median rates of vector loops that store past the cache, with the hint that suits each."""
-    loops, memory = _probe_loops(), np.ones(_PROBE_BYTES, np.uint8)
-    first = memory.ctypes.data + -memory.ctypes.data % _LINE_BYTES
-    half = (_PROBE_BYTES // threads // _LINE_BYTES - 1) // 2 * _LINE_BYTES
-    starts = range(first, first + 2 * half * threads, 2 * half)
-    with ThreadPoolExecutor(threads) as pool:
+class BandwidthProbe:
+    """Vector loops that store past the cache, each with the prefetch hint that suits it."""
 
-        def seconds(work: Callable[[int, bool], object], far: bool) -> float:
-            hints = [far] * threads
-            return median_seconds(lambda: list(pool.map(work, starts, hints)), 0, _PROBE_ROUNDS)
+    def __init__(self, threads: int) -> None:
+        loops, self._memory = _probe_loops(), np.ones(_PROBE_BYTES, np.uint8)
+        first = self._memory.ctypes.data + -self._memory.ctypes.data % _LINE_BYTES
+        half = (_PROBE_BYTES // threads // _LINE_BYTES - 1) // 2 * _LINE_BYTES
+        self._starts = range(first, first + 2 * half * threads, 2 * half)
 
-        def rate(work: Callable[[int, bool], object]) -> float:
-            return 2 * half * threads / min(seconds(work, far) for far in (False, True))
+        def read(far: bool, start: int) -> None:
+            loops.read_words(start, 2 * half // 4, far)
 
-        return Bandwidth(
-            read=rate(lambda start, far: loops.read_words(start, 2 * half // 4, far)),
-            copy=rate(lambda start, far: loops.copy_words(start, half // 4, far, start + half)),
+        def copy(far: bool, start: int) -> None:
+            loops.copy_words(start, half // 4, far, start + half)
+
+        self._read, self._copy = (
+            max((functools.partial(work, far) for far in (False, True)), key=self._rate)
+            for work in (read, copy)
         )
+
+    def measure(self, rounds: int = _PROBE_ROUNDS) -> Bandwidth:
+        return Bandwidth(self._rate(self._read, rounds), self._rate(self._copy, rounds))
+
+    def _rate(self, work: Callable[[int], None], rounds: int = _PROBE_ROUNDS) -> float:
+        with ThreadPoolExecutor(len(self._starts)) as pool:
+            seconds = median_seconds(lambda: list(pool.map(work, self._starts)), 0, rounds)
+        return len(self._starts) * self._starts.step / seconds
+
+
+def measure_bandwidth(threads: int) -> Bandwidth:
+    return BandwidthProbe(threads).measure()
 
 
 @functools.cache
