@@ -223,10 +223,8 @@ def assert_agree(found, expected, feed):
     sizes = str({name: array.shape for name, array in feed.items()})
     for ours, theirs in zip(found, expected, strict=True):
         assert ours.shape == theirs.shape, sizes
-        # ONNX Runtime's functions are not defined at the infinities that an empty maximum gives.
-        known = np.isfinite(theirs) | np.isinf(ours)
         scale = abs(theirs[np.isfinite(theirs)]).max(initial=1)
-        np.testing.assert_allclose(ours[known], theirs[known], 1e-4, 2e-5 * scale, err_msg=sizes)
+        np.testing.assert_allclose(ours, theirs, 1e-4, 2e-5 * scale, err_msg=sizes)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

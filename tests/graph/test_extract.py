@@ -67,7 +67,8 @@ def test_numbers_that_differ_between_repeats_are_attributes(tmp_path):
         "mean[...] = sum(x[..., k] for k in N) / N\n"
         "rsqrt[...] = rsqrt(sum((x[..., k] - mean[...]) ** 2 for k in N) / N + offset)\n"
         "mul[..., i] = rsqrt[...] * gamma[i]\n"
-        "y[..., i] = x[..., i if N > 1 else 0] * mul[..., i] + (beta[i] - mean[...] * mul[..., i])\n"
+        "y[..., i] = (\n    (x[..., i] if N > 1 else x[..., 0]) * mul[..., i]"
+        " + (beta[i] - mean[...] * mul[..., i]))\n"
     )
     assert [each.attrs for each in report.fused] == [{"offset": 1e-3}, {"offset": 1e-5}]
 

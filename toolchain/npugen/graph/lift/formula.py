@@ -19,6 +19,7 @@ from npugen.graph.nodes.symbolic import (
     Map,
     Number,
     Reduce,
+    Stretched,
     Take,
     Tensor,
     View,
@@ -191,6 +192,18 @@ class FormulaWriter:
             return self._named[tensor]
         for i, size in zip(index, tensor.shape, strict=True):
             self._addressed[i].add(str(size))
+        return self._read(tensor, index)
+
+    def _read(self, tensor: Tensor, index: Index) -> str:
+        """Along the last axis a choice between two reads is twice as fast as one of subscripts."""
+        for axis in long_axes(tensor)[-1:]:
+            for symbol in sizes.symbols(index[axis]):
+                if isinstance(symbol, Stretched):
+                    ats = [sizes.substitute(index[axis], symbol, at) for at in (symbol.at, 0)]
+                    along, first = (
+                        self._read(tensor, (*index[:axis], at, *index[axis + 1 :])) for at in ats
+                    )
+                    return f"({along} if {symbol.size} > 1 else {first})"
         return self._subscripted(tensor, index)
 
     def _definition(self, tensor: Tensor, index: Index) -> str:

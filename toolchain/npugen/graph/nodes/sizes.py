@@ -163,6 +163,10 @@ def resolve(size: Any) -> Size:
     return _read_terms(size, lambda s: size_of(s) if s.bound_to is None else resolve(s.bound_to))
 
 
+def substitute(size: Size, symbol: Symbol, value: Size) -> Size:
+    return _read_terms(resolve(size), lambda each: value if each is symbol else size_of(each))
+
+
 def _symbols(size: Size) -> Iterator[Symbol]:
     for term, _ in size.terms if isinstance(size, Sum) else ():
         if isinstance(term, Symbol):

@@ -92,6 +92,14 @@ class Opaque(Tensor):
     reason: str
 
 
+@dataclass(eq=False, kw_only=True)
+class Stretched(sizes.Symbol):
+    """A subscript of an axis that a call may broadcast: `at`, or 0 where its `size` is 1."""
+
+    at: Size
+    size: Size
+
+
 def as_tensor(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
@@ -118,7 +126,9 @@ def broadcast_index(index: Index, shape: Sequence[Size], operand: Tensor) -> Ind
             return 0
         if sizes.is_same(own, whole):
             return at
-        return sizes.variable(f"({sizes.resolve(at)} if {own} > 1 else 0)")
+        return sizes.size_of(
+            Stretched(f"({sizes.resolve(at)} if {own} > 1 else 0)", at=at, size=own)
+        )
 
     first = len(index) - operand.ndim
     return tuple(map(subscript, index[first:], shape[first:], operand.shape))
