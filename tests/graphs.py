@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from npugen.build.entry import interface
 from npugen.codegen.fusion import render_fusion
 from npugen.graph.files import load_model
 from npugen.graph.fuse import fuse
+from npugen.graph.lift import fold_repeats
 from npugen.graph.passes import Pass
 from npugen.ir import compile_program, evaluate
 from npugen.resources import OPS
@@ -108,6 +111,32 @@ def session_of(model, library=None, optimized=True):
 
 def run_onnx(model, feed, library=None):
     return session_of(model, library).run(None, feed)
+
+
+def specs_of(facts, regions, prefix):
+    """The specs of lifted regions, each of which fuses only in its own places."""
+    text = ""
+    for k, family in enumerate(fold_repeats(facts, regions)):
+        name, places = f"{prefix}_{k}", [[*member.outputs][-1] for member in family.members]
+        text += f"---\n{family.operator_spec(name, 'Lifted.')}"
+        text += f"---\n{family.fusion_spec(name, only=places)}"
+    return text
+
+
+def survey_of(model, feed):
+    """What `optimize` knows of a model in which the host merges no nodes, with no worker."""
+    from npugen.graph.files.onnx import OnnxGraph
+    from npugen.workflows.optimize.runner import Probe, Profile
+    from npugen.workflows.optimize.survey import Survey
+
+    graph = OnnxGraph(Path("model.onnx"), model)
+
+    def open(model, is_optimized):
+        session = session_of(model, optimized=is_optimized)
+        return SimpleNamespace(run=lambda feed, names: session.run(names, feed))
+
+    profile = Profile(dict.fromkeys(graph.producers, 1.0), set(graph.producers))
+    return Survey(graph, Probe(SimpleNamespace(open=open), model), feed, profile)
 
 
 def reference_runner(graph, report, passes):

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import passes_of, reference_runner, session_of
+from graphs import passes_of, reference_runner, session_of, specs_of, survey_of
 
 import npugen
 from npugen.graph.facts import Facts
 from npugen.graph.fuse import fuse
-from npugen.graph.lift import fold_repeats
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -228,28 +227,20 @@ def assert_agree(found, expected, feed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_lifted_regions_take_what_the_nodes_took(seed, tmp_path):
+def test_lifted_regions_take_what_the_nodes_took(seed):
     """The regions are those of `optimize`, and the NumPy reference stands in for their kernels."""
-    from npugen.workflows.optimize.runner import Probe, Profile
-    from npugen.workflows.optimize.survey import Survey
-
     drawn = Drawn(seed)
     model = model_of([drawn])
     print(onnx.printer.to_text(model))
-    graph = facts_of(model).graph
-    everything = Profile(dict.fromkeys(graph.producers, 1.0), set(graph.producers))
-    survey = Survey(graph, Probe(model, tmp_path, 1), drawn.feed(drawn.inputs), everything)
-    regions, text = survey.regions(), ""
-    for k, family in enumerate(fold_repeats(survey.facts, regions)):
-        places = [[*member.outputs][-1] for member in family.members]
-        text += f"---\n{family.operator_spec(f'op{k}', 'Drawn.')}"
-        text += f"---\n{family.fusion_spec(f'op{k}', only=places)}"
+    survey = survey_of(model, drawn.feed(drawn.inputs))
+    regions = survey.regions()
+    text = specs_of(survey.facts, regions, "op")
     print(text)
     passes = passes_of(text, "onnx") if text else []
-    report = fuse(graph, passes, explain=True)
+    report = fuse(survey.graph, passes, explain=True)
     assert len(report.fused) == len(regions), report
     assert [each.constraints for each in report.fused] == [()] * len(regions)
-    run = reference_runner(graph, report, passes)
+    run = reference_runner(survey.graph, report, passes)
     for feed, expected in runs_of(drawn, 40):
         assert_agree(run(feed), expected, feed)
 

@@ -12,6 +12,7 @@ from graphs import (
     reasons,
     reference_runner,
     run_onnx,
+    survey_of,
 )
 from typer.testing import CliRunner
 
@@ -45,7 +46,8 @@ CONSTANTS |= {f"{'m' if n < 0 else 'n'}{abs(n)}": [n] for n in (-48, -9, -2, -1,
 # Each model, and the shapes of its inputs in some calls.
 CASES = {
     "mask": (
-        "(float[B, Q, K] s, float[Bm, Qm, K] m) => (float[B, Q, K] y) {a = Add(s, m) y = Softmax(a)}",
+        "(float[B, Q, K] s, float[Bm, Qm, K] m) => (float[B, Q, K] y)"
+        "{a = Add(s, m) y = Softmax(a)}",
         [[(2, 5, 7), (2, 1, 7)], [(1, 5, 1), (3, 1, 4)], [(2, 5, 0), (1, 1, 1)]],
     ),
     "bias of batch 1": (
@@ -96,7 +98,8 @@ CASES = {
         [[(2, 8)], [(0, 30)]],
     ),
     "empty cache of another batch": (
-        "(float[B, P] past, float[C, T] x) => (float[D, U] y) {a = Neg(x) y = Concat<axis=1>(past, a)}",
+        "(float[B, P] past, float[C, T] x) => (float[D, U] y)"
+        "{a = Neg(x) y = Concat<axis=1>(past, a)}",
         [[(1, 0), (3, 2)], [(3, 4), (3, 2)]],
     ),
 }
@@ -190,17 +193,12 @@ def test_inputs_are_flagged_only_where_they_can_broadcast(tmp_path):
     assert not compile_program(operator, operator.columns[0]).requires
 
 
-def test_rank_that_a_squeeze_gave_in_one_run_is_not_assumed(tmp_path):
-    from npugen.workflows.optimize.runner import Probe, Profile
-    from npugen.workflows.optimize.survey import Survey
-
+def test_rank_that_a_squeeze_gave_in_one_run_is_not_assumed():
     text = """(float[B, T] x) => (float[] y, float[B, T] z) {s = Squeeze(x) a = Exp(s) y = Mul(a, s)
       to = Shape(x) r = Reshape(x, to) b = Sin(r) z = Mul(b, r)}"""
     model = model_of(text)
     model.graph.output[0].type.tensor_type.ClearField("shape")
-    graph = load_model(saved(model, tmp_path))
-    profile = Profile(dict.fromkeys(graph.producers, 1.0), set(graph.producers))
-    survey = Survey(graph, Probe(model, tmp_path, 1), {"x": np.ones((1, 99), np.float32)}, profile)
+    survey = survey_of(model, {"x": np.ones((1, 99), np.float32)})
     assert [list(region.outputs) for region in survey.regions()] == [["z"]]
 
 
@@ -250,12 +248,12 @@ MASKED = users({"a": "[M, N]", "b": "[M, N]"}, "[M, N]", "y[i, j] = a[i, j] + b[
         (
             "(float[T] v) => (float[U] y) {y = Slice(v, n1, far)}",
             users({"x": "[N + 1]"}, "[N]", "y[i] = x[i + 1]", "Slice(x, _, _)"),
-            ["T (axis 0 of 'v') != 0"],
+            ["T (axis 0 of 'v') >= 1"],
         ),
         (
             "(float[T] v) => (float[U] y) {y = Slice(v, n1, far)}",
             users({"x": "[N]"}, "[N - 1]", "y[i] = x[i + 1]", "Slice(x, _, _)"),
-            ["T (axis 0 of 'v') != 0"],
+            ["T (axis 0 of 'v') - 1 >= 0"],
         ),
         (
             "(float[] v) => (float[] y) {y = Neg(v)}",

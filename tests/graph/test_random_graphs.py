@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import passes_of, reference_runner, run_onnx
+from graphs import passes_of, reference_runner, run_onnx, specs_of
 
 from npugen.graph.facts import Facts
 from npugen.graph.fuse import fuse
-from npugen.graph.lift import find_pieces, fold_repeats, lift
+from npugen.graph.lift import find_pieces, lift
 from npugen.spec import specs_from_text
 
 onnx = pytest.importorskip("onnx")
@@ -175,11 +175,7 @@ def lifted_specs(drawn, seed):
     facts = Facts(graph)
     nodes = [node for node in graph.nodes if facts.constant(node.outputs[0]) is None]
     regions = [lift(facts, piece.nodes, piece.outputs) for piece in find_pieces(graph, nodes)]
-    texts = []
-    for k, family in enumerate(fold_repeats(facts, regions)):
-        name, places = f"graph{seed}_{k}", [[*member.outputs][-1] for member in family.members]
-        texts += [family.operator_spec(name, "Drawn."), family.fusion_spec(name, only=places)]
-    text = "".join(f"---\n{each}" for each in texts)
+    text = specs_of(facts, regions, f"graph{seed}")
     report = fuse(graph, passes_of(text, "onnx"), explain=True)
     assert len(report.fused) == len(regions), (report, text)
     return graph, report, text

@@ -25,6 +25,7 @@ from npugen.ir import evaluate
 from npugen.ir.expr import Const, Expr, Kind, Var, substitute
 from npugen.ir.interface import binding
 from npugen.ir.printer import format_expr
+from npugen.ir.program import Role
 from npugen.spec import Column
 
 # One of the operator's inputs, and an axis of it or else the whole.
@@ -180,17 +181,25 @@ class _Search:
             return Constraint(_EQUAL + why, (alike[1] if axis == alike[0] else axis, alike[0]))
         if isinstance(own, int):
             return Constraint(f"{{0}} != {size}{why}", (axis,))
-        other = self._restated(own, but=axis)
-        if other.ports or not own.free:
+        if (found := binding(own)) is None:
+            other = self._restated(own)
             return Constraint(f"{{{len(other.ports)}}} == {other.text}", (*other.ports, axis))
-        return Constraint(f"{{0}} has the form {format_expr(own)}", (axis,))
+        symbol, scale, offset = found
+        if size < offset or size % scale:
+            return Constraint(f"{{0}} >= {offset}" if offset else f"{{0}} % {scale} == 0", (axis,))
+        outputs = self._program.with_role(Role.OUTPUT)
+        computed = [n for y in outputs for n in y.shape if symbol in n.free and n is not symbol]
+        if computed and not why:
+            other = self._restated(computed[0])
+            return Constraint(f"{other.text} >= 0", other.ports)
+        return Constraint(f"{{0}} != {size}{why}", (axis,))
 
-    def _restated(self, expr: Expr, but: Port | None = None) -> Constraint:
+    def _restated(self, expr: Expr) -> Constraint:
         """With each attribute's value, and for each symbol an axis that binds it."""
         ports: list[Port] = []
         words = {var: str(self._attrs[var.name]) for var in expr.free if var.kind is Kind.ATTR}
         for axis, size in self._sizes.items():
-            found = binding(size) if isinstance(size, Expr) and axis != but else None
+            found = binding(size) if isinstance(size, Expr) else None
             if found and found[0] in expr.free - words.keys():
                 symbol, scale, offset = found
                 word = f"{{{len(ports)}}}"
