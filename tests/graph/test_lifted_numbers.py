@@ -184,7 +184,7 @@ def test_optimized_model_keeps_its_integers(tmp_path, monkeypatch):
     model = onnx_model(text, zero=0.0, top=1e4, step=41.0, sixteen=16.0)
     onnx.save(model, tmp_path / "model.onnx")
     outcome = optimize(tmp_path / "model.onnx", tmp_path / "out", shapes=["N=1000"])
-    assert any(row.kept and "Div" in row.nodes for row in outcome.regions)
+    assert any(row.kept and "Div" in row.node_types for row in outcome.regions)
     x = np.arange(1, 200, dtype=np.float32) * 41
     (y,) = run_onnx(tmp_path / "out/model.onnx", {"x": x}, npugen.load(tmp_path / "out/generated"))
     assert y.tolist() == [n % 16 for n in range(1, 200)]

@@ -77,6 +77,10 @@ def walk(roots: Sequence[Tensor], skip: Mapping[Tensor, object] | None = None) -
             stack += [(tensor, True), *((operand, False) for operand in reversed(tensor.operands))]
 
 
+def _is_16_bit_float(tensor: Tensor) -> bool:
+    return tensor.dtype in (DType.FLOAT16, DType.BFLOAT16)
+
+
 class _Recorder:
     def __init__(self, facts: Facts, ranks: Mapping[str, int], guess: Guess | None) -> None:
         self._facts, self._ranks, self._guess = facts, ranks, guess
@@ -102,6 +106,8 @@ class _Recorder:
                 raise Unliftable(node, "it computes a shape, not data")
             # An output of its own, even where it is an input or another output under a new name.
             is_shared = isinstance(value, Input) or value in lifted.outputs.values()
+            # A formula reads an output as it is stored, where later nodes take the wide value.
+            is_shared |= _is_16_bit_float(value) and any(value in t.operands for t in lifted.makers)
             value = symbolic.expand_dims(value, ()) if is_shared else value
             value.dtype = self._facts.type(name).dtype or value.dtype
             lifted.outputs[name], lifted.makers[value] = value, node
