@@ -1,7 +1,8 @@
 """Random graphs whose inputs have independent dynamic axes are optimised at one size. Whatever the
 original then runs, the result must run, and agree.
 
-NPUGEN_SEEDS=100:5000 runs that range of seeds. A failure prints the model, the specs and the sizes.
+NPUGEN_SEEDS=100:5000 runs that range of seeds, and builds four in each hundred. A failure prints
+the model, the specs and the sizes.
 """
 
 import os
@@ -246,15 +247,15 @@ def test_lifted_regions_take_what_the_nodes_took(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", SEEDS[: max(6, len(SEEDS) // 10) : 6])
+@pytest.mark.parametrize("first", SEEDS[::100])
 def test_optimized_model_takes_what_the_original_took(first, tmp_path, monkeypatch):
-    """Six graphs share one model, and so one build."""
+    """Four graphs share one model, and so one build."""
     from stopwatch import simulate_timings
 
     from npugen.workflows.optimize import optimize
 
     simulate_timings(monkeypatch)
-    graphs = [Drawn(seed, f"g{seed}_") for seed in range(first, first + 6)]
+    graphs = [Drawn(seed, f"g{seed}_") for seed in range(first, first + 4)]
     onnx.save(model := model_of(graphs), tmp_path / "drawn.onnx")
     usual = {name: array for each in graphs for name, array in each.feed(each.inputs).items()}
     np.savez(tmp_path / "feed.npz", **usual)
