@@ -5,11 +5,28 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Iterable
 
-from npugen.ir.expr import Call, Cast, Component, Const, Expr, Kind, Read, Var, integer, walk
+from npugen.ir.expr import (
+    BATCH_INDEX,
+    Axis,
+    Call,
+    Cast,
+    Component,
+    Const,
+    Expr,
+    Kind,
+    Read,
+    Var,
+    integer,
+    walk,
+)
 from npugen.ir.interface import binding
 from npugen.ir.program import Program, Role, Tensor
+from npugen.lower import mergeable_sizes
+from npugen.lower.integers.algebra import sub
 from npugen.runtime.dtypes import DType
 from npugen.runtime.manifest import Json
 from npugen.runtime.signature import Expression, Op
@@ -38,6 +55,8 @@ def describe(operator: Operator, program: Program) -> Json:
         "lengths": {attr.name: _encode(program, attr.shape[0], ()) for attr in lists},
         "requires": requires + _local_limits(program),
         "loops_over_sizes": _loops_over_sizes(program),
+        "steps": _steps(program),
+        "merges": [[outer.name, inner.name] for outer, inner in mergeable_sizes(program)],
     }
 
 
@@ -54,11 +73,36 @@ def _tensor(operator: Operator, program: Program, tensor: Tensor) -> Json:
 
 def _loops_over_sizes(program: Program) -> bool:
     """Whether each loop runs along an axis of an argument, so that small ones mean little work."""
-    sizes = {size for tensor in program.arguments for size in tensor.shape}
+    # A broadcast input can stretch to a size that no array has.
+    sizes = {s for x in program.arguments for s in x.shape if type(s) is Var or not x.broadcast}
     axes = [axis for stage in program.stages for axis in stage.axes]
     for node in walk(result.value for stage in program.stages for result in stage.results):
         axes += node.reduction.axes if isinstance(node, Component) else ()
     return all(axis.start is integer(0) and axis.stop in sizes for axis in axes)
+
+
+def _steps(program: Program) -> Expression | None:
+    """At most how often innermost loops turn for each batch element, unless that rests on data."""
+
+    def nest(axes: Iterable[Axis]) -> list[Expr]:
+        return [sub(axis.stop, axis.start) for axis in axes if axis.var is not BATCH_INDEX]
+
+    @functools.cache
+    def nests(expr: Expr) -> list[tuple[Expr, ...]]:
+        inner = dict.fromkeys(found for operand in expr.operands for found in nests(operand))
+        outer = nest(expr.reduction.axes) if isinstance(expr, Component) else []
+        return [(*outer, *found) for found in inner or [()]]
+
+    pairs = ((stage, result) for stage in program.stages for result in stage.results)
+    found = dict.fromkeys((*nest(s.axes), *inner) for s, r in pairs for inner in nests(r.value))
+    extents = {extent for each in found for extent in each}
+    if any(isinstance(x, Read | Component) for x in walk(extents)):
+        return None
+    try:
+        factors = [[["max", DType.INT64, 1, _encode(program, x, ())] for x in n] for n in found]
+    except _NotForCallers:
+        return None
+    return ["add", DType.INT64, 0, *(["mul", DType.INT64, 1, *each] for each in factors)]
 
 
 def _local_limits(program: Program) -> list[Json]:

@@ -14,7 +14,7 @@ from npugen.lower import Kernel
 from npugen.lower.blocks import statements
 from npugen.lower.integers.algebra import constant
 from npugen.lower.integers.polynomial import sort_key
-from npugen.lower.layout import Stride
+from npugen.lower.layout import Stretch, Stride
 from npugen.lower.names import Names
 from npugen.lower.nest import (
     Abandon,
@@ -130,6 +130,8 @@ class _Function:
                 return f"<{type_of(var)}>call.attrs[{attrs.index(var.name)}].values"
             case Buffer():
                 return f"<{type_of(var)}>{self.text.tensor(var.name)}.data"
+            case Stretch():
+                return f"npg_stride(&{self.text.tensor(var.tensor)}, {var.axis}) != 0"
             case Stride():
                 return f"npg_stride(&{self.text.tensor(var.tensor)}, {var.axis})"
             case Extent():

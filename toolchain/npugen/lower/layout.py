@@ -26,6 +26,15 @@ class Stride(Var):
     axis: int = -1
 
 
+class Stretch(Stride):
+    """0 where the stride is 0, and otherwise 1: what a broadcast input's last stride should be."""
+
+
+def is_unit(step: Expr | None) -> bool:
+    """Whether a vector with this step between its lanes takes a single load."""
+    return step is ONE or isinstance(step, Stretch)
+
+
 class BatchOffset(Expr):
     """Where element `index` of the outer batch axes of `tensor` starts. They end at `axis`."""
 
@@ -54,7 +63,7 @@ def field_count(buffer: Buffer) -> int | None:
 
 
 def dense_strides(buffers: Iterable[Buffer]) -> dict[Var, Expr]:
-    """The strides that are constants when the arguments are contiguous."""
+    """The strides that are constants, or a `Stretch`, when the arguments are contiguous."""
     return dict(pair for buffer in buffers for pair in _dense_strides(buffer))
 
 
@@ -64,7 +73,11 @@ def _dense_strides(buffer: Buffer) -> Iterator[tuple[Var, Expr]]:
         size = buffer.shape[stored.axis]
         if buffer.role not in (Role.INPUT, Role.OUTPUT) or size is OUTER_SIZE:
             return
-        yield stride(buffer, position), integer(step)
+        var = stride(buffer, position)
+        if buffer.stretches:
+            yield var, Stretch(var.dtype, f"{buffer.name}_step", var.kind, tensor=buffer.name)
+            return
+        yield var, integer(step)
         if stored.part == "inner":
             step *= stored.block
         elif stored.part == "whole" and 0 < step * (constant(size) or 0) <= MOST_FIELDS:

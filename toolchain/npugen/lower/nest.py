@@ -45,6 +45,7 @@ class Buffer(Var):
     role: Role = Role.LOCAL
     shape: tuple[Expr, ...] = ()
     format: Format = Format.ND
+    stretches: bool = False  # Its last stride may be 0 as well as 1.
 
     @property
     def stored_axes(self) -> tuple[StoredAxis, ...]:

@@ -23,6 +23,9 @@ class Plan:
     and their channels run as one axis. With `redoes_folds`, a reordered fold that gives NaN is
     done again in order; any other plan then abandons the call to that one.
 
+    With `stretches`, the last stride of each broadcast input may be 0 as well as 1. `uniform` has
+    stored axes, counted from the last, whose stride must be 0.
+
     The stages of `program` hold the work until `body` is built from them.
     """
 
@@ -35,6 +38,8 @@ class Plan:
     joins_groups: bool = False
     redoes_folds: bool = False
     fixed: tuple[tuple[Var, int], ...] = ()
+    stretches: bool = False
+    uniform: tuple[tuple[str, int], ...] = ()
     assumptions: tuple[Expr, ...] = ()
     body: Block = ()
     cycles: Expr | None = None

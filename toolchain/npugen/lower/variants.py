@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from npugen.ir.expr import TRUE, Component, Const, Expr
@@ -17,6 +18,7 @@ from npugen.lower.nest import Block, Check, If, Loop, Mode, Run
 from npugen.lower.operations import cycles_of
 from npugen.lower.pipeline import passes, run
 from npugen.lower.plan import Plan, stage_nodes
+from npugen.lower.stages.broadcasts import uniform_choices
 from npugen.lower.stages.grouped_axes import has_grouped_axes
 from npugen.lower.stages.monoids import may_reorder_to_nan
 from npugen.lower.stages.prepare import OUTER_INDEX, prepare
@@ -30,6 +32,7 @@ from npugen.runtime.dtypes import DType
 from npugen.runtime.targets import TARGETS, Target
 
 _MOST_BY_SIZE = 3
+_MOST_UNIFORM = 4
 _ROWS = 4
 _FIELDS = (2, 3, 4)
 # A variant costs compile time, so it must be this much faster on the sizes that it is for.
@@ -83,12 +86,13 @@ def lower(program: Program, target: Target) -> Kernel:
 
 def plan_variants(program: Program, target: Target) -> list[Variant]:
     check_schedule(program)
-    start = Plan(program, target, tuned=True)
+    stretches = any(tensor.broadcast and tensor.shape for tensor in program.arguments)
+    start = Plan(program, target, tuned=True, stretches=stretches)
     staged = run(start, passes(through="grouped"))
     scalar = run(staged, passes(after="grouped", through="masks"))
     main = choose_vector_axes(scalar)
-    found = [Variant("main", "dense tensors", main), *_for_short_axes(scalar, main)]
-    found += _for_records(start, [variant.plan for variant in found])
+    found = [*_for_layouts(start, main), *_for_short_axes(scalar, main)]
+    found += _for_records(replace(start, stretches=False), [variant.plan for variant in found])
     if (grouped := choose_vector_axes(replace(scalar, rows=_ROWS))).body != main.body:
         found.append(Variant("short_rows", "rows of a few vectors, several at a time", grouped))
     found += _for_attributes(start, main)
@@ -116,6 +120,19 @@ def _scheduled(start: Plan, **changes: Any) -> Plan:
 def stopped_after(program: Program, variant: Variant, name: str) -> Plan:
     start = replace(variant.plan, program=program, assumptions=(), body=())
     return run(start, passes(through=name))
+
+
+def _for_layouts(start: Plan, main: Plan) -> Iterator[Variant]:
+    """However many inputs broadcast, one variant serves every mix of them, and a few do better."""
+    dense = _scheduled(start, stretches=False) if start.stretches else main
+    yield Variant("main", "dense tensors", dense)
+    if not start.stretches:
+        return
+    yield Variant("broadcast", "inputs that may be broadcast along their last axis", main)
+    choices = uniform_choices(start.program) if _is_worth_copies(main) else ()
+    for number, uniform in enumerate(islice(choices, _MOST_UNIFORM), 1):
+        purpose = "slow work on a broadcast input, done once for all the elements that share it"
+        yield Variant(f"uniform_{number}", purpose, _scheduled(start, uniform=uniform))
 
 
 def _for_short_axes(scalar: Plan, main: Plan) -> Iterator[Variant]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,35 @@ class Case:
         """The inverse of `stored`."""
         is_label = isinstance(result, Labelled) and self._is_label(name)
         return result.data if is_label else from_format(result)
+
+    def broadcast(self, random: np.random.Generator) -> Case:
+        """The case with some axes of its broadcast inputs cut to 1, or left out.
+
+        The sizes stay as they were drawn: an axis is cut only if another input still gives it.
+        """
+        inputs = dict(self.inputs)
+        names = [name for name in inputs if self.operator.inputs[name].broadcast]
+        for name in map(str, random.permutation(names)):
+            for axis in range(-inputs[name].ndim, 0):
+                array = inputs[name]
+                if array.size and random.random() < 0.5 and self._is_spare(inputs, name, axis):
+                    inputs[name] = array.take([0], axis)
+            while inputs[name].shape[:1] == (1,) and self.column.formats[name] == "ND":
+                if random.random() < 0.5:
+                    break
+                inputs[name] = inputs[name][0, ...]
+        return replace(self, inputs=inputs)
+
+    def _is_spare(self, inputs: Mapping[str, Array], name: str, axis: int) -> bool:
+        def sizes(name: str) -> list[tuple[str | int, int]]:
+            """Each axis from the last: its size as written or its batch position, and as given."""
+            written = [size.value for size in reversed(self.operator.inputs[name].shape or ())]
+            lengths = inputs[name].shape[::-1]
+            return list(zip(chain(written, count()), lengths, strict=False))
+
+        own = sizes(name)[-1 - axis]
+        others = (size for other in inputs if other != name for size in sizes(other))
+        return (isinstance(own[0], str) and own[0].isdecimal()) or own in others
 
     def _is_label(self, name: str) -> bool:
         return self.operator.ignores_format and not self.column.formats[name].is_blocked

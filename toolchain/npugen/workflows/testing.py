@@ -151,7 +151,9 @@ class ColumnTest:
             elif number % 8 == 4:
                 options |= {"elements": _MANY, "batch": (3, 97 if symbols else _MANY // 3)}
             with suppress(NpugenError):
-                yield self.sampler.draw(random, **options)
+                yield (case := self.sampler.draw(random, **options))
+                if any(spec.broadcast for spec in operator.inputs.values()):
+                    yield case.broadcast(random)
 
     def _check(self, case: Case, strided: bool) -> str | None:
         if oracle := self.settings.against:

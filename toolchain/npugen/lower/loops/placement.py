@@ -26,13 +26,14 @@ def place_stages(plan: Plan) -> Plan:
     return replace(plan, body=placer.body)
 
 
-def buffers_of(program: Program) -> dict[str, Buffer]:
+def buffers_of(program: Program, stretches: bool = False) -> dict[str, Buffer]:
     buffers: dict[str, Buffer] = {}
     # Sizes may read list attributes and inputs, whose own sizes read nothing that comes later.
     for tensor in sorted(program.tensors.values(), key=lambda t: any(x.operands for x in t.shape)):
         shape = tuple(to_loads(size, buffers) for size in tensor.shape)
+        layout = shape, tensor.format, stretches and tensor.broadcast
         buffers[tensor.name] = Buffer(
-            tensor.dtype, tensor.name, Kind.POINTER, 0, tensor.role, shape, tensor.format
+            tensor.dtype, tensor.name, Kind.POINTER, 0, tensor.role, *layout
         )
     return buffers
 
@@ -41,7 +42,7 @@ class _Placer:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.stages = list(_with_pieces_joined(plan))
-        self.buffers = buffers_of(plan.program)
+        self.buffers = buffers_of(plan.program, plan.stretches)
         self.body: Block = ()
         self.owners: dict[Var, tuple[str, ...]] = {}
         self.wishes = self._wishes()

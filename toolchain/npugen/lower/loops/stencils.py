@@ -14,6 +14,7 @@ from npugen.lower.integers.algebra import add, call, ceildiv, constant, mul, rep
 from npugen.lower.integers.polynomial import slope
 from npugen.lower.nest import Allocate, Block, Fold, Load, Loop, Order, Statement
 from npugen.lower.plan import Plan, is_rectangular, map_program, map_stage, reads
+from npugen.lower.stages.broadcasts import pin_uniform_axes
 
 _ROWS = 4
 _MOST_NODES = 900
@@ -34,6 +35,7 @@ def step_attributes(program: Program) -> list[Var]:
 
 def specialise(plan: Plan) -> Plan:
     """Puts in the plan's fixed values. A step that it leaves open is taken to be 1."""
+    plan = pin_uniform_axes(plan)
     fixed = dict.fromkeys(step_attributes(plan.program), 1) | dict(plan.fixed)
     values = {var: integer(value) for var, value in fixed.items()}
     program = map_program(plan.program, lambda expr: replace_in(expr, values))

@@ -7,12 +7,23 @@ from dataclasses import replace
 from itertools import pairwise
 
 from npugen.ir.expr import Axis, Component, Expr, Read, Var, rewriter, walk
-from npugen.ir.program import Result, Role, Stage, Tensor
-from npugen.lower.integers.algebra import ONE, ZERO, call, mul, replace_in, sub
+from npugen.ir.program import Program, Result, Role, Stage, Tensor
+from npugen.lower.integers.algebra import ONE, ZERO, call, mul, replace_in, simplify, sub
+from npugen.lower.integers.prover import proves
 from npugen.lower.layout import stride
 from npugen.lower.nest import Monoid, twin
-from npugen.lower.plan import Plan, accesses_of, all_axes, is_rectangular, map_stage, stage_nodes
-from npugen.lower.stages.prepare import OUTER_SIZE
+from npugen.lower.plan import (
+    Plan,
+    accesses_of,
+    all_axes,
+    is_rectangular,
+    map_program,
+    map_stage,
+    stage_nodes,
+)
+from npugen.lower.stages.monoids import make_monoids
+from npugen.lower.stages.prepare import OUTER_SIZE, prepare
+from npugen.runtime.targets import TARGETS
 
 _Positions = dict[str, tuple[int, int]]
 _Pairs = dict[Var, Var]
@@ -23,9 +34,47 @@ def collapse_axes(plan: Plan) -> Plan:
         return plan
     for tensor in plan.program.arguments:
         for positions in reversed(list(_neighbours(tensor))):
-            if (collapsed := _collapsed(plan, tensor.name, positions)) is not None:
+            collapsed = _collapsed(plan, tensor.name, positions)
+            if collapsed is not None and not _reshapes_broadcast(plan, collapsed):
                 return collapse_axes(collapsed)
     return plan
+
+
+def mergeable_sizes(program: Program) -> list[tuple[Var, Var]]:
+    """The neighbouring sizes A, B of broadcast inputs for which a caller may pass 1, A * B.
+
+    Whether such axes lie back to back differs from call to call, so no plan collapses them.
+    """
+    names = [tensor.name for tensor in program.arguments if tensor.broadcast]
+    if not names or program.schedule:
+        return []
+    plan = make_monoids(prepare(Plan(program, next(iter(TARGETS.values())), tuned=False)))
+    found: dict[tuple[Var, Var], None] = {}
+    for name in names:
+        tensor = plan.program.tensors[name]
+        for positions in _neighbours(tensor):
+            a, b = (tensor.shape[at] for at in positions)
+            if isinstance(a, Var) and isinstance(b, Var) and len({a, b} & {*program.symbols}) == 2:
+                collapsed = _collapsed(plan, name, positions)
+                if collapsed is not None and _needs_only_product(collapsed.program, a, b):
+                    found[a, b] = None
+    return list(found)
+
+
+def _needs_only_product(program: Program, a: Var, b: Var) -> bool:
+    merged = map_program(program, lambda expr: replace_in(expr, {a: ONE, b: mul(a, b)}))
+    before = map_program(program, simplify)
+    known = [*(x.condition for x in before.requires), call("ge", a, 1), call("ge", b, 1)]
+    is_same = (merged.stages, merged.tensors) == (before.stages, before.tensors)
+    return is_same and all(
+        x.condition in known or proves(known, x.condition) for x in merged.requires
+    )
+
+
+def _reshapes_broadcast(plan: Plan, collapsed: Plan) -> bool:
+    return any(
+        x.broadcast and x != plan.program.tensors[x.name] for x in collapsed.program.arguments
+    )
 
 
 def _neighbours(tensor: Tensor) -> Iterator[tuple[int, int]]:

@@ -15,7 +15,7 @@ from npugen.ir.expr import Call, Const, Expr, Kind, Var, integer, walk
 from npugen.lower.blocks import loops, nodes, statements
 from npugen.lower.integers.algebra import ONE, ZERO, call, cast, ceildiv, constant, is_call_wide
 from npugen.lower.integers.intervals import greatest
-from npugen.lower.layout import Stride, flattened
+from npugen.lower.layout import Stride, flattened, is_unit
 from npugen.lower.nest import (
     Assign,
     Block,
@@ -174,7 +174,7 @@ class _Counter:
 
     def _access(self, access: Load | Store, lanes: Lanes | None, cycles: float) -> float:
         step = ZERO if lanes is None else lanes.step(access.subscripts[0])
-        if step is ZERO or step is ONE:
+        if step is ZERO or is_unit(step):
             return cycles
         if step and any(isinstance(x, Stride) and x.axis < -2 for x in step.free):
             return cycles * _FAR_LANE * self.width

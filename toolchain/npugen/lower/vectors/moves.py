@@ -9,6 +9,7 @@ from npugen.ir.expr import TRUE, Expr, Var, substitute
 from npugen.ir.program import Role
 from npugen.lower.blocks import transform
 from npugen.lower.integers.algebra import ZERO, constant, replace_in
+from npugen.lower.layout import is_unit
 from npugen.lower.nest import Block, Buffer, Load, Statement, Store, load
 from npugen.lower.vectors.lanes import Lanes
 
@@ -27,7 +28,10 @@ class Moves:
         return self.dense(self.lanes.step(access.subscripts[0]))
 
     def is_contiguous(self, access: Load | Store) -> bool:
-        return self.lane_step(access) == 1
+        return self.is_unit(self.lanes.step(access.subscripts[0]))
+
+    def is_unit(self, step: Expr | None) -> bool:
+        return step is not None and is_unit(replace_in(step, self.strides))
 
     def is_movable(self, access: Load | Store) -> bool:
         """Whether each lane has its own run of elements, all of which exist."""

@@ -24,7 +24,7 @@ from npugen.lower.blocks import (
 )
 from npugen.lower.integers.algebra import ZERO, add, call, constant, replace_in, sub
 from npugen.lower.integers.polynomial import slope, sort_key
-from npugen.lower.layout import dense_strides, field_count
+from npugen.lower.layout import dense_strides, field_count, is_unit
 from npugen.lower.nest import (
     Allocate,
     Block,
@@ -86,7 +86,7 @@ def _needed_strides(block: Block, width: int, dense: Mapping[Var, Expr]) -> dict
             if isinstance(transfer, Transfer) and constant(transfer.count):
                 steps += [lanes.step(transfer.offset), transfer.step]
         for step in filter(None, steps):
-            if constant(replace_in(step, dense)) is not None:
+            if constant(usual := replace_in(step, dense)) is not None or is_unit(usual):
                 fixed |= {
                     var: dense[var] for var in sorted(step.free, key=sort_key) if var in dense
                 }
@@ -158,7 +158,7 @@ class _Stager:
         return is_reused and (is_packed or not self.moves.is_contiguous(access))
 
     def _transposes(self, access: Load | Store, step: Expr | None) -> bool:
-        return not self.moves.is_contiguous(access) and self.moves.dense(step) == 1
+        return not self.moves.is_contiguous(access) and self.moves.is_unit(step)
 
 
 def _through_tiles(loop: Loop, moved: list[Load | Store], size: Expr) -> tuple[Block, Loop, Block]:

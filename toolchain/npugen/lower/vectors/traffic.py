@@ -12,7 +12,6 @@ from npugen.lower.blocks import (
     loops,
 )
 from npugen.lower.integers.algebra import (
-    ONE,
     add,
     call,
     mul,
@@ -21,7 +20,7 @@ from npugen.lower.integers.algebra import (
     sub,
 )
 from npugen.lower.integers.polynomial import polynomial, slope
-from npugen.lower.layout import Stride
+from npugen.lower.layout import Stride, is_unit
 from npugen.lower.nest import Block, Buffer, Load, Loop, Mode, Order, Prefetch
 from npugen.lower.stages.prepare import OUTER_INDEX
 from npugen.lower.vectors.copies import COPY
@@ -99,7 +98,7 @@ def streams_in(
                 # What some loop visits again and again is in the cache already.
                 is_new = all(loop.var in offset.free for loop in around if _advances(loop, around))
                 is_early = around[-1].changes & offset.free <= {around[-1].var}
-                is_dense_input = access.buffer.role is Role.INPUT and lanes.step(offset) is ONE
+                is_dense_input = access.buffer.role is Role.INPUT and is_unit(lanes.step(offset))
                 if is_dense_input and is_new and is_early:
                     yield Stream(access, around, lanes.loop, width)
 

@@ -27,13 +27,13 @@ from npugen.lower.integers.algebra import (
 from npugen.lower.integers.intervals import bound
 from npugen.lower.integers.narrowing import low_word
 from npugen.lower.integers.polynomial import polynomial, slope, sort_key
-from npugen.lower.layout import BatchOffset, stride
+from npugen.lower.layout import BatchOffset, Stretch, stride
 from npugen.lower.nest import Buffer, Load
 from npugen.lower.stages.prepare import OUTER_SIZE
 from npugen.lower.vectors.lanes import LANE
 from npugen.runtime.dtypes import DType
 
-_MAKES_VECTORS = {"splat", "iota", "lanes_below", "lanes_from", "load", "load_if"}
+_MAKES_VECTORS = {"splat", "iota", "lanes_below", "lanes_from", "load", "load_if", "load_stretched"}
 _MAKES_SCALARS = {"lane", "any"}
 _INT32 = 1 << 31
 
@@ -221,6 +221,11 @@ class VectorValues:
             if op == "load" and not varies(mask):
                 return vector_call("load_if", dtype, start, mask)
             return vector_call(f"{op}_masked", dtype, start, *value, self(mask))
+        if isinstance(step, Stretch):
+            start = address(buffer, first_lane(offset))
+            if mask is TRUE:
+                return vector_call("load_stretched", dtype, start, step)
+            return vector_call("load_stretched_masked", dtype, start, step, self(mask))
         if step is not None:
             start = address(buffer, first_lane(offset))
             return vector_call(f"{op}_strided", dtype, start, step, *value, self(mask))
