@@ -24,6 +24,8 @@ _ALL = {"gain": 2.0, "shift": 3, "negate": True, "pair": [4.0, 1.0], "extra": [7
 _ROWS = np.random.default_rng(0).random((900, 700), np.float32)
 _MASK = np.array([True, False, True])
 _ONE = np.array(1, np.float32)
+_INTS = _ramp(3, 5, dtype=np.int32)
+_EXACT, _TENTH = {"gain": 1 / 3, "pair": [0.7, 0.0], "cap": 1e300}, float(np.float32(0.1))
 
 RIGHT = {
     "all given": Case("affine", [_X, _W, _B], _ALL, [np.minimum(-(_X * _W * 2 + _B + 13), -50)]),
@@ -35,6 +37,13 @@ RIGHT = {
     "gather": Case("lookup", [_X[0], np.array([2, 0])], {}, [_X[0, [2, 0]]]),
     "scalar": Case("thin", [_X[0], np.array(3, np.float32)], {"step": 2}, [_X[0, :, ::2] * 3]),
     "names": Case("awkward", [_ONE, None, _ONE], {"T": 5}, [_ONE * 8]),
+    "64-bit floats": Case("affine", [np.ones(2)], _EXACT, [np.full(2, 1 / 3 + 0.5 + 0.7)]),
+    "a rounded default": Case(
+        "affine", [np.ones(1)], {"gain": _TENTH}, [np.ones(1) * _TENTH + 0.5]
+    ),
+    "column and row": Case("outer_sum", [_INTS[:, :1], _INTS[0]], {}, [_INTS[:, :1] + _INTS[0]]),
+    "number and matrix": Case("outer_sum", [_INTS[1, 1, ...], _INTS], {}, [_INTS + 6]),
+    "1 beside 0": Case("outer_sum", [_INTS[:1], _INTS[:0, :1]], {}, [_INTS[:0]]),
     "by value": Case("head", [_W, np.array([2])], {}, [_W[:2]]),
 }
 for _dtype in DType:
@@ -47,6 +56,7 @@ WRONG = {
     "index": Case("lookup", [_X[0], np.array([1, 3])], {}, "lookup: .*table"),
     "limit": Case("thin", [_X[0], _ONE], {"step": 0}, "`step` must be at least 1"),
     "length": Case("affine", [_X], {"pair": [1.0]}, "'pair' has length 1"),
+    "no broadcast": Case("outer_sum", [_INTS, _INTS[:2]], {}, "must be 1 or M"),
     "no maximum": Case("row_peak", [_X[..., :0]], {}, "row_peak: "),
 }
 

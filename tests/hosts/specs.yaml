@@ -50,6 +50,16 @@ attrs:
 compute: |
   y[i, j] = x[i, j * step] * scale
 ---
+op: outer_sum
+doc: Inputs that broadcast along their listed axes.
+inputs:
+  a: {shape: [M, N], dtype: int32, broadcast: true}
+  b: {shape: [M, N], dtype: a, broadcast: true}
+outputs:
+  y: {shape: [M, N], dtype: a}
+compute: |
+  y[i, j] = a[i, j] + b[i, j]
+---
 op: head
 doc: An output size that depends on a value.
 inputs:

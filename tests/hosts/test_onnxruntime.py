@@ -11,6 +11,7 @@ from support import run_python, run_shell
 
 import npugen
 from npugen.build import build
+from npugen.hosts.columns import bits_attrs
 from npugen.spec import Specs
 
 onnx = pytest.importorskip("onnx")
@@ -28,13 +29,14 @@ def session_for(model, *libraries, threads=2):
     return ort.InferenceSession(model.SerializeToString(), options)
 
 
-def one_node(lib, case):
+def one_node(lib, case, exactly=False):
     """A session for the case's call, whose inputs have unknown ranks, and its feed."""
     entry, helper = lib.build_folder.manifest["operators"][case.op], onnx.helper
     names = ["" if array is None else f"in{k}" for k, array in enumerate(case.inputs)]
     feed = {name: array for name, array in zip(names, case.inputs, strict=True) if name}
     outputs = [spec["name"] for spec in entry["outputs"]]
-    node = helper.make_node(entry["origin"]["onnx"], names, outputs, domain="npugen", **case.attrs)
+    attrs = case.attrs | (bits_attrs(entry, case.attrs) if exactly else {})
+    node = helper.make_node(entry["origin"]["onnx"], names, outputs, domain="npugen", **attrs)
     graph = helper.make_graph(
         [node],
         "one",
@@ -49,9 +51,9 @@ def element_type(array):
     return onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
 
 
-def run(lib, case):
+def run(lib, case, exactly=False):
     """Through OrtValues, since ONNX Runtime takes no NumPy array of bfloat16."""
-    session, feed = one_node(lib, case)
+    session, feed = one_node(lib, case, exactly)
     kept = {name: np.array(array, order="C") for name, array in feed.items()}
     wrap = ort.OrtValue.ortvalue_from_numpy_with_onnx_type
     values = {name: wrap(array, element_type(array)) for name, array in kept.items()}
@@ -66,7 +68,7 @@ def run(lib, case):
 
 @right_cases
 def test_a_node_gives_the_right_outputs(lib, case):
-    assert_outputs(run(lib, case), case)
+    assert_outputs(run(lib, case, exactly=True), case)
 
 
 @wrong_cases
@@ -94,6 +96,25 @@ def test_a_float_attribute_may_be_an_integer_or_a_tensor_of_doubles(lib):
     x = np.arange(5.0)
     attrs = {"gain": onnx.numpy_helper.from_array(np.array(1 / 3)), "pair": [2, 1]}
     assert_allclose(run(lib, Case("affine", [x], attrs, None))[0], x / 3 + 1.5, rtol=1e-15)
+
+
+def test_a_float_that_was_edited_wins_over_its_stale_bits(lib):
+    attrs = {"gain": 2.0, "gain_bits": np.array([1 / 3]).view(np.int64).tolist()}
+    assert run(lib, Case("affine", [np.ones(1)], attrs, None))[0] == 2.5
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "inferred"),
+    [
+        ("[m, 1]", "[n]", ["m", "n"]),
+        ("[m, n]", "[3, n]", [3, "n"]),
+        ("[m, n]", "[k, n]", None),
+        ("[1, 1]", "[1, n]", [1, "n"]),
+    ],
+)
+def test_a_broadcast_size_is_inferred_only_where_it_is_certain(lib, a, b, inferred):
+    model = onnx_model(f"g (int32{a} a, int32{b} b) => (y) {{ y = npugen.OuterSum(a, b) }}")
+    assert session_for(model, lib).get_outputs()[0].shape == (inferred or [])
 
 
 def test_an_unaligned_input_is_served(lib):

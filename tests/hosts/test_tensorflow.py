@@ -71,6 +71,16 @@ def test_shape_functions_tell_what_is_certain(tf, ops, call, shapes, expected):
     assert (tuple(shape) if shape.rank is not None else None) == expected
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "expected"),
+    [((1, None), (None, 5), (None, 5)), ((3, 1), (), (3, 1)), (None, (1, 4), (None, 4))],
+)
+def test_a_broadcast_size_is_inferred_only_where_it_is_certain(tf, ops, a, b, expected):
+    with tf.Graph().as_default():
+        y = ops.outer_sum(*(tf.compat.v1.placeholder(tf.int32, shape) for shape in (a, b)))
+    assert tuple(y.shape) == expected
+
+
 def test_a_wrong_rank_is_refused_while_the_graph_is_built(tf, ops):
     with tf.Graph().as_default(), pytest.raises(ValueError, match="must have 2 axes"):
         ops.lookup(tf.ones(3), np.array([0]))
@@ -84,6 +94,8 @@ def test_there_is_no_silent_gradient(tf, ops):
         tape.gradient(y, x)
     with tf.GradientTape() as tape, pytest.raises(LookupError, match="NpugenAffine"):
         tape.gradient(tf.function(ops.affine)(x), x)
+    with pytest.raises(LookupError), tf.autodiff.ForwardAccumulator(x, tf.ones(2)):
+        ops.affine(x)
 
 
 def test_concurrent_calls_are_right(ops):

@@ -3,10 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from formulas import spec_text
 from graphs import op_types, run_onnx
 from hosts.cases import RIGHT, TWICE, assert_outputs, right_cases, wrong_cases
 from numpy.testing import assert_allclose, assert_array_equal
+from support import run_python
 
+import npugen
 from npugen.resources import OPS
 from npugen.runtime.dtypes import DType
 from npugen.spec import load_specs
@@ -55,7 +58,11 @@ def test_an_op_is_right(torch, ops, case):
 
 
 @pytest.mark.parametrize(
-    "name", ["all given", "a gap", "rank 0", "scalar", "by value", "names", "bfloat16"]
+    "name",
+    [
+        *("all given", "a gap", "rank 0", "scalar", "by value", "names", "bfloat16"),
+        *("column and row", "number and matrix", "1 beside 0"),
+    ],
 )
 def test_every_kind_of_argument_passes_opcheck(torch, ops, name):
     case = RIGHT[name]
@@ -185,6 +192,55 @@ def test_an_exported_module_runs_in_onnx_runtime(torch, ops, lib, tmp_path, dyna
     index, value = run_onnx(path, {"x": x.numpy()}, lib)
     assert_array_equal(index, expected.indices)
     assert_allclose(value, expected.values, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_an_exported_float_attribute_keeps_its_64_bits(torch, ops, lib, tmp_path, dynamo):
+    pytest.importorskip("onnxscript")
+    case, path = RIGHT["64-bit floats"], tmp_path / "model.onnx"
+    forward = {"forward": lambda self, x: ops.affine(x, **case.attrs)}
+    model = type("Model", (torch.nn.Module,), forward)().eval()
+    torch.onnx.export(model, arguments_of(torch, case), path, input_names=["x"], dynamo=dynamo)
+    assert_outputs(run_onnx(path, {"x": case.inputs[0]}, lib), case)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: x[:], npugen.Tensor])
+def test_autograd_learns_that_out_was_written(torch, lib, wrap):
+    weight, saved = torch.ones(3, requires_grad=True), torch.ones(3)
+    loss = (weight * saved).sum()
+    lib.affine(torch.ones(3), out=wrap(saved))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_out_is_a_tensor_that_requires_grad_only_if_detached(torch, lib):
+    weight = torch.ones((), requires_grad=True)
+    loss = weight * weight
+    with pytest.raises(TypeError, match="detach"):
+        lib.row_peak(torch.zeros(3), out=(None, weight))
+    assert weight.item() == 1
+    lib.row_peak(torch.zeros(3), out=(None, weight.detach()))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.slow
+def test_a_rebuilt_operator_is_compiled_anew(torch, build_text, tmp_path):
+    code = """
+import sys, torch, npugen
+ops = npugen.load(sys.argv[1]).register_torch()
+torch.compiler.config.cache_key_tag = "mine"
+y = torch.compile(lambda x: ops.f(x) + 1, fullgraph=True)(torch.arange(3.0))
+print(y.tolist(), torch.compiler.config.cache_key_tag[:4])
+"""
+    for dtype, expected in (("float32", "[1.0, 3.0, 5.0]"), ("int32", "[1, 3, 5]")):
+        built = build_text(
+            spec_text(f"y[i] = {dtype}(2 * x[i])", {"x": "float32 N"}, {"y": f"{dtype} N"})
+        )
+        printed = run_python(
+            code, built.build_folder.path, timeout=600, TORCHINDUCTOR_CACHE_DIR=str(tmp_path)
+        )
+        assert printed == f"{expected} mine\n"
 
 
 def test_concurrent_calls_are_right(torch, ops):

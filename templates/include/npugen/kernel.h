@@ -8,7 +8,9 @@
 #include <stddef.h>
 
 #include "abi.h"
+#include "glibc.h"
 #include "simd.h"
+#include "stretch.h"
 
 /* After NPG_FAULT_NAN, the kernel starts the call again in the variant that folds in order. */
 enum { NPG_FAULT_NO_MEMORY = -1, NPG_FAULT_NAN = -2 };

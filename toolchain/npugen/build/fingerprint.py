@@ -41,7 +41,8 @@ def of_kernel_tools() -> str:
 
 
 def of_host_headers() -> str:
-    return _of_files([HEADERS / "npugen" / "abi.h", *(HEADERS / "npugen" / "host").iterdir()])
+    own = HEADERS / "npugen"
+    return _of_files([own / "abi.h", own / "glibc.h", *(own / "host").iterdir()])
 
 
 @functools.cache

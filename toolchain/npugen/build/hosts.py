@@ -20,6 +20,8 @@ from npugen.runtime.targets import Target
 
 # Threads keep pointers into a library, so it must stay loaded.
 _LINK_FLAGS = ("-O1", "-pthread", "-ldl", "-Wl,-z,nodelete")
+# Before glibc 2.34 these hold functions that a newer one links to libc itself: see glibc.h.
+_GLIBC_FLAGS = ("-Wl,--push-state,--no-as-needed,-l:libdl.so.2,-l:libpthread.so.0,--pop-state",)
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,8 @@ def _build_library(
     name: str, machine: str, text: str, built: Json, output: Output, jobs: Jobs
 ) -> None:
     host, compiler = HOSTS[name], Compiler.find(machine)
-    flags = [*_LINK_FLAGS, *host.link_flags(machine)]
+    has_glibc = platform.libc_ver()[0] == "glibc"
+    flags = [*_LINK_FLAGS, *_GLIBC_FLAGS * has_glibc, *host.link_flags(machine)]
     stem = f"{name}/npugen_ops-{machine}"
     key = digest([text, fingerprint.of_host_headers(), compiler.identity(), flags])
     records = built[name][machine]

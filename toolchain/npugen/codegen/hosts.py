@@ -13,7 +13,7 @@ from npugen.codegen.c_data import c_initialiser, c_string
 from npugen.codegen.rendering import render
 from npugen.hosts.columns import TensorFlowPort, tensorflow_ports
 from npugen.runtime.manifest import Json
-from npugen.runtime.signature import Describer, Signature, binary_of, plain_value
+from npugen.runtime.signature import Describer, Signature, binary_of, bits_name, plain_value
 
 # Where a host's name for a dtype is not NumPy's.
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
@@ -76,6 +76,7 @@ def _tensorflow_op(entry: Json, choices: Choices) -> Json:
         if port.type_attr
     }
     arguments = [_tensorflow_argument(port, types[0]) for port, types in by_port]
+    bits_names = [bits_name(entry, attr) for attr in entry["attrs"]]
     texts = {
         "inputs": arguments[:inputs],
         "outputs": arguments[inputs:],
@@ -83,6 +84,7 @@ def _tensorflow_op(entry: Json, choices: Choices) -> Json:
             *map(_tensorflow_attr, entry["attrs"]),
             *(f"{name}: {rest}" for name, rest in type_attrs.items()),
             *(f"{port.count_attr}: int >= 0 = 0" for port in ports if port.count_attr),
+            *(f"{name}: list(int) = []" for name in bits_names if name),
         ],
         "type_attrs": [port.type_attr for port in ports],
         "count_attrs": [port.count_attr for port in ports[:inputs]],

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from npugen.runtime.columns import Given, select_column
 from npugen.runtime.dtypes import DType
@@ -12,6 +16,7 @@ from npugen.runtime.errors import LoadError, NpugenError
 from npugen.runtime.folder import BuildFolder
 from npugen.runtime.formats import Format
 from npugen.runtime.manifest import Json
+from npugen.runtime.signature import bits_name, plain_value
 from npugen.runtime.targets import TARGETS
 
 
@@ -38,6 +43,27 @@ def column_dtypes(entry: Json, inputs: Sequence[DType | type | None]) -> list[DT
     given = [None if dtype is None else Given(dtype, Format.ND) for dtype in inputs]
     given += [None] * (len(entry["inputs"]) + len(entry["outputs"]) - len(given))
     return list(map(DType, entry["columns"][select_column(entry, given)]["dtypes"]))
+
+
+def bits_attrs(entry: Json, attrs: Mapping[str, Any]) -> dict[str, list[int]]:
+    """What a node needs beside these attributes, so that 32-bit floats change none of them."""
+    found = {}
+    for attr in entry["attrs"]:
+        if (name := bits_name(entry, attr)) and attrs.get(attr["name"]) is not None:
+            values = np.array(attrs[attr["name"]], np.float64, ndmin=1)
+            defaults = np.array(plain_value(attr.get("default", [])), np.float64, ndmin=1)
+            if not np.array_equal(_as_read(values, defaults), values, equal_nan=True):
+                found[name] = values.view(np.int64).tolist()
+    return found
+
+
+def _as_read(values: NDArray[np.float64], defaults: NDArray[np.float64]) -> list[float]:
+    """What `npg_widen_attr` makes of floats that a graph holds."""
+    with np.errstate(over="ignore"):
+        read = [float(np.float32(value)) for value in values]
+        for k, default in enumerate(defaults[: len(read)]):
+            read[k] = default if float(np.float32(default)) == read[k] != 0 else read[k]
+    return read
 
 
 def host_library(folder: BuildFolder, host: str) -> Json:

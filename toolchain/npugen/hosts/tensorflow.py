@@ -17,6 +17,7 @@ from tensorflow.python.framework import op_def_registry
 
 from npugen.hosts.columns import (
     NameClashError,
+    bits_attrs,
     column_dtypes,
     host_library,
     hosted_entries,
@@ -24,6 +25,7 @@ from npugen.hosts.columns import (
 )
 from npugen.runtime import _native
 from npugen.runtime.dtypes import DType
+from npugen.runtime.errors import LoadError
 from npugen.runtime.folder import BuildFolder
 from npugen.runtime.help import docstring, python_signature
 from npugen.runtime.manifest import Json
@@ -99,6 +101,7 @@ def _function(entry: Json) -> Callable[..., Any]:
         pairs = zip(values, dtypes, strict=False)
         inputs = [tf.convert_to_tensor(v, str(dtype)) for v, dtype in pairs if v is not None]
         attrs = {attr["name"]: _attr_value(attr, given[attr["name"]]) for attr in entry["attrs"]}
+        attrs |= _exact_floats(entry, attrs, dtypes)
         results = _apply(entry, inputs, attrs | type_attrs, given["name"] if takes_name else None)
         return tuple(results) if len(results) > 1 else results[0]
 
@@ -107,6 +110,23 @@ def _function(entry: Json) -> Callable[..., Any]:
     call.__doc__ = docstring(entry)
     call.__signature__ = signature  # type: ignore[attr-defined]
     return call
+
+
+def _exact_floats(entry: Json, attrs: dict[str, _Attr], dtypes: list[DType]) -> dict[str, _Attr]:
+    bits = bits_attrs(entry, {name: value for name, (_, value) in attrs.items()})
+    if not bits or bits.keys() <= _attr_names(entry["origin"]["tensorflow"]):
+        return {name: ("i", values) for name, values in bits.items()}
+    if DType.FLOAT64 in dtypes:
+        raise LoadError(
+            f"the library of {entry['name']} would round a float attribute to 32 bits;"
+            " run `npugen build` again"
+        )
+    return {}
+
+
+@functools.cache
+def _attr_names(op_type: str) -> set[str]:
+    return {attr.name for attr in op_def_registry.get(op_type).attr}
 
 
 def _apply(entry: Json, inputs: list[Any], attrs: dict[str, _Attr], name: str | None) -> Any:

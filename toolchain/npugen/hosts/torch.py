@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+import torch.compiler.config
 from numpy.typing import NDArray
 from torch.autograd import forward_ad
 
@@ -18,7 +20,7 @@ from npugen.hosts.torch_onnx import export_node, refuse_unknown_size, register_s
 from npugen.hosts.torch_shapes import output_shapes
 from npugen.runtime.dtypes import DType
 from npugen.runtime.folder import BuildFolder
-from npugen.runtime.manifest import Json
+from npugen.runtime.manifest import Json, digest
 from npugen.runtime.operators import Operator, number_type
 from npugen.runtime.signature import plain_value
 
@@ -35,6 +37,8 @@ _SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _library = torch.library.Library("npugen", "FRAGMENT")
 _lock = threading.Lock()
 _digests: dict[str, str] = {}
+# By name, a hash of the spec and of the release that worked out its shapes and dtypes.
+_traced: dict[str, str] = {}
 
 
 def register(folder: BuildFolder) -> Any:
@@ -50,7 +54,15 @@ def register(folder: BuildFolder) -> Any:
         for entry in new:
             _TorchOperator(folder, entry).define()
             _digests[entry["name"]] = entry["digest"]
+            _traced[entry["name"]] = entry["fingerprint"]
     return torch.ops.npugen
+
+
+def _tag_compile_cache() -> None:
+    """PyTorch keys compiled graphs by an operator's name, which a new build of it has too."""
+    config = torch.compiler.config
+    others = re.sub(r"\+npugen-[0-9a-f]{16}", "", config.cache_key_tag)
+    config.cache_key_tag = f"{others}+npugen-{digest(sorted(_traced.items()))[:16]}"
 
 
 def _refusal(name: str) -> RuntimeError:
@@ -108,7 +120,7 @@ class _TorchOperator:
         _library.define(self._schema(), tags=(torch.Tag.pt2_compliant_tag,))
         _library.impl(self.name, self._run, "CompositeExplicitAutograd")
         _library.impl(self.name, self._autograd, "Autograd")
-        torch.library.register_fake(f"npugen::{self.name}", self._fake, lib=_library)
+        torch.library.register_fake(f"npugen::{self.name}", self._trace, lib=_library)
         self._op = getattr(torch.ops.npugen, self.name).default
         register_script_export(self._entry)
 
@@ -161,6 +173,11 @@ class _TorchOperator:
         if value.dtype not in _DTYPES:
             raise TypeError(f"{self.name} has no column for {value.dtype}")
         return _DTYPES[value.dtype]
+
+    def _trace(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Only now, since the program may set a tag of its own at any time, and in any thread.
+        _tag_compile_cache()
+        return self._fake(*args, **kwargs)
 
     def _fake(self, /, *args: Any, **kwargs: Any) -> Any:
         arguments = self._arguments(args, kwargs)

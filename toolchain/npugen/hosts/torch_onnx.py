@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from npugen.hosts.columns import column_dtypes
+from npugen.hosts.columns import bits_attrs, column_dtypes
 from npugen.runtime.dtypes import DType
 from npugen.runtime.manifest import Json
 from npugen.runtime.operators import number_type
@@ -32,7 +32,7 @@ def export_node(
     results = torch.onnx.ops.symbolic_multi_out(
         f"{_DOMAIN}::{entry['origin']['onnx']}",
         inputs,
-        attrs,
+        attrs | bits_attrs(entry, attrs),
         dtypes=dtypes[len(inputs) :],
         shapes=shapes,
         version=1,
@@ -53,15 +53,18 @@ def register_script_export(entry: Json) -> None:
     def node(graph: Any, *args: Any) -> Any:
         from torch.onnx import symbolic_helper
 
-        def constant(value: Any) -> Any:
-            if symbolic_helper._is_none(value):
+        def constant(position: int) -> Any:
+            if symbolic_helper._is_none(args[position]):
                 return None
-            return symbolic_helper._get_const(value, "t", entry["name"]).tolist()
+            # The exporter has already rounded a list of floats to 32 bits, but not in its source.
+            if isinstance(source := graph.original_node.inputsAt(position).toIValue(), list):
+                return source
+            return symbolic_helper._get_const(args[position], "t", entry["name"]).tolist()
 
         count = len(entry["inputs"])
         values = [
-            constant(arg) if spec.get("scalar") or spec.get("scalar_list") else arg
-            for spec, arg in zip(entry["inputs"], args, strict=False)
+            constant(k) if spec.get("scalar") or spec.get("scalar_list") else args[k]
+            for k, spec in enumerate(entry["inputs"])
         ]
         dtypes = column_dtypes(entry, [_traced_kind(entry, value) for value in values])
         inputs = [
@@ -70,10 +73,15 @@ def register_script_export(entry: Json) -> None:
             else graph.op("Constant", value_t=torch.tensor(value, dtype=getattr(torch, dtype)))
             for arg, value, dtype in zip(args, values, dtypes, strict=False)
         ]
+        given = {
+            attr["name"]: _attr_value(attr, value)
+            for k, attr in enumerate(entry["attrs"], count)
+            if (value := constant(k)) is not None
+        }
+        floats = {attr["name"] for attr in entry["attrs"] if attr_dtype(attr).is_float}
         attrs = {
-            f"{attr['name']}_{'f' if attr_dtype(attr).is_float else 'i'}": _attr_value(attr, value)
-            for attr, value in zip(entry["attrs"], map(constant, args[count:]), strict=True)
-            if value is not None
+            f"{name}_{'f' if name in floats else 'i'}": value
+            for name, value in (given | bits_attrs(entry, given)).items()
         }
         node_type = f"{_DOMAIN}::{entry['origin']['onnx']}"
         return graph.op(node_type, *inputs, **attrs, outputs=len(entry["outputs"]))

@@ -4,15 +4,19 @@
 
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcmp, memset, strcpy
 
 import numbers
 import operator
+import os
 import sys
+import threading
 
 import numpy as np
 
@@ -22,6 +26,7 @@ from npugen.runtime.formats import Format
 cnp.import_array()
 
 include "native/host.pxi"
+include "native/launch.pxi"
 include "native/arrays.pxi"
 include "native/dlpack.pxi"
 include "native/attributes.pxi"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -93,6 +94,12 @@ class Operator(Dispatcher):
         if takes_numbers(spec, value):
             return Literal(value, number_type(value, what))
         return as_array(value, what)
+
+    def _announce_write(self, out: Any) -> None:
+        """Autograd must learn of it, or it would take the new values for those that it saved."""
+        source = getattr(out, "source", None) if isinstance(out, Tensor) else out
+        if (torch := sys.modules.get("torch")) and isinstance(source, torch.Tensor):
+            torch.autograd.graph.increment_version(source)
 
     def _what(self, position: int) -> str:
         return f"{self.__name__}: '{self._tensors[position]['name']}'"

@@ -85,6 +85,7 @@ class Parameter(NamedTuple):
 
 class Attribute(NamedTuple):
     name: str
+    bits_name: str
     dtype: Dtype
     is_list: bool
     length: Node
@@ -95,6 +96,11 @@ class Attribute(NamedTuple):
 class Requirement(NamedTuple):
     condition: Node
     message: str
+
+
+class Merge(NamedTuple):
+    outer: int
+    inner: int
 
 
 class Signature(NamedTuple):
@@ -110,6 +116,9 @@ class Signature(NamedTuple):
     symbols: list[str]
     requirement_count: int
     requirements: list[Requirement]
+    merge_count: int
+    merges: list[Merge]
+    steps: Node
 
 
 def binary_of(entry: Json, column: Json) -> Json:
@@ -120,6 +129,15 @@ def binary_of(entry: Json, column: Json) -> Json:
 def attr_dtype(attr: Json) -> DType:
     element = attr["type"].removeprefix("list_")
     return {"int": DType.INT64, "float": DType.FLOAT64, "bool": DType.BOOL}[element]
+
+
+def bits_name(entry: Json, attr: Json) -> str:
+    """Graphs hold floats in 32 bits. This second attribute of a node has a float's 64, as ints."""
+    items = (item for group in ("inputs", "outputs", "attrs") for item in entry[group])
+    taken, name = {item["name"].lower() for item in items}, f"{attr['name']}_bits"
+    while name.lower() in taken:
+        name += "_"
+    return name if attr_dtype(attr).is_float else ""
 
 
 def plain_value(stored: Any) -> Any:
@@ -147,6 +165,7 @@ class Describer:
             Requirement(self._node(item["condition"]), item["message"])
             for item in described["requires"]
         ]
+        merges = [Merge(*map(described["symbols"].index, x)) for x in described.get("merges", ())]
         return Signature(
             entry["name"],
             not any(parameter.rank for parameter in parameters),
@@ -157,6 +176,8 @@ class Describer:
             *_counted([self._attribute(attr) for attr in entry["attrs"]]),
             *_counted(described["symbols"]),
             *_counted(requirements),
+            *_counted(merges),
+            self._node(described.get("steps") or -1),
         )
 
     def _parameter(self, spec: Json, tensor: Json, dtype: DType) -> Parameter:
@@ -183,10 +204,11 @@ class Describer:
     def _attribute(self, attr: Json) -> Attribute:
         dtype, is_list = attr_dtype(attr), attr["type"].startswith("list_")
         length = self._node(self._described["lengths"].get(attr["name"], 1))
+        names = attr["name"], bits_name(self._entry, attr)
         if "default" not in attr:
-            return Attribute(attr["name"], _dtype(dtype), is_list, length, -1, [])
+            return Attribute(*names, _dtype(dtype), is_list, length, -1, [])
         values = [_bits(v, dtype) for v in (attr["default"] if is_list else [attr["default"]])]
-        return Attribute(attr["name"], _dtype(dtype), is_list, length, *_counted(values))
+        return Attribute(*names, _dtype(dtype), is_list, length, *_counted(values))
 
     def _node(self, expression: Expression) -> Node:
         if isinstance(expression, int):

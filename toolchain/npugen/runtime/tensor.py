@@ -24,12 +24,13 @@ class Tensor(Labelled):
     `shape` says how much of the array is padding; without it, none is.
     """
 
-    __slots__ = ()
+    __slots__ = ("source",)
 
     def __init__(self, data: Any, format: str = "ND", shape: Iterable[int] | None = None) -> None:
         array, known = as_array(data, "the data of a Tensor"), _parse_format(format)
         given = None if shape is None else _parse_shape(shape)
         super().__init__(array, known, _logical_shape(array.shape, array.dtype, known, given))
+        self.source = data  # Whose memory it is, which may be a framework's tensor.
 
     @property
     def dtype(self) -> np.dtype[Any]:

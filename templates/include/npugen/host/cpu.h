@@ -9,6 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "npugen/host/cgroup.h"
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 
@@ -50,16 +52,12 @@ static inline bool npg_cpu_runs(const char *target) {
 }
 
 /* The cores in the affinity mask, or fewer under a container's quota. */
-static inline int npg_usable_cores(void) {
-    long cores = sysconf(_SC_NPROCESSORS_ONLN), quota, period;
+static inline int npg_usable_cores(const char *root) {
+    long cores = sysconf(_SC_NPROCESSORS_ONLN);
     cpu_set_t mask;
     if (sched_getaffinity(0, sizeof mask, &mask) == 0) cores = CPU_COUNT(&mask);
-    FILE *limit = fopen("/sys/fs/cgroup/cpu.max", "r");
-    if (limit) {
-        if (fscanf(limit, "%ld %ld", &quota, &period) == 2 && period > 0 && quota / period < cores)
-            cores = (quota + period - 1) / period;
-        fclose(limit);
-    }
+    double quota = ceil(npg_core_quota(root));
+    if (quota < cores) cores = (long)quota;
     return cores < 1 ? 1 : (int)cores;
 }
 

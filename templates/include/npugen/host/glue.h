@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <limits.h>
 
+#include "npugen/glibc.h"
 #include "npugen/host/cpu.h"
 #include "npugen/host/infer.h"
 #include "npugen/host/launch.h"
@@ -126,6 +127,15 @@ static inline void npg_widen_attr(npg_graph_node *node, int64_t position) {
             npg_value usual = {.integer = attribute->defaults[k]};
             if (narrow != 0 && (float)usual.real == narrow) values[k] = usual;
         }
+    }
+}
+
+/* Gives floats their 64 bits. Bits that do not round to the float are stale, so the float wins. */
+static inline void npg_refine_attr(npg_graph_node *node, int64_t position, const int64_t *bits) {
+    npg_value *values = (npg_value *)node->attrs[position].values;
+    for (int64_t k = 0; k < node->attrs[position].length; k++) {
+        npg_value exact = {.integer = bits[k]};
+        if ((float)exact.real == (float)values[k].real) values[k] = exact;
     }
 }
 

@@ -89,7 +89,7 @@ static inline bool npg_fill_input(npg_call *call, int64_t position, int64_t rank
     int64_t length = parameter->stored_rank ? input->kernel_sizes[rank - 1] : 0;
     int64_t width = parameter->dtype.bytes;
     input->data = (void *)&parameter->fill;
-    if (length < 2 || length > NPG_LONGEST_FILL) return true;
+    if (parameter->is_broadcast || length < 2 || length > NPG_LONGEST_FILL) return true;
     char *row = call->host->allocate(call->host->context, length * width);
     if (!row) return false;
     input->data = row;
@@ -130,13 +130,59 @@ static inline bool npg_prepare_tensor(npg_call *call, int64_t position, int64_t 
             strides[first + k] = operand->is_given ? given[k] : 0;
     }
     if (!operand->is_given && !npg_fill_input(call, position, rank)) return false;
-    uint64_t dense = 1;
-    for (int64_t k = rank - 1; k >= 0; k--) {
-        if (sizes[k] == 1) strides[k] = (int64_t)dense;
-        dense *= (uint64_t)sizes[k];
-    }
     call->tensors[position] = (npg_tensor){operand->data, rank, sizes, strides};
     return true;
+}
+
+/* Where a tensor's kernel axes have this symbol for their size, or -1. */
+static inline int64_t npg_kernel_axis(const npg_call *call, int64_t position, int64_t symbol) {
+    const npg_parameter *parameter = &call->signature->parameters[position];
+    for (int64_t k = 0; k < parameter->stored_rank; k++) {
+        const npg_node *size = &parameter->axes[parameter->stored_axes[k].axis].size;
+        if (size->op == NPG_OP_SYMBOL && size->value == symbol)
+            return call->tensors[position].rank - parameter->stored_rank + k;
+    }
+    return -1;
+}
+
+/* Moves the outer axis into the inner one, if they lie back to back in every tensor. */
+static inline bool npg_merge_axes(npg_call *call, npg_merge merge) {
+    int64_t outer = call->symbols[merge.outer], inner = call->symbols[merge.inner], both;
+    int64_t parameters = npg_parameter_count(call->signature);
+    if (outer < 2 || inner < 1 || __builtin_mul_overflow(outer, inner, &both)) return false;
+    for (int64_t k = 0; k < parameters && inner > 1; k++) {
+        const int64_t *strides = call->operands[k].kernel_strides;
+        int64_t axis = npg_kernel_axis(call, k, merge.outer);
+        if (axis >= 0 && strides[axis] != inner * strides[axis + 1]) return false;
+    }
+    for (int64_t k = 0; k < parameters; k++) {
+        npg_operand *operand = &call->operands[k];
+        int64_t axis = npg_kernel_axis(call, k, merge.outer);
+        if (axis < 0) continue;
+        if (inner == 1) operand->kernel_strides[axis + 1] = operand->kernel_strides[axis];
+        operand->kernel_sizes[axis] = 1;
+        operand->kernel_sizes[axis + 1] = both;
+    }
+    call->symbols[merge.outer] = 1;
+    call->symbols[merge.inner] = both;
+    return true;
+}
+
+/* Makes the inner loops as long as this call's broadcasting allows. */
+static inline void npg_merge_listed(npg_call *call) {
+    for (bool moved = true; moved;) {
+        moved = false;
+        for (int64_t k = 0; k < call->signature->merge_count; k++)
+            moved |= npg_merge_axes(call, call->signature->merges[k]);
+    }
+}
+
+static inline void npg_settle_unit_axes(npg_operand *operand, int64_t rank) {
+    uint64_t dense = 1;
+    for (int64_t k = rank - 1; k >= 0; k--) {
+        if (operand->kernel_sizes[k] == 1) operand->kernel_strides[k] = (int64_t)dense;
+        dense *= (uint64_t)operand->kernel_sizes[k];
+    }
 }
 
 static inline bool npg_is_empty(const npg_operand *operand) {
@@ -157,22 +203,39 @@ static inline bool npg_is_brief(const npg_call *call) {
     return call->signature->loops_over_sizes;
 }
 
-/* Runs the kernel. All outputs are given by now, and overlap nothing. */
-static inline int32_t npg_launch(npg_call *call, npg_kernel kernel) {
-    int64_t parameters = npg_parameter_count(call->signature);
-    bool has_work = false;
-    for (int64_t k = call->signature->input_count; k < parameters; k++)
-        has_work |= !npg_is_empty(&call->operands[k]);
-    if (!has_work) return NPG_OK;
+static inline bool npg_has_work(const npg_call *call) {
+    for (int64_t k = call->signature->input_count; k < npg_parameter_count(call->signature); k++)
+        if (!npg_is_empty(&call->operands[k])) return true;
+    return false;
+}
 
-    int32_t status = NPG_OK;
-    const char *message = "out of memory";
-    int64_t merged_rank = npg_merge_batch(call);
-    for (int64_t k = 0; k < parameters; k++)
-        if (!npg_prepare_tensor(call, k, merged_rank)) status = NPG_NO_MEMORY;
-    if (!status) status = kernel(call->tensors, call->symbols, call->attrs, call->host, &message);
+static inline int32_t npg_conclude(npg_call *call, int32_t status, const char *message) {
     if (status) npg_fail(call, "%s", message);
     return status;
+}
+
+/* Writes the kernel's arguments. All outputs are given by now, and overlap nothing. */
+static inline int32_t npg_lay_out(npg_call *call) {
+    int64_t parameters = npg_parameter_count(call->signature), merged_rank = npg_merge_batch(call);
+    for (int64_t k = 0; k < parameters; k++)
+        if (!npg_prepare_tensor(call, k, merged_rank))
+            return npg_conclude(call, NPG_NO_MEMORY, "out of memory");
+    npg_merge_listed(call);
+    for (int64_t k = 0; k < parameters; k++)
+        npg_settle_unit_axes(&call->operands[k], call->tensors[k].rank);
+    return NPG_OK;
+}
+
+static inline int32_t npg_run_kernel(npg_call *call, npg_kernel kernel) {
+    const char *message = NULL;
+    int32_t status = kernel(call->tensors, call->symbols, call->attrs, call->host, &message);
+    return npg_conclude(call, status, message);
+}
+
+static inline int32_t npg_launch(npg_call *call, npg_kernel kernel) {
+    if (!npg_has_work(call)) return NPG_OK;
+    int32_t status = npg_lay_out(call);
+    return status ? status : npg_run_kernel(call, kernel);
 }
 
 #endif

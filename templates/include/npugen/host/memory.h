@@ -14,6 +14,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "npugen/host/cgroup.h"
+
 #define NPG_ALIGNMENT 64
 #define NPG_PAGE 4096
 #define NPG_HUGE_PAGE ((size_t)2 << 20)
@@ -244,10 +246,16 @@ static inline void npg_scratch_release(void *context, void *memory, int64_t size
     else npg_free(memory);
 }
 
+/* A sixteenth of the machine's memory, or of what a container may take. */
+static inline size_t npg_cache_limit(const char *root) {
+    double bytes = (double)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    double quota = npg_memory_quota(root), share = (quota < bytes ? quota : bytes) / 16;
+    return share < NPG_LARGEST_CACHE ? (size_t)share : NPG_LARGEST_CACHE;
+}
+
 /* Call once, before the first allocation. */
 static inline void npg_init_memory(void) {
-    size_t share = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE) / 16;
-    npg_memory.cache_limit = share < NPG_LARGEST_CACHE ? share : NPG_LARGEST_CACHE;
+    npg_memory.cache_limit = npg_cache_limit("");
     npg_memory.has_spares = !pthread_key_create(&npg_memory.spares, npg_drop_spares);
     pthread_atfork(npg_lock_cache, npg_unlock_cache, npg_unlock_cache);
 }

@@ -72,6 +72,17 @@ static bool npg_read_ints(npg_graph_node *node, int64_t k, const OrtKernelInfo *
     return is_read;
 }
 
+static bool npg_read_bits(npg_graph_node *node, int64_t k, const OrtKernelInfo *info) {
+    const char *name = node->column->signature.attrs[k].bits_name;
+    size_t count = npg_count_ints(info, name, true);
+    if ((int64_t)count != node->attrs[k].length) return true;
+    int64_t *bits = calloc(count, sizeof *bits);
+    bool is_read = bits && npg_ok(ort->KernelInfoGetAttributeArray_int64(info, name, bits, &count));
+    if (is_read) npg_refine_attr(node, k, bits);
+    free(bits);
+    return is_read;
+}
+
 static bool npg_read_floats(npg_graph_node *node, int64_t k, const OrtKernelInfo *info) {
     const npg_attribute *attribute = &node->column->signature.attrs[k];
     const char *name = attribute->name;
@@ -82,7 +93,7 @@ static bool npg_read_floats(npg_graph_node *node, int64_t k, const OrtKernelInfo
                               ? ort->KernelInfoGetAttributeArray_float(info, name, values, &count)
                               : ort->KernelInfoGetAttribute_float(info, name, values));
     npg_widen_attr(node, k);
-    return is_read;
+    return is_read && npg_read_bits(node, k, info);
 }
 
 static OrtValue *npg_tensor_attr(const OrtKernelInfo *info, const char *name) {

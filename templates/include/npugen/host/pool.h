@@ -20,6 +20,8 @@
 #define NPG_MAX_THREADS 1024
 #define NPG_SPIN_NANOSECONDS 100000
 #define NPG_JOB_OPEN (1u << 31)
+/* The one signal that workers take, by which they are stopped. By default it is ignored. */
+#define NPG_WORKER_SIGNAL SIGURG
 
 typedef struct {
     _Alignas(128) _Atomic uint64_t bounds; /* The first task left, and above it the end. */
@@ -28,7 +30,8 @@ typedef struct {
 static struct {
     atomic_int threads;
     atomic_bool taken;
-    int workers;
+    atomic_int workers;
+    pthread_t handles[NPG_MAX_THREADS]; /* From 1. */
     pthread_mutex_t bed;
     pthread_cond_t alarm;
     atomic_int sleepers;
@@ -138,12 +141,14 @@ static inline void npg_set_threads(int threads) {
 static inline void npg_hire_workers(int wanted) {
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, NPG_WORKER_SIGNAL);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     while (npg_pool.workers < wanted) {
         pthread_t thread;
         if (pthread_create(&thread, NULL, npg_worker, (void *)(intptr_t)(npg_pool.workers + 1)))
             break;
         pthread_detach(thread);
+        npg_pool.handles[npg_pool.workers + 1] = thread;
         npg_pool.workers++;
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);

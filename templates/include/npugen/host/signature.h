@@ -64,6 +64,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
+    const char *bits_name; /* Under which a graph node may give a float's 64 bits as integers. */
     npg_dtype dtype;
     int64_t is_list;
     npg_node length;
@@ -77,6 +78,11 @@ typedef struct {
     const char *message;
 } npg_requirement;
 
+/* Two symbols whose axes are neighbours wherever they stand. Only their product matters. */
+typedef struct {
+    int64_t outer, inner;
+} npg_merge;
+
 typedef struct {
     const char *name;
     int64_t is_elementwise;
@@ -89,6 +95,9 @@ typedef struct {
     const char *const *symbols;
     int64_t requirement_count;
     const npg_requirement *requirements;
+    int64_t merge_count;
+    const npg_merge *merges;
+    npg_node steps; /* At most how often innermost loops turn for a batch element, or -1. */
 } npg_signature;
 
 #endif

@@ -42,6 +42,19 @@ static const npg_host *_Atomic npg_tf_host = &npg_own_host;
 
 static bool npg_ok(const TF_Status *status) { return TF_GetCode(status) == TF_OK; }
 
+static void npg_read_bits(npg_graph_node *node, int64_t k, TF_OpKernelConstruction *context,
+                          TF_Status *status) {
+    const char *name = node->column->signature.attrs[k].bits_name;
+    int32_t count = 0, unused;
+    TF_OpKernelConstruction_GetAttrSize(context, name, &count, &unused, status);
+    if (!npg_ok(status) || count != node->attrs[k].length) return;
+    int64_t *bits = calloc(count, sizeof *bits);
+    if (bits) TF_OpKernelConstruction_GetAttrInt64List(context, name, bits, count, status);
+    else TF_SetStatus(status, TF_RESOURCE_EXHAUSTED, "out of memory");
+    if (npg_ok(status)) npg_refine_attr(node, k, bits);
+    free(bits);
+}
+
 static void npg_read_attr_values(npg_graph_node *node, int64_t k, TF_OpKernelConstruction *context,
                                  TF_Status *status) {
     const npg_attribute *attribute = &node->column->signature.attrs[k];
@@ -64,7 +77,9 @@ static void npg_read_attr_values(npg_graph_node *node, int64_t k, TF_OpKernelCon
         TF_OpKernelConstruction_GetAttrInt64List(context, name, values, count, status);
     else
         TF_OpKernelConstruction_GetAttrInt64(context, name, values, status);
-    if (npg_is_real(attribute->dtype)) npg_widen_attr(node, k);
+    if (!npg_ok(status) || !npg_is_real(attribute->dtype)) return;
+    npg_widen_attr(node, k);
+    npg_read_bits(node, k, context, status);
 }
 
 static void npg_fill_node(npg_tf_node *state, const npg_tf_op *op, TF_OpKernelConstruction *context,
@@ -252,7 +267,7 @@ static void npg_register(const npg_tf_op *const *ops) {
     int threads = setting ? atoi(setting) : 0;
     npg_init_glue();
     npg_init_pool();
-    npg_set_threads(threads > 0 ? threads : npg_usable_cores());
+    npg_set_threads(threads > 0 ? threads : npg_usable_cores(""));
     TF_Status *status = TF_NewStatus();
     for (; *ops; ops++) npg_register_op(*ops, status);
     TF_DeleteStatus(status);

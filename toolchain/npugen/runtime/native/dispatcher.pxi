@@ -203,7 +203,6 @@ cdef class Dispatcher:
 
     cdef object run(self, npg_call *call, Plan plan, list values, list outs):
         cdef list arrays = [None] * self.tensors
-        cdef int32_t status
         shared_shape = self._shared_shape(values) if plan.has_blocked_labels else None
         for k in range(self.inputs):
             if values[k] is not None:
@@ -220,13 +219,16 @@ cdef class Dispatcher:
                 continue
             if not is_as_bound(call, k, array_of(values[k])):
                 raise ValueError(f"{self.name}: '{self.names[k]}' had its data reshaped in place")
-        if npg_is_brief(call):
-            status = npg_launch(call, plan.kernel)
-        else:
-            with nogil:
-                status = npg_launch(call, plan.kernel)
-        check(call, status)
+        if outs is not None:
+            self.announce_writes(outs)
+        launch(call, plan.kernel)
         return self.results(call, plan, values, outs, arrays, shared_shape)
+
+    cdef inline int announce_writes(self, list outs) except -1:
+        for k in range(self.inputs, self.tensors):
+            if outs[k] is not None and type(outs[k]) is not cnp.ndarray:
+                self._announce_write(outs[k])
+        return 0
 
     cdef inline object results(
         self, npg_call *call, Plan plan, list values, list outs, list arrays, shared_shape

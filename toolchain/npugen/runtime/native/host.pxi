@@ -49,6 +49,7 @@ cdef extern from "npugen/host/launch.h" nogil:
     void npg_order_batch(npg_call *)
     void npg_plan_output(npg_call *, int64_t position, const int64_t *sizes, int64_t rank)
     bint npg_is_brief(const npg_call *)
+    int32_t npg_lay_out(npg_call *)
     int32_t npg_launch(npg_call *, npg_kernel)
     void npg_end_call(npg_call *)
 
@@ -57,7 +58,7 @@ cdef extern from *:
 
 cdef extern from "npugen/host/cpu.h" nogil:
     bint npg_cpu_runs(const char *target)
-    int npg_usable_cores()
+    int npg_usable_cores(const char *root)
 
 cdef extern from "npugen/host/pool.h" nogil:
     enum: NPG_MAX_THREADS
@@ -68,6 +69,7 @@ cdef extern from "npugen/host/pool.h" nogil:
 
 cdef extern from "npugen/host/memory.h" nogil:
     void npg_init_memory()
+    size_t npg_cache_limit(const char *root)
     bint npg_is_sanitized()
     void *npg_allocate(size_t)
     void *npg_reallocate(void *, size_t)
@@ -92,8 +94,14 @@ def cpu_runs(str target):
     return npg_cpu_runs(target.encode())
 
 
-def usable_cores():
-    return npg_usable_cores()
+def usable_cores(root=""):
+    """`root` is the folder that has `proc` and `sys`."""
+    return npg_usable_cores(os.fsencode(root))
+
+
+def cache_limit(root=""):
+    """The most bytes of freed memory that are kept for later calls."""
+    return npg_cache_limit(os.fsencode(root))
 
 
 def get_threads():
