@@ -53,6 +53,13 @@ def npugen(tmp_path, monkeypatch, moved_build):
     return lambda line: CliRunner().invoke(app, line.split(), catch_exceptions=False)
 
 
+def test_fuse_replaces_its_own_output_but_not_the_users(npugen, tmp_path):
+    assert [npugen("fuse model.onnx -o out.onnx").exit_code for _ in range(2)] == [0, 0]
+    onnx.save(mine := onnx_model("g (float[N] x) => (float[N] y) {y = Abs(x)}"), "out.onnx")
+    assert "out.onnx is not npugen's" in npugen("fuse model.onnx -o out.onnx").stderr
+    assert onnx.load("out.onnx") == mine
+
+
 def test_scopes_folds_repeats(npugen):
     assert npugen("scopes model.onnx").output.splitlines() == [
         "model.onnx  8 nodes  {Neg: 4, Exp: 3, Abs: 1}",

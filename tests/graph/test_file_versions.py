@@ -53,6 +53,16 @@ def test_initializers_that_may_be_fed_are_not_constants(tmp_path):
     assert run_onnx(fused, feed)[0].tolist() == [[1, 1, 1, 1]]
 
 
+@pytest.mark.parametrize(
+    ("node", "channels"), [("Conv<group=2>(r, w)", 6), ("ConvTranspose<group=2>(r, w)", 8)]
+)
+def test_weights_tell_the_channels_where_the_inputs_rank_is_unknown(tmp_path, node, channels):
+    text = f"""g (float[N] x, int64[R] to) => (float[A, B, C] y) {{
+      r = Reshape(x, to)  c = {node}  y = Neg(c) }}"""
+    onnx.save(onnx_model(text, w=np.ones((6, 4, 3), np.float32)), tmp_path / "model.onnx")
+    assert load_model(tmp_path / "model.onnx").declared_type("c").shape == (None, channels, None)
+
+
 def loaded(g, folder):
     (folder / "graph.pb").write_bytes(g.graph.SerializeToString())
     return load_model(folder / "graph.pb")

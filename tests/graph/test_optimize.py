@@ -135,17 +135,17 @@ def test_model_that_loses_is_tried_with_fewer_regions(run, tmp_path):
 
 
 def test_region_that_is_wrong_on_real_tensors_is_not_kept(run, tmp_path):
-    """The second term shows only beyond the seeded check's reach."""
+    """The spike at 10,000 is too narrow for seeded inputs to hit."""
     (tmp_path / "out/ops").mkdir(parents=True)
     (tmp_path / "out/ops/mine.yaml").write_text(
         "op: mine\ninputs: {x: {shape: [...], dtype: float32}}\n"
         "outputs: {y: {shape: [...], dtype: x}}\n"
-        "compute: y[...] = abs(x[...]) + (x[...] / 1e4) ** 14\n---\n"
+        "compute: y[...] = abs(x[...]) + 1e4 * exp(-(x[...] - 1e4) ** 2)\n---\n"
         "fusion: mine\nframework: onnx\ngraph: y = Abs(x)\nonly: [y]\nresult: {type: Mine}\n"
     )
     onnx.save(onnx_model("g (float[N] x) => (float[N] y) {y = Abs(x)}"), "model.onnx")
     np.savez("feed.npz", x=np.linspace(0, 2e4, 999, dtype=np.float32))
-    assert "off by 8.2e-01" in run("optimize model.onnx -o out --inputs feed.npz").stdout
+    assert "off by 5.0e-01" in run("optimize model.onnx -o out --inputs feed.npz").stdout
     assert op_types(onnx.load("out/model.onnx")) == ["Abs"]
 
 

@@ -23,7 +23,23 @@ def optimize(folder):
     return json.loads(CliRunner().invoke(app, line.split(), catch_exceptions=False).stdout)
 
 
-def test_region_on_which_onnx_runtime_aborts(tmp_path, monkeypatch):
+USERS_MUL = """
+op: mul
+inputs: {x: {shape: [...], dtype: float32}}
+outputs: {y: {shape: [...], dtype: x}}
+compute: y[...] = x[...] * 0.5
+---
+fusion: mul
+framework: onnx
+graph: y = Mul(x, 0.5)
+only: [a]
+result: {type: Mul}
+"""
+
+
+@pytest.mark.parametrize("has_users_spec", [False, True])
+def test_lone_product_before_a_pool(tmp_path, monkeypatch, has_users_spec):
+    """ONNX Runtime 1.32 takes a fused node of type `Mul` for its own, and aborts."""
     text = """g (float[4, 16, 20, 40, 40] x) => (float[4, 16, 10, 20, 20] y) {
       a = Mul(x, half)  p = AveragePool<kernel_shape=[2, 2, 2], strides=[2, 2, 2]>(a)
       b = Add(p, bias)  y = Mul(b, one) }"""
@@ -31,7 +47,12 @@ def test_region_on_which_onnx_runtime_aborts(tmp_path, monkeypatch):
     model = onnx_model(text, half=0.5, one=1.0, bias=random.random((16, 1, 1, 1), np.float32))
     onnx.save(model, tmp_path / "model.onnx")
     simulate_timings(monkeypatch)
-    assert optimize(tmp_path)["ok"]
+    if has_users_spec:
+        (tmp_path / "out/ops").mkdir(parents=True)
+        (tmp_path / "out/ops/mul.yaml").write_text(USERS_MUL)
+    verdicts = {row["name"]: row["verdict"] for row in optimize(tmp_path)["regions"]}
+    assert verdicts["add_mul"] == "kept"
+    assert "mul" in verdicts if has_users_spec else verdicts["fused_mul"] == "kept"
     feed = {"x": random.random((4, 16, 20, 40, 40), np.float32)}
     found = run_onnx(tmp_path / "out/model.onnx", feed, npugen.load(tmp_path / "out/generated"))
     np.testing.assert_allclose(found, run_onnx(model, feed), 1e-6)

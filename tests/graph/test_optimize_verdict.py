@@ -106,6 +106,7 @@ def test_claim_is_bounded_by_what_the_regions_saved():
     reason, outcome = judge(stopwatches(quiet, 1.27), saved=0.1)
     assert reason is None
     assert "1.11x as fast" in outcome.summary[0]
+    assert "all its regions saved" in outcome.summary[1]
     assert "1.27x as fast" in judge(stopwatches(quiet, 1.27), saved=0.5)[1].summary[0]
 
 

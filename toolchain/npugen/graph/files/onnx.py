@@ -139,10 +139,22 @@ class OnnxGraph(Graph):
         known = tensor_type(self._inferred[tensor]) if tensor in self._inferred else TensorType()
         node = self.producers.get(tensor)
         if known.shape is None and node and node.type in ("Conv", "ConvTranspose"):
-            # ONNX gives up where the input's rank is unknown, though the weights tell it.
-            weights = self.initializers.get(node.inputs[1]) if len(node.inputs) > 1 else None
-            return TensorType(known.dtype, weights and (None,) * len(weights.dims))
+            return TensorType(known.dtype, self._convolved_shape(node))
         return known
+
+    def _convolved_shape(self, node: Node) -> Shape | None:
+        """ONNX gives up where the input's rank is unknown, though the weights tell much."""
+        name = node.inputs[1] if len(node.inputs) > 1 else ""
+        if self.is_literal(name):
+            weights = self.declared_type(name).shape
+        else:
+            weights = tensor_type(self._inferred[name]).shape if name in self._inferred else None
+        if weights is None or len(weights) < 3:
+            return None
+        channels, group = weights[0], node.attrs.get("group", 1)
+        if node.type == "ConvTranspose":
+            channels = weights[1] and weights[1] * group
+        return (None, channels, *(None,) * (len(weights) - 2))
 
     def axis_names(self, tensor: str) -> Sequence[str]:
         info = self._inferred.get(tensor)

@@ -8,10 +8,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import onnx.defs
+
 from npugen.graph.lift import Family, Lifted
 from npugen.graph.lift.names import Namer
 from npugen.spec import Specs, load_specs
 from npugen.spec.load import SUFFIXES
+from npugen.spec.operators import default_origin
 from npugen.workflows.written import is_users, spec_paths, write_spec
 
 _COMMAND = "optimize"
@@ -66,7 +69,7 @@ class SpecFolder:
         for family in families:
             nodes = family.members[0].nodes
             doc = f"The nodes up to {nodes[-1].name or nodes[-1].outputs[0]} in {model_name}."
-            name = self._namer(family.suggested_name())
+            name = self._namer(_unlike_onnx(family.suggested_name()))
             drafts.append(Draft(name, family, doc, [*map(place_of, family.members)]))
         return drafts
 
@@ -86,6 +89,11 @@ class SpecFolder:
             if stale not in paths and not _is_users(stale):
                 stale.unlink(missing_ok=True)
         return load_specs([*self.users, *paths])
+
+
+def _unlike_onnx(name: str) -> str:
+    """Parts of ONNX Runtime's optimiser take any node of type `Mul` for ONNX's, in any domain."""
+    return f"fused_{name}" if onnx.defs.has(default_origin(name)["onnx"]) else name
 
 
 def _is_users(path: Path) -> bool:

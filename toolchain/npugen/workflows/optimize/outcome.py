@@ -50,7 +50,8 @@ HEADINGS = ["Region", "Nodes", "Repeats", "Share", "Before", "After", "Error", "
 class Outcome:
     """`error` is the whole output's, and `own_error` the host's with its optimisations off.
 
-    `after` claims no more than the regions saved. `disabled` names the specs that lost.
+    `after` claims no more than the regions saved, and `is_bounded` if the timings showed more.
+    `disabled` names the specs that lost.
     """
 
     model: str
@@ -63,6 +64,7 @@ class Outcome:
     after: float | None = None
     error: float | None = None
     own_error: float | None = None
+    is_bounded: bool = False
 
     @property
     def fused(self) -> int:
@@ -79,6 +81,7 @@ class Outcome:
         return [
             f"The whole model takes {duration(self.after)} in place of {duration(self.before)}: "
             f"{self.before / self.after:.2f}x as fast, with {self.fused} fused.",
+            *["It was timed as faster still, but that is all its regions saved."] * self.is_bounded,
             f"Its outputs are off by {self.error:.1e} of their size, and by {self.own_error:.1e} "
             "when ONNX Runtime merely turns its own optimisations off.",
             *rest,

@@ -151,10 +151,8 @@ class IsolatedSession:
             return self._held(method, *arguments)
 
 
-def time_blocks(
-    calls: Sequence[Callable[[], object]], rounds: int, block: float
-) -> list[list[float]]:
-    """For each call, its median seconds in each block. Every other round goes in reverse.
+def race(calls: Sequence[Callable[[], object]], rounds: int, block: float) -> list[float]:
+    """The seconds of each call, in its best block. Every other round goes in reverse.
 
     A session's threads spin for a while after a run, so single calls would slow each other.
     """
@@ -162,12 +160,7 @@ def time_blocks(
     for turn in range(rounds):
         for k in range(len(calls))[:: -1 if turn % 2 else 1]:
             times[k].append(median_seconds(calls[k], block))
-    return times
-
-
-def race(calls: Sequence[Callable[[], object]], rounds: int, block: float) -> list[float]:
-    """The seconds of each call, in its best block."""
-    return [min(each) for each in time_blocks(calls, rounds, block)]
+    return [min(each) for each in times]
 
 
 @dataclass

@@ -74,6 +74,7 @@ class WholeModel:
             return Refusal(str(fault))
         outcome.before = statistics.median(comparison.before)
         outcome.after = outcome.before / min(comparison.speedup, most)
+        outcome.is_bounded = comparison.speedup > most
         return _doubt(comparison)
 
     def _disagreement(self, session: IsolatedSession, outcome: Outcome) -> Refusal | None:

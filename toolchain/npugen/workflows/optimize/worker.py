@@ -9,11 +9,15 @@ import signal
 import subprocess
 import sys
 import tempfile
+import textwrap
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
+
+# How many characters of the child's last line go into a message.
+_LAST_WORDS = 120
 
 
 class Crash(Exception):
@@ -89,7 +93,7 @@ class _Child:
         self._log.seek(0)
         last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
         how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        return ": ".join([str(how), *map(str.strip, last_words)])
+        return ": ".join([str(how), *(textwrap.shorten(line, _LAST_WORDS) for line in last_words)])
 
     def close(self) -> None:
         self._process.kill()
