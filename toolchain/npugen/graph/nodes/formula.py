@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from npugen.graph.nodes.functions import elementwise
 from npugen.graph.nodes.symbolic import Tensor
 from npugen.runtime.dtypes import DType
 
@@ -49,22 +48,22 @@ def run(formula: ast.Module, values: dict[str, Any], functions: Mapping[str, Any
             case ast.Call(func=ast.Name(id=name), args=args):
                 return functions[name](*map(value, args))
             case ast.BinOp(left=left, op=op, right=right):
-                return elementwise(OPERATORS[type(op)], value(left), value(right))
+                return functions[OPERATORS[type(op)]](value(left), value(right))
             case ast.UnaryOp(op=op, operand=operand):
-                return elementwise(OPERATORS[type(op)], value(operand))
+                return functions[OPERATORS[type(op)]](value(operand))
             case ast.Compare(left=left, ops=[ast.Is()], comparators=[right]):
                 return value(left) is value(right)
             case ast.Compare(left=left, ops=[op], comparators=[right]):
-                return elementwise(OPERATORS[type(op)], value(left), value(right))
+                return functions[OPERATORS[type(op)]](value(left), value(right))
             case ast.BoolOp(op=op, values=[left, right]):
                 first = value(left)
                 if not _is_tensor(first) and bool(first) == isinstance(op, ast.Or):
                     return first
-                return elementwise(OPERATORS[type(op)], first, value(right))
+                return functions[OPERATORS[type(op)]](first, value(right))
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 condition = value(test)
                 if _is_tensor(condition):
-                    return elementwise("where", condition, value(body), value(orelse))
+                    return functions["where"](condition, value(body), value(orelse))
                 return value(body if condition else orelse)
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return [value(item) for item in items]
@@ -85,4 +84,4 @@ def run(formula: ast.Module, values: dict[str, Any], functions: Mapping[str, Any
 
 
 def _is_tensor(value: Any) -> bool:
-    return isinstance(value, Tensor) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return isinstance(value, Tensor | np.ndarray)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from npugen.graph.errors import Unsupported
 from npugen.graph.nodes import symbolic
 from npugen.graph.nodes.indexing import (
+    at_least_one,
     broadcast,
     checked_axes,
     concat,
@@ -28,10 +29,25 @@ from npugen.graph.nodes.indexing import (
     transpose,
 )
 from npugen.graph.nodes.sizes import Size, Sum
-from npugen.graph.nodes.symbolic import Tensor
+from npugen.graph.nodes.symbolic import Number, Tensor
+from npugen.ir import operations
 from npugen.runtime.dtypes import DType
 
-_erf = np.frompyfunc(math.erf, 1, 1)
+Elementwise = Callable[..., Any]
+
+COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+# The largest finite value of each float type, as a formula writes it.
+LARGEST = {
+    DType.FLOAT16: 65504.0,
+    DType.BFLOAT16: 3.3895314e38,
+    DType.FLOAT32: 3.4028235e38,
+    DType.FLOAT64: 1.7976931348623157e308,
+}
+
+
+def _as_in_formulas(function: str, x: Any) -> Any:
+    return operations.apply(function, np.asarray(x))
+
 
 # Each is also a function or an operator of the compute language.
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
@@ -39,7 +55,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
         name: getattr(operator, name)
         for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg")
     },
-    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
+    **{name: getattr(operator, name) for name in COMPARISONS},
     **{name: getattr(np, name) for name in ("abs", "floor", "ceil", "sqrt", "tanh", "sin", "cos")},
     **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "isnan", "where")},
     "and": np.logical_and,
@@ -49,8 +65,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "max": np.maximum,
     "round": np.rint,
     "rsqrt": lambda x: 1 / np.sqrt(x),
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "erf": lambda x: np.asarray(_erf(x), np.result_type(x)),
+    **{name: partial(_as_in_formulas, name) for name in ("sigmoid", "erf", "erfc")},
 }
 _ON_SIZES = {"add", "sub", "mul", "neg"}
 
@@ -60,7 +75,10 @@ def elementwise(function: str, *values: Any) -> Any:
         return symbolic.elementwise(function, *values)
     if function not in _ON_SIZES:
         values = tuple(map(concrete, values))
-    return ELEMENTWISE[function](*values)
+    result = ELEMENTWISE[function](*values)
+    # NumPy gives a scalar for a tensor of rank 0, which would then pass for an attribute.
+    is_tensor = isinstance(result, np.generic) and any(isinstance(x, np.ndarray) for x in values)
+    return np.asarray(result) if is_tensor else result
 
 
 def dtype(x: Any) -> DType | None:
@@ -74,12 +92,51 @@ def is_float(x: Any) -> bool:
     return found is None or found.is_float
 
 
+def is_unsigned(x: Any) -> bool:
+    found = dtype(x)
+    return found is not None and found.is_unsigned
+
+
+def largest(x: Any) -> float:
+    return LARGEST[dtype(x) or DType.FLOAT32]
+
+
+def number(x: Any) -> Any:
+    """The value of a constant of one element, or None. A lifted formula then relies on it."""
+    if isinstance(x, Tensor):
+        return x.value if isinstance(x, Number) and not has_sizes(x.value) else None
+    return np.asarray(x).item() if np.size(x) == 1 and not has_sizes(x) else None
+
+
 def cast(x: Any, to: Any) -> Any:
+    """The formats leave open what a float out of an integer's range becomes.
+
+    Their hosts take it to a narrow type through int32, so that 300.0 is the uint8 44. Beyond that
+    the result depends on the processor, and here it saturates as in a formula.
+    """
     if not isinstance(to, DType):
         raise Unsupported(f"npugen has no dtype {to}")
     if has_sizes(x):
         return x if to.is_integer else symbolic.cast(symbolic.as_tensor(x), to)
-    return symbolic.cast(x, to) if isinstance(x, Tensor) else np.asarray(x).astype(to.numpy)
+    if to.is_integer and to is not to.wide and is_float(x):
+        x = cast(x, DType.INT32)
+    return symbolic.cast(x, to) if isinstance(x, Tensor) else operations.cast(np.asarray(x), to)
+
+
+def power(x: Any, y: Any) -> Any:
+    """C's `pow`. A formula's `x ** 0.5` is a square root, which differs at -0 and -inf."""
+    if not isinstance(x, Tensor) and not isinstance(y, Tensor):
+        x, y = np.asarray(concrete(x)), np.asarray(concrete(y))
+        common = np.result_type(x, y)
+        return operations.apply("pow", x.astype(common), y.astype(common))
+    if number(y) != 0.5:
+        return elementwise("pow", x, y)
+    root = elementwise("abs", elementwise("pow", x, y))
+    return elementwise("where", elementwise("eq", x, -math.inf), math.inf, root)
+
+
+def if_nan(x: Any, other: float) -> Any:
+    return elementwise("where", elementwise("isnan", x), other, x) if is_float(x) else x
 
 
 def shape(x: Any) -> list[Size]:
@@ -103,8 +160,10 @@ def count(x: Any, axes: Any = None) -> Any:
 def _reduction(reducer: str, x: Any, axes: Any, keep: Any = True) -> Any:
     axes = tuple(sorted(set(checked_axes(axes, x.ndim))))
     result: Any
-    if isinstance(x, Tensor):
-        result = symbolic.reduction(reducer, x, axes) if axes else x
+    if not axes:
+        result = x
+    elif isinstance(x, Tensor):
+        result = symbolic.reduction(reducer, x, axes)
     elif reducer.startswith("arg"):
         result = getattr(np, reducer)(x, axes[0], keepdims=True)
     else:
@@ -133,21 +192,35 @@ def unsupported(reason: str) -> Any:
     raise Unsupported(reason)
 
 
-def _fold(function: str, values: Sequence[Any]) -> Any:
-    return reduce(partial(elementwise, function), values)
+def _bounded(apply: Elementwise, extremum: str, beyond: str, x: Any, bound: Any) -> Any:
+    """Clipping keeps `x` against a bound of NaN, and -0 against 0. `min` and `max` need not."""
+    if not is_float(x) or abs(number(bound) or 0) > 0:
+        return apply(extremum, x, bound)
+    return apply("where", apply(beyond, x, bound), bound, x)
+
+
+def through(apply: Elementwise) -> dict[str, Callable[..., Any]]:
+    """The functions that leave their work to `apply`, which the check replaces to watch it."""
+    return {
+        **{name: partial(apply, name) for name in ELEMENTWISE},
+        "fold": lambda function, values: reduce(partial(apply, function), values),
+        "at_least": partial(_bounded, apply, "max", "lt"),
+        "at_most": partial(_bounded, apply, "min", "gt"),
+    }
 
 
 # These leave each element where it is, or only ask about types.
 POINTWISE: dict[str, Callable[..., Any]] = {
-    **{name: partial(elementwise, name) for name in ELEMENTWISE},
-    **{function.__name__: function for function in (cast, dtype, is_float, unsupported)},
-    "fold": _fold,
+    **through(elementwise),
+    **{function.__name__: function for function in (cast, power, if_nan, unsupported)},
+    **{function.__name__: function for function in (dtype, is_float, is_unsigned, largest, number)},
 }
 # These do the same at every size.
 SIZE_BLIND: dict[str, Callable[..., Any]] = {
     **POINTWISE,
     **{name: partial(_reduction, name) for name in ("sum", "prod", "argmax", "argmin")},
     **{function.__name__: function for function in (count, transpose, expand_dims, matmul, len)},
+    "at_least_one": at_least_one,
     "amax": partial(_reduction, "max"),
     "amin": partial(_reduction, "min"),
     "flip_matrices": lambda x: transpose(x, [*range(x.ndim - 2), -1, -2]),

@@ -7,23 +7,33 @@ Sub: {inputs: [a, b], formula: a - b}
 Mul: {inputs: [a, b], commutative: true, formula: a * b}
 Div:
   inputs: [a, b]
-  formula: a / b if is_float(a) else (a // b + 1 if a % b != 0 and (a < 0) != (b < 0) else a // b)
+  formula: |
+    (a / b if is_float(a) else a // b if is_unsigned(a) else
+     a // b + 1 if a % b != 0 and (a < 0) != (b < 0) else a // b)
 Pow:
   inputs: [x, y]
-  formula: cast(x ** y, dtype(x))
+  formula: cast(power(x, y), dtype(x))
 Neg: {inputs: [x], formula: -x}
 Abs: {inputs: [x], formula: abs(x)}
-Sign: {inputs: [x], formula: "1 if x > 0 else (-1 if x < 0 else x)"}
+Sign:
+  inputs: [x]
+  formula: |
+    rest = abs(x) if is_float(x) else x
+    min(x, 1) if is_unsigned(x) else 1 if x > 0 else -1 if x < 0 else rest
 Reciprocal: {inputs: [x], formula: 1 / x}
 Sum: {inputs: ["*terms"], commutative: true, formula: "fold('add', terms)"}
-Mean: {inputs: ["*terms"], commutative: true, formula: "fold('add', terms) / len(terms)"}
+# ONNX Runtime multiplies by the reciprocal.
+Mean: {inputs: ["*terms"], commutative: true, formula: "fold('add', terms) * (1 / len(terms))"}
 Min: {inputs: ["*terms"], commutative: true, formula: "fold('min', terms)"}
 Max: {inputs: ["*terms"], commutative: true, formula: "fold('max', terms)"}
+# A bound that is left out is the type's largest finite value.
 Clip:
   inputs: [x, min, max]
   formula: |
-    raised = x if min is None else max(x, min)
-    raised if max is None else min(raised, max)
+    low = -largest(x) if min is None and is_float(x) else min
+    high = largest(x) if max is None and is_float(x) else max
+    raised = x if low is None else at_least(x, low)
+    raised if high is None else at_most(raised, high)
 Floor: {inputs: [x], formula: floor(x)}
 Ceil: {inputs: [x], formula: ceil(x)}
 Round: {inputs: [x], formula: round(x)}
@@ -61,16 +71,17 @@ CastLike:
   formula: cast(x, dtype(model))
 
 # Activations
-Relu: {inputs: [x], formula: "max(x, 0)"}
+Relu: {inputs: [x], formula: "at_least(x, 0)"}
 LeakyRelu: {inputs: [x], attrs: {alpha: 0.01}, formula: alpha * x if x < 0 else x}
 PRelu: {inputs: [x, slope], formula: slope * x if x < 0 else x}
 ThresholdedRelu: {inputs: [x], attrs: {alpha: 1.0}, formula: x if x > alpha else 0}
 Elu: {inputs: [x], attrs: {alpha: 1.0}, formula: alpha * expm1(x) if x < 0 else x}
-Celu: {inputs: [x], attrs: {alpha: 1.0}, formula: alpha * expm1(x / alpha) if x < 0 else x}
+# These two give 0 for -0.
+Celu: {inputs: [x], attrs: {alpha: 1.0}, formula: alpha * expm1(x / alpha) if x < 0 else abs(x)}
 Selu:
   inputs: [x]
   attrs: {alpha: 1.6732632, gamma: 1.050701}
-  formula: gamma * (alpha * expm1(x) if x < 0 else x)
+  formula: gamma * (alpha * expm1(x) if x < 0 else abs(x))
 Sigmoid: {inputs: [x], formula: sigmoid(x)}
 HardSigmoid:
   inputs: [x]
@@ -104,19 +115,22 @@ ReduceMax:
 ReduceMin:
   <<: *reduction
   formula: amin(x, axes if len(axes) or noop_with_empty_axes else None, keepdims)
+# The mean of nothing is 0 in ONNX Runtime.
 ReduceMean:
   <<: *reduction
   formula: |
     over = axes if len(axes) or noop_with_empty_axes else None
-    mean = sum(x, over, keepdims) / count(x, over)
-    mean if is_float(x) else cast(mean, dtype(x))
+    total = sum(x if is_float(x) else cast(x, uint64 if is_unsigned(x) else int64), over, keepdims)
+    n = at_least_one(count(x, over))
+    total / n if is_float(x) else cast((total + (n - 1) if total < 0 else total) // n, dtype(x))
 ReduceL1:
   <<: *reduction
   formula: sum(abs(x), axes if len(axes) or noop_with_empty_axes else None, keepdims)
 ReduceL2:
   <<: *reduction
   formula: |
-    norm = sqrt(sum(x ** 2, axes if len(axes) or noop_with_empty_axes else None, keepdims))
+    squares = (x if is_float(x) else cast(x, float64)) ** 2
+    norm = sqrt(sum(squares, axes if len(axes) or noop_with_empty_axes else None, keepdims))
     cast(norm, dtype(x))
 ReduceSumSquare:
   <<: *reduction
@@ -203,12 +217,15 @@ Gemm:
   heavy: true
   formula: |
     product = alpha * matmul(flip_matrices(a) if transA else a, flip_matrices(b) if transB else b)
-    product if c is None else product + beta * c
+    product if c is None or number(beta) == 0 else product + beta * c
 
 # Moving elements
 Transpose: {inputs: [x], attrs: {perm: null}, formula: "transpose(x, perm)"}
 Unsqueeze: {inputs: [x, axes], static: [axes], formula: "expand_dims(x, axes)"}
-Squeeze: {inputs: [x, axes], static: [axes], formula: "squeeze(x, axes)"}
+Squeeze:
+  inputs: [x, axes]
+  static: [axes]
+  formula: squeeze(x, None if axes is None or len(axes) == 0 else axes)
 Reshape:
   inputs: [x, shape]
   static: [shape]
@@ -227,7 +244,7 @@ Split:
   inputs: [x, split]
   static: [split]
   attrs: {axis: 0, num_outputs: null}
-  formula: split(x, axis, split, outputs)
+  formula: split(x, axis, split, outputs, num_outputs is None)
 Concat: {inputs: ["*parts"], attrs: {axis: null}, formula: "concat(parts, axis)"}
 Gather: {inputs: [x, indices], attrs: {axis: 0}, formula: "take(x, indices, axis)"}
 

@@ -8,27 +8,34 @@ Sub: {inputs: [a, b], formula: a - b}
 Mul: {inputs: [a, b], commutative: true, formula: a * b}
 RealDiv|Div:
   inputs: [a, b]
-  formula: a / b if is_float(a) else (a // b + 1 if a % b != 0 and (a < 0) != (b < 0) else a // b)
+  formula: |
+    (a / b if is_float(a) else a // b if is_unsigned(a) else
+     a // b + 1 if a % b != 0 and (a < 0) != (b < 0) else a // b)
 DivNoNan: {inputs: [a, b], formula: "where(b == 0, 0, a / b)"}
 FloorDiv: {inputs: [a, b], formula: floor(a / b) if is_float(a) else a // b}
-FloorMod: {inputs: [a, b], formula: a % b}
-Pow: {inputs: [x, y], formula: x ** y}
+# A remainder of zero has the sign of `a`, where Python's has that of `b`.
+FloorMod: {inputs: [a, b], formula: 0 * a - (0 - a % b) if is_float(a) else a % b}
+Pow: {inputs: [x, y], formula: "power(x, y)"}
 SquaredDifference: {inputs: [a, b], commutative: true, formula: (a - b) ** 2}
 Minimum: {inputs: [a, b], commutative: true, formula: "min(a, b)"}
 Maximum: {inputs: [a, b], commutative: true, formula: "max(a, b)"}
-ClipByValue: {inputs: [x, low, high], formula: "max(min(x, high), low)"}
+ClipByValue: {inputs: [x, low, high], formula: "at_least(at_most(x, high), low)"}
 BiasAdd:
   inputs: [x, bias]
   attrs: {data_format: NHWC}
   formula: x + (bias if data_format == 'NHWC' else expand_dims(bias, range(1, rank(x) - 1)))
 Neg: {inputs: [x], formula: -x}
 Abs: {inputs: [x], formula: abs(x)}
-Sign: {inputs: [x], formula: "1 if x > 0 else (-1 if x < 0 else x)"}
+Sign:
+  inputs: [x]
+  formula: |
+    rest = abs(x) if is_float(x) else x
+    min(x, 1) if is_unsigned(x) else 1 if x > 0 else -1 if x < 0 else rest
 Square: {inputs: [x], formula: x ** 2}
 Reciprocal|Inv: {inputs: [x], formula: 1 / x}
 Floor: {inputs: [x], formula: floor(x)}
 Ceil: {inputs: [x], formula: ceil(x)}
-Round|Rint: {inputs: [x], formula: round(x)}
+Round|Rint: {inputs: [x], formula: round(x) if is_float(x) else x}
 Sqrt: {inputs: [x], formula: sqrt(x)}
 Rsqrt: {inputs: [x], formula: rsqrt(x)}
 Exp: {inputs: [x], formula: exp(x)}
@@ -39,7 +46,7 @@ Sin: {inputs: [x], formula: sin(x)}
 Cos: {inputs: [x], formula: cos(x)}
 Tanh: {inputs: [x], formula: tanh(x)}
 Erf: {inputs: [x], formula: erf(x)}
-Erfc: {inputs: [x], formula: 1 - erf(x)}
+Erfc: {inputs: [x], formula: erfc(x)}
 
 # Logic and types
 Less: {inputs: [a, b], formula: a < b}
@@ -73,7 +80,9 @@ Relu: {inputs: [x], formula: "max(x, 0)"}
 Relu6: {inputs: [x], formula: "min(max(x, 0), 6)"}
 LeakyRelu: {inputs: [x], attrs: {alpha: 0.2}, formula: x if x > 0 else alpha * x}
 Elu: {inputs: [x], formula: expm1(x) if x < 0 else x}
-Selu: {inputs: [x], formula: 1.050701 * (1.6732632 * expm1(x) if x < 0 else x)}
+Selu:
+  inputs: [x]
+  formula: 1.7580993408473768 * expm1(x) if x < 0 else 1.0507009873554805 * x
 Sigmoid: {inputs: [x], formula: sigmoid(x)}
 Softplus: {inputs: [x], formula: "max(x, 0) + log1p(exp(-abs(x)))"}
 Softsign: {inputs: [x], formula: x / (1 + abs(x))}
@@ -100,16 +109,22 @@ Min: {<<: *reduction, formula: "amin(x, axes, keep_dims)"}
 Mean:
   <<: *reduction
   formula: |
-    mean = sum(x, axes, keep_dims) / count(x, axes)
-    mean if is_float(x) else cast(mean, dtype(x))
+    total = sum(x if is_float(x) else cast(x, uint64 if is_unsigned(x) else int64), axes, keep_dims)
+    n = count(x, axes)
+    total / n if is_float(x) else cast((total + (n - 1) if total < 0 else total) // n, dtype(x))
+# These two pass over NaN.
 ArgMax: &position
   inputs: [x, axis]
   static: [axis]
   attrs: {output_type: null}
-  formula: cast(argmax(x, axis, False), int64 if output_type is None else output_type)
+  formula: |
+    position = argmax(if_nan(x, -inf), axis, False)
+    cast(position, int64 if output_type is None else output_type)
 ArgMin:
   <<: *position
-  formula: cast(argmin(x, axis, False), int64 if output_type is None else output_type)
+  formula: |
+    position = argmin(if_nan(x, inf), axis, False)
+    cast(position, int64 if output_type is None else output_type)
 
 # Products
 MatMul:
@@ -145,7 +160,7 @@ Split:
   inputs: [axis, x]
   static: [axis]
   attrs: {num_split: null}
-  formula: split(x, axis, None, num_split)
+  formula: split(x, axis, None, num_split, True)
 SplitV:
   inputs: [x, lengths, axis]
   static: [lengths, axis]
