@@ -184,6 +184,41 @@ def reference_runner(graph, report, passes):
     return run
 
 
+def saved(message, folder):
+    path = folder / ("model.onnx" if hasattr(message, "ir_version") else "model.pb")
+    path.write_bytes(message.SerializeToString())
+    return path
+
+
+class OnnxDrawer:
+    """The makings of a random graph. A value is a name and a shape."""
+
+    def __init__(self, seed, prefix=""):
+        self.random, self.prefix = np.random.default_rng(seed), prefix
+        self.nodes, self.constants, self.inputs = [], [], {}
+
+    def pick(self, choices):
+        return choices[self.random.integers(len(choices))]
+
+    def input(self, shape):
+        self.inputs[name := f"{self.prefix}in{len(self.inputs)}"] = shape
+        return name, shape
+
+    def constant(self, value, dtype=np.int64):
+        from onnx import numpy_helper
+
+        name = f"{self.prefix}c{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.array(value, dtype), name))
+        return name
+
+    def node(self, kind, inputs, *shapes, **attrs):
+        from onnx import helper
+
+        names = [f"{self.prefix}t{len(self.nodes)}_{k}" for k in range(len(shapes))]
+        self.nodes.append(helper.make_node(kind, inputs, names, **attrs))
+        return list(zip(names, shapes, strict=True))
+
+
 class TensorFlowBuilder:
     """Writes a GraphDef as TensorFlow would, without TensorFlow. Each method returns the name."""
 

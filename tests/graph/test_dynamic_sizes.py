@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import passes_of, reference_runner, session_of, specs_of, survey_of
+from graphs import OnnxDrawer, passes_of, reference_runner, session_of, specs_of, survey_of
 
 import npugen
 from npugen.graph.facts import Facts
@@ -25,13 +25,12 @@ FAR = 2**63 - 1
 UNARY = ["Neg", "Abs", "Tanh", "Relu", "Sigmoid"]
 
 
-class Drawn:
+class Drawn(OnnxDrawer):
     """A value is a name and its shape in the profiled run. Each dynamic axis has its own name."""
 
     def __init__(self, seed, prefix=""):
-        self.random, self.prefix = np.random.default_rng(seed), prefix
-        self.nodes, self.constants, self.inputs, self.declared = [], [], {}, {}
-        self.concats = []
+        super().__init__(seed, prefix)
+        self.declared, self.concats = {}, []
         shape = [self.pick([1, 4, 6, 12]) for _ in range(self.pick([1, 2, 2]))]
         self.values = [self.input([*self.random.permutation([*shape, 72]).tolist()])]
         steps = [self.unary, self.binary, self.binary, self.binary, self.select, self.reduce]
@@ -45,26 +44,12 @@ class Drawn:
         made = [value for value in self.values if value[0] not in self.inputs]
         self.outputs = {n: s for n, s in made if n not in used or self.random.random() < 0.1}
 
-    def pick(self, choices):
-        return choices[self.random.integers(len(choices))]
-
     def input(self, shape):
-        name = f"{self.prefix}in{len(self.inputs)}"
-        self.inputs[name] = shape
+        name, _ = super().input(shape)
         self.declared[name] = [
             f"{name}_{k}" if self.random.random() < 0.75 else size for k, size in enumerate(shape)
         ]
         return name, shape
-
-    def constant(self, value, dtype=np.int64):
-        name = f"{self.prefix}c{len(self.constants)}"
-        self.constants.append(onnx.numpy_helper.from_array(np.array(value, dtype), name))
-        return name
-
-    def node(self, kind, inputs, *shapes, **attrs):
-        names = [f"{self.prefix}t{len(self.nodes)}_{k}" for k in range(len(shapes))]
-        self.nodes.append(onnx.helper.make_node(kind, inputs, names, **attrs))
-        return list(zip(names, shapes, strict=True))
 
     def partner(self, shape):
         """What broadcasts with `shape`, and to what: an earlier value, a weight or an input."""

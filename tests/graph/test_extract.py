@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from graphs import TensorFlowBuilder, fuse_file, onnx_model, public_file
+from graphs import TensorFlowBuilder, fuse_file, onnx_model, public_file, saved
 from typer.testing import CliRunner
 
 from npugen.cli.app import app
@@ -16,12 +16,6 @@ from npugen.workflows.validate import validate
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("tensorboard")
-
-
-def saved(message, folder):
-    path = folder / ("model.onnx" if hasattr(message, "ir_version") else "model.pb")
-    path.write_bytes(message.SerializeToString())
-    return path
 
 
 def extract_and_fuse(path, scope, folder, **options):

@@ -12,6 +12,7 @@ from graphs import (
     reasons,
     reference_runner,
     run_onnx,
+    saved,
     survey_of,
 )
 from typer.testing import CliRunner
@@ -109,12 +110,6 @@ def model_of(text):
     words = set(text.partition("{")[2].replace(",", " ").replace(")", " ").split())
     given = {name: value for name, value in CONSTANTS.items() if f"] {name}" not in text}
     return onnx_model(f"g {text}", **{name: given[name] for name in given.keys() & words})
-
-
-def saved(message, folder):
-    path = folder / ("model.onnx" if hasattr(message, "ir_version") else "model.pb")
-    path.write_bytes(message.SerializeToString())
-    return path
 
 
 def extracted(path):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import passes_of, reference_runner, run_onnx, specs_of
+from graphs import OnnxDrawer, passes_of, reference_runner, run_onnx, specs_of
 
 from npugen.graph.facts import Facts
 from npugen.graph.fuse import fuse
@@ -33,12 +33,12 @@ UNARY += [
 ]
 
 
-class RandomGraph:
+class RandomGraph(OnnxDrawer):
     """A value is a name and a shape, whose sizes are numbers, "A" or "B"."""
 
     def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
-        self.nodes, self.inputs, self.constants, self.values = [], {}, [], []
+        super().__init__(seed)
+        self.values = []
         shape = self.random.permutation(np.array(["A", "B", 4, 1], object))
         self.values.append(self.input(list(shape[: self.random.integers(2, 5)])))
         steps = [self.unary, self.binary, self.binary, self.select, self.reduce, self.transpose]
@@ -50,23 +50,6 @@ class RandomGraph:
         self.outputs = [
             n for n, _ in self.values[1:] if n not in used or self.random.random() < 0.1
         ]
-
-    def pick(self, choices):
-        return choices[self.random.integers(len(choices))]
-
-    def input(self, shape):
-        self.inputs[name := f"in{len(self.inputs)}"] = shape
-        return name, shape
-
-    def constant(self, value, dtype=np.int64):
-        name = f"c{len(self.constants)}"
-        self.constants.append(onnx.numpy_helper.from_array(np.array(value, dtype), name))
-        return name
-
-    def node(self, kind, inputs, *shapes, **attrs):
-        names = [f"t{len(self.nodes)}_{k}" for k in range(len(shapes))]
-        self.nodes.append(onnx.helper.make_node(kind, inputs, names, **attrs))
-        return list(zip(names, shapes, strict=True))
 
     def partner(self, shape):
         """What broadcasts to `shape`: an earlier value, a number, a weight or an input."""
