@@ -126,17 +126,14 @@ def specs_of(facts, regions, prefix):
 def survey_of(model, feed):
     """What `optimize` knows of a model in which the host merges no nodes, with no worker."""
     from npugen.graph.files.onnx import OnnxGraph
-    from npugen.workflows.optimize.runner import Probe, Profile
+    from npugen.workflows.optimize.runner import Probe, Profile, Session
     from npugen.workflows.optimize.survey import Survey
 
     graph = OnnxGraph(Path("model.onnx"), model)
 
-    def open(model, is_optimized):
-        session = session_of(model, optimized=is_optimized)
-        return SimpleNamespace(run=lambda feed, names: session.run(names, feed))
-
+    host = SimpleNamespace(open=lambda model, **options: Session(model, 1, **options))
     profile = Profile(dict.fromkeys(graph.producers, 1.0), set(graph.producers))
-    return Survey(graph, Probe(SimpleNamespace(open=open), model), feed, profile)
+    return Survey(graph, Probe(host, model), feed, profile)
 
 
 def reference_runner(graph, report, passes):

@@ -16,12 +16,12 @@ import numpy as np
 
 from npugen.graph.errors import Misapplied, Miss, Unsupported
 from npugen.graph.exact import ExactRegion
+from npugen.graph.exact_formula import ExactFormula
 from npugen.graph.facts import Facts
 from npugen.graph.fit import Fit, Shapes
 from npugen.graph.match import Region
 from npugen.graph.nodes.symbolic import Input
 from npugen.graph.passes import Pass
-from npugen.ir import evaluate
 from npugen.ir.expr import Const, Expr, Kind, Var, substitute
 from npugen.ir.interface import binding
 from npugen.ir.printer import format_expr
@@ -77,6 +77,7 @@ class _Search:
         self._tensors = {name: tensor for name, tensor in pairs if tensor}
         self._types = {name: facts.type(tensor) for name, tensor in self._tensors.items()}
         self._fit = Fit(self._operator, self._program, self._types, attrs)
+        self._formula = ExactFormula(fusing, column, self._tensors, attrs)
         self._usual = self._fit.shapes(0)
         # The operator's size for each axis. Those of `...` are numbered from the last.
         self._sizes: dict[tuple[str, int], Expr | int] = {}
@@ -152,11 +153,9 @@ class _Search:
             theirs = ExactRegion(self._table, self._region, dtypes.values()).run(feed)
         except (Miss, Unsupported):
             return
-        inputs = {name: feed[tensor] for name, tensor in self._tensors.items()}
-        with np.errstate(all="ignore"):
-            ours = evaluate(self._program, self._operator.input_defaults | inputs, self._attrs)
+        ours = self._formula.run({name: feed[tensor] for name, tensor in self._tensors.items()})
         is_empty = any(0 in shape for shape in shapes.values())
-        for (name, found), wanted in zip(ours.items(), theirs, strict=True):
+        for name, found, wanted in zip(self._operator.outputs, ours, theirs, strict=True):
             if found.shape != wanted.shape and _stretches(wanted.shape, found.shape):
                 raise _Stretched(name)
             if not _agrees(found, wanted, is_empty):
