@@ -152,6 +152,15 @@ def test_records_and_batch_axes(build_text):
         assert_array_equal(f(a, b, s), expected, strict=True)
 
 
+def test_a_last_axis_that_turns_out_short(build_text):
+    inputs = {"a": broadcast("uint8", "M", "N"), "b": broadcast("int64", "M", "N")}
+    f = build_text(spec_text("y[i, j] = 10 * a[i, j] + b[i, j]", inputs, {"y": "int64 M, N"})).f
+    for n, order in itertools.product((2, 3, 4), "CF"):
+        for first, second in itertools.product(shapes_of((1003, n)), repeat=2):
+            a, b = values(first, np.uint8), values(second, np.int64, 1)
+            assert_array_equal(f(np.asarray(a, order=order), b), 10 * a + b, strict=True)
+
+
 def test_an_image_stored_with_its_channels_last(build_text):
 
     image = {"shape": ["N", "C", "H", "W"], "dtype": "int32", "format": "NHWC"}

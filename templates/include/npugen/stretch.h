@@ -26,4 +26,25 @@ NPG_STRETCHED_LOADS(bf16, uint16_t, f32)
 NPG_STRETCHED_LOADS(f32, f32, f32)
 NPG_STRETCHED_LOADS(f64, f64, f64)
 
+/* As `load_tile`, for records that are dense, or the same in each lane or in each field. */
+#define NPG_STRETCHED_RECORDS(bits)                                                                \
+    NPG_INLINE void load_stretched_records_##bits(void *tile, i64 pitch, const void *source,       \
+                                                  i64 apart, i64 step, i64 fields, i64 lanes) {    \
+        if (apart == fields && step == 1) {                                                        \
+            load_records_##bits(tile, pitch, source, fields, lanes);                               \
+        } else if (apart == 0 || apart == 1) {                                                     \
+            NPG_UNROLL for (i64 field = 0; field < fields; field++) {                              \
+                const void *first = NPG_AT(source, bits, field * step);                            \
+                store_vu##bits((void *)NPG_AT(tile, bits, field * pitch),                          \
+                               load_stretched_masked_vu##bits(first, apart, lanes_below(lanes)));  \
+            }                                                                                      \
+        } else {                                                                                   \
+            load_tile_##bits(tile, pitch, source, apart, step, fields, lanes);                     \
+        }                                                                                          \
+    }
+NPG_STRETCHED_RECORDS(8)
+NPG_STRETCHED_RECORDS(16)
+NPG_STRETCHED_RECORDS(32)
+NPG_STRETCHED_RECORDS(64)
+
 #endif

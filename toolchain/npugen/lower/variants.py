@@ -92,7 +92,7 @@ def plan_variants(program: Program, target: Target) -> list[Variant]:
     scalar = run(staged, passes(after="grouped", through="masks"))
     main = choose_vector_axes(scalar)
     found = [*_for_layouts(start, main), *_for_short_axes(scalar, main)]
-    found += _for_records(replace(start, stretches=False), [variant.plan for variant in found])
+    found += _for_records(start, [variant.plan for variant in found])
     if (grouped := choose_vector_axes(replace(scalar, rows=_ROWS))).body != main.body:
         found.append(Variant("short_rows", "rows of a few vectors, several at a time", grouped))
     found += _for_attributes(start, main)

@@ -15,7 +15,7 @@ from npugen.ir.expr import Call, Const, Expr, Kind, Var, integer, walk
 from npugen.lower.blocks import loops, nodes, statements
 from npugen.lower.integers.algebra import ONE, ZERO, call, cast, ceildiv, constant, is_call_wide
 from npugen.lower.integers.intervals import greatest
-from npugen.lower.layout import Stride, flattened, is_unit
+from npugen.lower.layout import Stride, field_count, flattened, is_unit
 from npugen.lower.nest import (
     Assign,
     Block,
@@ -211,7 +211,8 @@ class _Counter:
 def _is_near(transfer: Transfer, lanes: Lanes) -> bool:
     """Whether a vector's records lie close together, or fill whole registers."""
     is_long = (constant(transfer.count) or 0) >= lanes.width
-    return is_long or constant(lanes.step(transfer.offset) or ZERO) is not None
+    is_stretched = transfer.buffer.stretches and field_count(transfer.buffer) is not None
+    return is_long or is_stretched or constant(lanes.step(transfer.offset) or ZERO) is not None
 
 
 def shares_states(fold: Fold) -> bool:

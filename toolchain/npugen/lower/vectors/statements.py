@@ -162,6 +162,8 @@ class VectorStatements:
         args = (*(memory + tile if transfer.outward else tile + memory), count, lanes)
         if is_record and transfer.far is not None:
             name, args = "stream_records", (*args, transfer.far)
+        elif transfer.buffer.stretches and constant(count) in SHUFFLED_FIELDS and not is_record:
+            name = "load_stretched_records"
         elif not is_record and transfer.step is ONE and is_quad(transfer, self.context.width):
             name, args = "load_quad_tile", (tile[0], *memory[:2], lanes)
         if transfer.tile.dtype is not transfer.buffer.dtype:
