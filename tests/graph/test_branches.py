@@ -181,3 +181,9 @@ def test_layer_norm_with_a_clamped_variance_is_left_alone(tmp_path, op, bound):
     report, fused = fuse_proto(build.graph, tmp_path)
     assert (len(report.fused), len(report.left_alone)) == (0, 1)
     assert op in {node.op for node in fused.node}
+
+
+def test_a_clamp_of_a_size_among_the_nodes_is_tried_beyond_its_bound(tmp_path):
+    nodes = "s = Shape<start=1>(x); n = Cast<to=1>(s); m = Min(n, 512); t = Div(x, m)"
+    assert not check(tmp_path, nodes, "x / N").fused
+    assert check(tmp_path, nodes, "x / min(N, 512)").fused
