@@ -300,3 +300,18 @@ def test_the_logarithm_of_erfc_keeps_its_tail(tmp_path):
     graph = load_model(tmp_path / "tail.pb")
     (y,) = lifted(graph, graph.producers["y"], {"x": F([4, 9])}, [graph.producers["Erfc"]])
     np.testing.assert_allclose(y, [-17.987778, -83.77567], 1e-6)
+
+
+def test_tensorflow_rounds_each_node_between_two_casts(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+
+    def mixed(x):
+        return tf.cast(tf.tanh(tf.cast(x, "float16", "narrow")), "float32", "y")
+
+    with tf.Graph().as_default() as built:
+        mixed(tf.compat.v1.placeholder("float32", [None], "x"))
+    (tmp_path / "mixed.pb").write_bytes(built.as_graph_def().SerializeToString())
+    graph = load_model(tmp_path / "mixed.pb")
+    before = [graph.producers[name] for name in ("narrow", "Tanh")]
+    (y,) = lifted(graph, graph.producers["y"], {"x": X}, before)
+    np.testing.assert_array_equal(y, mixed(X))

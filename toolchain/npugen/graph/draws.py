@@ -75,7 +75,7 @@ class Draws:
         dtype, shape = self._dtypes[name], shapes[name]
         if dtype is DType.BOOL:
             share = 0.5 if scale in SCALES else scale / (1 + scale)
-            values = self._random.random(shape) < share
+            values: Array = self._random.random(shape) < share
         elif dtype.is_float:
             reach = min(scale, LARGEST[dtype] / 6)
             values = self._random.standard_normal(shape) * reach + 0.0

@@ -35,8 +35,9 @@ class ExactRegion:
     """`stored` has the dtypes of the tensors that go in and come out.
 
     `largest` gives the largest finite value of a node's type, by default that of the widest of
-    those. A run notes each branch in `branches`, with the fewest elements that it has decided,
-    and in `size_bounds` the constants that sizes are compared with.
+    those. `narrow` has the tensors to round, with their types. A run notes each branch in
+    `branches`, with the fewest elements that it has decided, and in `size_bounds` the constants
+    that sizes are compared with.
     """
 
     def __init__(
@@ -45,10 +46,12 @@ class ExactRegion:
         region: Region,
         stored: Iterable[DType],
         largest: Callable[[Node], float] | None = None,
+        narrow: Mapping[str, DType] | None = None,
     ) -> None:
         self._table, self._region, self._stored = table, region, list(stored)
         widest = max((LARGEST[own] for own in self._stored if own.is_float), default=math.inf)
         self._largest = largest or (lambda node: widest)
+        self._narrow = narrow or {}
         # A short decimal in the graph then equals that decimal in a formula, to the last bit.
         self._constants = {
             name: np.reshape(plain(value), value.shape) if _is_scalar_like(value) else _wide(value)
@@ -84,7 +87,8 @@ class ExactRegion:
             except Unsupported as fault:
                 raise Unsupported(f"{node.type}, as {fault}") from None
             for name, result in zip(node.outputs, results, strict=False):
-                values.setdefault(name, result)
+                to = self._narrow.get(name)
+                values.setdefault(name, _wide(cast(result, to)) if to else result)
         return [values[name] for name in self._region.outputs]
 
     def _functions(

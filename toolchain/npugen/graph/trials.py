@@ -13,7 +13,7 @@ from npugen.graph.branches import BranchCheck
 from npugen.graph.compare import COARSE_NOISE, FINE_NOISE, Comparison
 from npugen.graph.draws import SCALES, Draws, Inputs
 from npugen.graph.errors import Miss, Unsupported
-from npugen.graph.exact import ExactRegion
+from npugen.graph.exact import ExactRegion, is_exact_cast
 from npugen.graph.exact_formula import ExactFormula
 from npugen.graph.facts import Facts
 from npugen.graph.fit import Fit, Shapes
@@ -52,7 +52,8 @@ class Trials:
         gathers = any("take" in entry.calls for entry in self._entries.values())
         self._draws = Draws(fusing.operator, column, tensors, gathers)
         self._formula = ExactFormula(fusing, column, tensors, attrs)
-        self._nodes = ExactRegion(facts.table, region, column.dtypes.values(), self._largest)
+        stored = list(column.dtypes.values())
+        self._nodes = ExactRegion(facts.table, region, stored, self._largest, self._narrow(stored))
         self._both = Comparison(fusing.operator, tensors, self._nodes, self._formula, self._draws)
 
     def run(self, fit: Fit) -> None:
@@ -67,6 +68,18 @@ class Trials:
         """Where a `Clip` lacks a bound, a formula need not bring infinity back to this."""
         largest = LARGEST[self._facts.type(node.inputs[0]).dtype or DType.FLOAT32]
         return math.inf if self._formula.constants.isdisjoint((largest, -largest)) else largest
+
+    def _narrow(self, stored: list[DType]) -> dict[str, DType]:
+        """TensorFlow rounds each 16-bit result, which counts where the stored tensors are wider."""
+        if self._facts.graph.framework != "tensorflow":
+            return {}
+        types = {t: self._facts.type(t).dtype for node in self._entries for t in node.outputs}
+        return {
+            tensor: dtype
+            for tensor, dtype in types.items()
+            if dtype and dtype.is_float and dtype is not dtype.wide
+            if not is_exact_cast(dtype, stored)
+        }
 
     def _at_both_sizes(self, fit: Fit, real: list[Shapes]) -> bool:
         """Returns whether inputs of both signs left something finite to compare."""
