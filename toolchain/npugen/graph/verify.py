@@ -75,7 +75,7 @@ class Verifier:
         operator = fusing.operator
         try:
             attrs = {
-                name: _as_stored(attribute_value(attribute, found.get(name, attribute.default)))
+                name: attribute_value(attribute, found.get(name, attribute.default))
                 for name, attribute in operator.attrs.items()
             }
         except ValueError as fault:
@@ -88,6 +88,8 @@ class Verifier:
         nearby = {*dtypes.values(), *(DType(c.dtype.name) for c in region.constants.values())}
         results = [self._facts.type(tensor).dtype for tensor in region.outputs]
         column = choose_column(operator, dtypes, results, nearby)
+        if DType.FLOAT64 not in column.dtypes.values():
+            attrs = {name: _as_stored(value) for name, value in attrs.items()}
         fit = Fit(operator, fusing.reference(column), types, attrs)
         assumed = tuple(
             f"{name} is {known}"
@@ -110,7 +112,7 @@ def _hashable(value: Any) -> Hashable:
 
 
 def _as_stored(value: Any) -> Any:
-    """Both formats hold a float attribute in 32 bits."""
+    """Both formats hold a float attribute in 32 bits. Only a float64 node gets all 64 beside it."""
     if isinstance(value, tuple):
         return tuple(map(_as_stored, value))
     with np.errstate(over="ignore"):
