@@ -26,7 +26,8 @@ from npugen.ir.expr import (
 from npugen.ir.interface import binding
 from npugen.ir.program import Program, Role, Tensor
 from npugen.lower import mergeable_sizes
-from npugen.lower.integers.algebra import sub
+from npugen.lower.integers.algebra import ZERO, is_fixed, sub
+from npugen.lower.integers.polynomial import slope
 from npugen.runtime.dtypes import DType
 from npugen.runtime.manifest import Json
 from npugen.runtime.signature import Expression, Op
@@ -82,15 +83,26 @@ def _loops_over_sizes(program: Program) -> bool:
 
 
 def _steps(program: Program) -> Expression | None:
-    """At most how often innermost loops turn for each batch element, unless that rests on data."""
+    """About how often innermost loops turn at most for each batch element, if that is known."""
 
-    def nest(axes: Iterable[Axis]) -> list[Expr]:
-        return [sub(axis.stop, axis.start) for axis in axes if axis.var is not BATCH_INDEX]
+    def extent(axis: Axis, body: Iterable[Expr]) -> Expr:
+        """A range that rests on data or on an index is no longer than an axis that it addresses."""
+        own = sub(axis.stop, axis.start)
+        if is_fixed(own):
+            return own
+        for read in (node for node in walk(body) if isinstance(node, Read)):
+            for at, size in zip(read.subscripts, program.tensors[read.tensor].shape, strict=True):
+                if slope(at, axis.var) not in (None, ZERO):
+                    return size
+        return own
+
+    def nest(axes: Iterable[Axis], body: Iterable[Expr] = ()) -> list[Expr]:
+        return [extent(axis, body) for axis in axes if axis.var is not BATCH_INDEX]
 
     @functools.cache
     def nests(expr: Expr) -> list[tuple[Expr, ...]]:
         inner = dict.fromkeys(found for operand in expr.operands for found in nests(operand))
-        outer = nest(expr.reduction.axes) if isinstance(expr, Component) else []
+        outer = nest(expr.reduction.axes, expr.operands) if isinstance(expr, Component) else []
         return [(*outer, *found) for found in inner or [()]]
 
     pairs = ((stage, result) for stage in program.stages for result in stage.results)

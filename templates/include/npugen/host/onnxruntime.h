@@ -164,7 +164,8 @@ static OrtStatus *npg_find_domain(OrtSessionOptions *options, OrtCustomOpDomain 
 static OrtStatus *npg_register(OrtSessionOptions *options, const OrtApiBase *base,
                                const npg_custom_op *ops, size_t count) {
     char key[NPG_SETTING_BYTES], known[NPG_SETTING_BYTES], own[NPG_SETTING_BYTES];
-    if (!(ort = base->GetApi(NPG_ORT_VERSION)))
+    ort = base->GetApi(NPG_ORT_VERSION);
+    if (!ort)
         return base->GetApi(1)->CreateStatus(ORT_FAIL, "npugen needs ONNX Runtime 1.17 or later");
     for (const npg_custom_op *op = ops; op < ops + count; op++) {
         snprintf(key, sizeof key, NPG_OPERATOR_KEY, op->column->type);
