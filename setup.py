@@ -23,7 +23,11 @@ native = Extension(
     ["toolchain/npugen/runtime/_native.pyx"],
     depends=[str(path) for path in (HEADERS / "abi.h", *HEADERS.glob("host/*.h"))],
     include_dirs=[str(HEADERS.parent), numpy.get_include()],
-    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+    define_macros=[
+        ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+        # Without this, NumPy 2.0's headers hide the memory handlers.
+        ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+    ],
     extra_compile_args=["-O2", "-g0", "-fno-plt", "-ffp-contract=off"],
     libraries=["m", "pthread"],
 )

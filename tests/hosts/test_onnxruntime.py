@@ -57,13 +57,13 @@ def run(lib, case, exactly=False):
     kept = {name: np.array(array, order="C") for name, array in feed.items()}
     wrap = ort.OrtValue.ortvalue_from_numpy_with_onnx_type
     values = {name: wrap(array, element_type(array)) for name, array in kept.items()}
-    return [
-        np.frombuffer(
-            ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()),
-            onnx.helper.tensor_dtype_to_np_dtype(value.element_type()),
-        ).reshape(value.shape())
-        for value in session.run_with_ort_values(None, values)
-    ]
+    return [*map(as_array, session.run_with_ort_values(None, values))]
+
+
+def as_array(value):
+    array = np.empty(value.shape(), onnx.helper.tensor_dtype_to_np_dtype(value.element_type()))
+    ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array
 
 
 @right_cases

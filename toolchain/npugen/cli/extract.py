@@ -30,7 +30,7 @@ def extract(
         paths = {"operator": str(done.operator), "fusion": str(done.fusion)}
         output.print_json({"ok": True, **vars(done), **paths})
         return
-    output.echo(done.operator.read_text().partition("\n")[2])
+    output.echo(done.operator.read_text("utf-8").partition("\n")[2])
     places = output.counted(len(done.repeats), "scope")
     output.echo(f"Lifted {output.counted(done.nodes, 'node')}, as found in {places}.")
     output.echo(f"Wrote {done.operator} and {done.fusion}")
