@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from graphs import (
     TensorFlowBuilder,
+    fuse_proto,
     onnx_model,
     passes_of,
     reference_runner,
@@ -125,6 +126,24 @@ def test_doubles_that_differ_between_repeats_keep_all_their_bits(tmp_path):
     assert "* 0.1\n" in specs
     assert "* 0.3\n" in specs
     assert not any(node.attribute for node in graph.to_proto().graph.node)
+
+
+def test_double_that_a_users_fusion_binds_reaches_the_node_whole(tmp_path):
+    specs = """op: scaled
+inputs: {x: {shape: [...], dtype: float64}}
+outputs: {y: {shape: [...], dtype: x}}
+attrs: {gain: {type: float}}
+compute: y[...] = x[...] * gain
+---
+fusion: scaled
+framework: onnx
+graph: y = Mul(x, gain)
+result: {type: Scaled}
+"""
+    model = onnx_model("g (double[N] a) => (double[N] y) {y = Mul(a, k)}", k=np.float64(1 / 3))
+    (node,) = fuse_proto(model, tmp_path, specs)[1].graph.node
+    (bits,) = (each.ints for each in node.attribute if each.ints)
+    assert np.array(bits, np.int64).view(np.float64).tolist() == [1 / 3]
 
 
 def test_short_decimal_rounds_back_to_its_float():

@@ -21,7 +21,8 @@ from npugen.graph.passes import Pass
 from npugen.graph.rewrite import Rewriter
 from npugen.graph.scopes import ScopeTree
 from npugen.graph.verify import Verdict, Verifier
-from npugen.hosts.columns import tensorflow_type_attrs
+from npugen.hosts.columns import bits_attrs, tensorflow_type_attrs
+from npugen.runtime.dtypes import DType
 
 
 @dataclass(frozen=True)
@@ -215,6 +216,9 @@ class _Run:
         for name, attribute in operator.attrs.items():
             if attribute.type.is_list:
                 attrs[name] = np.array(attrs[name], attribute.type.dtype.numpy)
+        if DType.FLOAT64 in verdict.column.dtypes.values():
+            exact = bits_attrs(fusing.entry, verdict.attrs)
+            attrs |= {name: np.array(bits, np.int64) for name, bits in exact.items()}
         if self._graph.framework == "tensorflow":
             given = zip(operator.inputs, match.inputs, strict=True)
             dtypes = [verdict.column.dtypes[name] if tensor else None for name, tensor in given]
