@@ -2,6 +2,7 @@
 
 import argparse
 import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ import npugen
 from npugen.workflows.optimize import agreement, optimize
 from npugen.workflows.optimize.feeds import Feed
 from npugen.workflows.optimize.outcome import duration
-from npugen.workflows.optimize.runner import Session, race
+from npugen.workflows.optimize.runner import Session
+from npugen.workflows.timing import median_seconds
 
 DOWNLOADS = {
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
@@ -27,6 +29,18 @@ SIZES = {
     "convnext": (224, 160, 320),
     "postprocess": (500, 200, 900),
 }
+
+
+def race(calls: Sequence[Callable[[], object]], rounds: int, block: float) -> list[float]:
+    """The seconds of each call, in its best block. Every other round goes in reverse.
+
+    A session's threads spin for a while after a run, so single calls would slow each other.
+    """
+    times: list[list[float]] = [[] for _ in calls]
+    for turn in range(rounds):
+        for k in range(len(calls))[:: -1 if turn % 2 else 1]:
+            times[k].append(median_seconds(calls[k], block))
+    return [min(each) for each in times]
 
 
 def model_path(name: str, folder: Path) -> Path:

@@ -35,7 +35,7 @@ def _tensorflow_flags(machine: str) -> list[str]:
     """Those of `tf.sysconfig`, without the seconds that importing TensorFlow takes."""
     found = importlib.util.find_spec("tensorflow")
     if not found or not found.origin:
-        raise BuildError("`--for tensorflow` needs its headers: pip install tensorflow-cpu")
+        raise BuildError("`--for tensorflow` needs its headers; install the `tensorflow` extra")
     if machine != platform.machine():
         raise BuildError(
             f"`--for tensorflow` links to this machine's, so it cannot serve {machine}"

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,10 +37,14 @@ _EQUAL = "{0} == {1}"
 
 @dataclass(frozen=True)
 class Constraint:
-    """`text` has `{0}`, `{1}` and so on where the ports stand."""
+    """`text` has `{0}`, `{1}` and so on where the ports stand.
+
+    With `stretches`, the operator takes a call that breaks it, and gives an output a larger shape.
+    """
 
     text: str
     ports: tuple[Port, ...]
+    stretches: bool = False
 
     def worded(self, facts: Facts, tensors: Mapping[str, str]) -> str:
         """In the model's own names. It is empty if the model calls the two equal sizes the same."""
@@ -51,7 +55,7 @@ class Constraint:
             where = f"'{tensor}'" if axis is None else f"axis {axis} of '{tensor}'"
             names.append(name)
             words.append(f"{name} ({where})" if name else where)
-        is_equality = self.text.partition(",")[0] == _EQUAL
+        is_equality = self.text == _EQUAL
         is_declared = is_equality and (words[0] == words[1] or names[0] == names[1] != "")
         return "" if is_declared else self.text.format(*words)
 
@@ -96,7 +100,8 @@ class _Search:
             for group in [[axis] for axis in axes] + [axes] * (len(axes) > 1):
                 for size in sorted({0, 1, 2, usual + 1} - {usual}):
                     if fault := self._refusal(self._resized(group, size)):
-                        yield self._explain(fault, group[0], size)
+                        found = self._explain(fault, group[0], size)
+                        yield replace(found, stretches=isinstance(fault, _Stretched))
         for name, shape in self._usual.items():
             others = ((1, *shape), shape[1:]) if self._types[name].shape is None else ()
             faults = [self._refusal(self._usual | {name: other}) for other in others]
@@ -173,13 +178,12 @@ class _Search:
             return Constraint(f"{{0}} != {size}, or a read is out of range", (axis,))
         own = self._sizes[axis]
         alike = [other for other, its in self._sizes.items() if its == own]
-        why = f", or the output `{fault}` is broadcast" * isinstance(fault, _Stretched)
         if isinstance(own, Const) or not all(map(self._is_open, alike)):
-            return Constraint(f"{{0}} == {self._usual[axis[0]][axis[1]]}{why}", (axis,))
+            return Constraint(f"{{0}} == {self._usual[axis[0]][axis[1]]}", (axis,))
         if len(alike) > 1:
-            return Constraint(_EQUAL + why, (alike[1] if axis == alike[0] else axis, alike[0]))
+            return Constraint(_EQUAL, (alike[1] if axis == alike[0] else axis, alike[0]))
         if isinstance(own, int):
-            return Constraint(f"{{0}} != {size}{why}", (axis,))
+            return Constraint(f"{{0}} != {size}", (axis,))
         if (found := binding(own)) is None:
             other = self._restated(own)
             return Constraint(f"{{{len(other.ports)}}} == {other.text}", (*other.ports, axis))
@@ -188,10 +192,10 @@ class _Search:
             return Constraint(f"{{0}} >= {offset}" if offset else f"{{0}} % {scale} == 0", (axis,))
         outputs = self._program.with_role(Role.OUTPUT)
         computed = [n for y in outputs for n in y.shape if symbol in n.free and n is not symbol]
-        if computed and not why:
+        if computed and not isinstance(fault, _Stretched):
             other = self._restated(computed[0])
             return Constraint(f"{other.text} >= 0", other.ports)
-        return Constraint(f"{{0}} != {size}{why}", (axis,))
+        return Constraint(f"{{0}} != {size}", (axis,))
 
     def _restated(self, expr: Expr) -> Constraint:
         """With each attribute's value, and for each symbol an axis that binds it."""

@@ -21,7 +21,7 @@ from npugen.graph.passes import Pass
 from npugen.graph.rewrite import Rewriter
 from npugen.graph.scopes import ScopeTree
 from npugen.graph.verify import Verdict, Verifier
-from npugen.hosts.columns import bits_attrs, tensorflow_type_attrs
+from npugen.hosts.columns import SOURCES_ATTR, bits_attrs, tensorflow_type_attrs
 from npugen.runtime.dtypes import DType
 
 
@@ -171,9 +171,13 @@ class _Run:
         fusion, facts = fusing.fusion, self._facts
         region = trace(facts, match.nodes, match.inputs, match.outputs)
         verdict = self._verifier.check(fusing, region, match.attrs)
-        constraints = self._constraints(fusing, region, verdict) if verdict.assumed else ()
-        node_type = self._graph.node_type(fusion.result.type)
-        node = self._rewriter.draft(region, node_type, self._attrs(fusing, match, verdict))
+        constraints = self._constraints(fusing, region, verdict) if verdict.assumed else []
+        tensors = dict(zip(fusing.operator.inputs, region.inputs, strict=True))
+        worded = dict.fromkeys(each.worded(facts, tensors) for each in constraints)
+        attrs = self._attrs(fusing, match, verdict)
+        if any(each.stretches for each in constraints):
+            attrs[SOURCES_ATTR] = np.array(region.sources(), np.int64).ravel()
+        node = self._rewriter.draft(region, self._graph.node_type(fusion.result.type), attrs)
         node.description = fusion.result.description
         types = [
             TensorType(verdict.column.dtypes[name], facts.type(tensor).shape)
@@ -191,13 +195,13 @@ class _Run:
                 verdict.attrs,
                 removed,
                 verdict.assumed,
-                constraints,
+                tuple(filter(None, worded)),
                 verdict.unverified,
             )
         )
         return node
 
-    def _constraints(self, fusing: Pass, region: Region, verdict: Verdict) -> tuple[str, ...]:
+    def _constraints(self, fusing: Pass, region: Region, verdict: Verdict) -> list[Constraint]:
         """Repeats of a region share their verdict, and so are searched once."""
         if id(verdict) not in self._searched:
             try:
@@ -208,8 +212,7 @@ class _Run:
                 self._searched[id(verdict)] = str(miss)
         if isinstance(found := self._searched[id(verdict)], str):
             raise Miss(found)
-        tensors = dict(zip(fusing.operator.inputs, region.inputs, strict=True))
-        return tuple(filter(None, (each.worded(self._facts, tensors) for each in found)))
+        return found
 
     def _attrs(self, fusing: Pass, match: Match, verdict: Verdict) -> dict[str, Any]:
         operator, attrs = fusing.operator, dict(verdict.attrs)

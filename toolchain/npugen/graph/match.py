@@ -70,6 +70,14 @@ class Region:
     nodes: list[Node] = field(default_factory=list)
     constants: dict[str, NDArray[Any]] = field(default_factory=dict)
 
+    def sources(self) -> list[list[bool]]:
+        """For each output and each input, whether the one is computed from the other."""
+        found = {tensor: {tensor} for tensor in self.inputs if tensor}
+        for node in self.nodes:
+            read = {source for tensor in node.inputs for source in found.get(tensor, ())}
+            found = dict.fromkeys(node.outputs, read) | found
+        return [[tensor in found[output] for tensor in self.inputs] for output in self.outputs]
+
 
 def trace(facts: Facts, nodes: Collection[Node], inputs: list[str], outputs: list[str]) -> Region:
     """Walk back from the outputs. All that enters must be one of the inputs, or constant."""

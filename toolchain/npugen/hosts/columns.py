@@ -19,6 +19,9 @@ from npugen.runtime.manifest import Json
 from npugen.runtime.signature import bits_name, plain_value
 from npugen.runtime.targets import TARGETS
 
+# A fused node with this attribute refuses a call in which `...` would enlarge one of its outputs.
+SOURCES_ATTR = "_npugen_sources"
+
 
 class NameClashError(NpugenError, ValueError):
     """A host already has another operator under a name."""

@@ -12,6 +12,7 @@
 #include "npugen/host/launch.h"
 #include "npugen/host/memory.h"
 
+#define NPG_SOURCES_ATTR "_npugen_sources"
 #define NPG_MESSAGE_BYTES (PATH_MAX + 512)
 
 typedef struct {
@@ -31,6 +32,7 @@ typedef struct {
 typedef struct {
     const npg_column *column;
     npg_kernel kernel;
+    int64_t *sources; /* NULL, or for each output and each input, whether the one reads the other. */
     npg_attr attrs[]; /* With no values where the node leaves one out. */
 } npg_graph_node;
 
@@ -103,6 +105,7 @@ static inline void npg_delete_node(void *state) {
     npg_graph_node *node = state;
     for (int64_t k = 0; node && k < node->column->signature.attr_count; k++)
         free((void *)node->attrs[k].values);
+    if (node) free(node->sources);
     free(node);
 }
 
@@ -144,6 +147,36 @@ static inline npg_call *npg_begin_node(const npg_graph_node *node, const npg_hos
     for (int64_t k = 0; call && k < call->signature->attr_count; k++)
         if (node->attrs[k].values) call->attrs[k] = node->attrs[k];
     return call;
+}
+
+static inline int64_t npg_source_count(const npg_graph_node *node) {
+    return node->column->signature.output_count * node->column->signature.input_count;
+}
+
+/* Whether one of the inputs that are marked in `sources` has this batch axis at its full size. */
+static inline bool npg_spans_batch(const npg_call *call, const int64_t *sources, int64_t axis) {
+    for (int64_t k = 0; k < call->signature->input_count; k++) {
+        if (!sources[k] || !call->operands[k].is_given) continue;
+        int64_t own = axis - call->batch_rank + npg_batch_rank(call, k);
+        if (own >= 0 && call->operands[k].shape[own] == call->batch[axis]) return true;
+    }
+    return false;
+}
+
+/* `...` gives every output the batch of all inputs. The nodes that were fused gave each only that
+   of its own sources, so a call in which the two differ is refused. */
+static inline int32_t npg_bind_node(const npg_graph_node *node, npg_call *call) {
+    if (npg_bind(call)) return NPG_VALUE_ERROR;
+    int64_t inputs = call->signature->input_count;
+    for (int64_t k = 0; node->sources && k < call->signature->output_count; k++) {
+        if (!call->signature->parameters[inputs + k].is_batched) continue;
+        for (int64_t axis = 0; axis < call->batch_rank; axis++) {
+            if (npg_spans_batch(call, node->sources + k * inputs, axis)) continue;
+            npg_add_shape(call, inputs + k);
+            return npg_fail(call, ", which is larger than the nodes that were fused would give");
+        }
+    }
+    return NPG_OK;
 }
 
 /* Sets an input's rank, before the host writes its shape. */

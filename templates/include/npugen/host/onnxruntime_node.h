@@ -160,12 +160,21 @@ static OrtStatus *npg_read_attrs(npg_graph_node *node, const OrtKernelInfo *info
     return NULL;
 }
 
+static OrtStatus *npg_read_sources(npg_graph_node *node, const OrtKernelInfo *info) {
+    size_t count = npg_count_ints(info, NPG_SOURCES_ATTR, true);
+    if (!count || (int64_t)count != npg_source_count(node)) return NULL;
+    if (!(node->sources = calloc(count, sizeof *node->sources)))
+        return ort->CreateStatus(ORT_FAIL, "out of memory");
+    return ort->KernelInfoGetAttributeArray_int64(info, NPG_SOURCES_ATTR, node->sources, &count);
+}
+
 static OrtStatus *npg_create_node(const OrtCustomOp *op, const OrtApi *api,
                                   const OrtKernelInfo *info, void **state) {
     char message[NPG_MESSAGE_BYTES];
     npg_graph_node *node = npg_new_node(((const npg_custom_op *)op)->column, message);
     if (!node) return ort->CreateStatus(ORT_FAIL, message);
     OrtStatus *status = npg_read_attrs(node, info);
+    if (!status) status = npg_read_sources(node, info);
     if (status) npg_delete_node(node);
     *state = status ? NULL : node;
     return status;
@@ -204,7 +213,7 @@ static OrtStatus *npg_read_input_value(npg_call *call, int64_t position, const O
     return npg_status_of(call, npg_give_input(call, position, data));
 }
 
-static OrtStatus *npg_run(npg_call *call, npg_kernel kernel, OrtKernelContext *context) {
+static OrtStatus *npg_run(const npg_graph_node *node, npg_call *call, OrtKernelContext *context) {
     int64_t inputs = call->signature->input_count;
     size_t given;
     NPG_TRY(ort->KernelContext_GetInputCount(context, &given));
@@ -213,7 +222,7 @@ static OrtStatus *npg_run(npg_call *call, npg_kernel kernel, OrtKernelContext *c
         NPG_TRY(ort->KernelContext_GetInput(context, k, &value));
         if (value) NPG_TRY(npg_read_input_value(call, k, value));
     }
-    NPG_TRY(npg_status_of(call, npg_bind(call)));
+    NPG_TRY(npg_status_of(call, npg_bind_node(node, call)));
     for (int64_t k = 0; k < call->signature->output_count; k++) {
         npg_operand *output = &call->operands[inputs + k];
         OrtValue *value;
@@ -223,7 +232,7 @@ static OrtStatus *npg_run(npg_call *call, npg_kernel kernel, OrtKernelContext *c
         NPG_TRY(ort->GetTensorMutableData(value, &data));
         npg_give_dense(output, data);
     }
-    return npg_status_of(call, npg_launch(call, kernel));
+    return npg_status_of(call, npg_launch(call, node->kernel));
 }
 
 static OrtStatus *npg_compute_node(void *state, OrtKernelContext *context) {
@@ -231,7 +240,7 @@ static OrtStatus *npg_compute_node(void *state, OrtKernelContext *context) {
     npg_host host = {context, npg_ort_parallel_for, npg_scratch_allocate, npg_scratch_release};
     npg_call *call = npg_begin_node(node, &host);
     if (!call) return ort->CreateStatus(ORT_FAIL, "out of memory");
-    OrtStatus *status = npg_run(call, node->kernel, context);
+    OrtStatus *status = npg_run(node, call, context);
     npg_end_call(call);
     return status;
 }

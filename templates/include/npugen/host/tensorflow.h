@@ -82,6 +82,19 @@ static void npg_read_attr_values(npg_graph_node *node, int64_t k, TF_OpKernelCon
     npg_read_bits(node, k, context, status);
 }
 
+static void npg_read_sources(npg_graph_node *node, TF_OpKernelConstruction *context,
+                             TF_Status *status) {
+    int32_t count = 0, unused;
+    if (!TF_OpKernelConstruction_HasAttr(context, NPG_SOURCES_ATTR, status)) return;
+    TF_OpKernelConstruction_GetAttrSize(context, NPG_SOURCES_ATTR, &count, &unused, status);
+    if (!npg_ok(status) || count != npg_source_count(node)) return;
+    if ((node->sources = calloc(count, sizeof *node->sources)))
+        TF_OpKernelConstruction_GetAttrInt64List(context, NPG_SOURCES_ATTR, node->sources, count,
+                                                 status);
+    else
+        TF_SetStatus(status, TF_RESOURCE_EXHAUSTED, "out of memory");
+}
+
 static void npg_fill_node(npg_tf_node *state, const npg_tf_op *op, TF_OpKernelConstruction *context,
                           TF_Status *status) {
     const npg_signature *signature = &state->node->column->signature;
@@ -95,6 +108,7 @@ static void npg_fill_node(npg_tf_node *state, const npg_tf_op *op, TF_OpKernelCo
             TF_SetStatus(status, TF_INVALID_ARGUMENT, "an optional input lists one tensor or none");
         state->is_given[k] = count == 1;
     }
+    if (npg_ok(status)) npg_read_sources(state->node, context, status);
 }
 
 static void *npg_create_node(const npg_tf_op *op, int64_t index, TF_OpKernelConstruction *context) {
@@ -137,7 +151,7 @@ static void npg_run(const npg_tf_node *state, npg_call *call, TF_OpKernelContext
         npg_report(call, result ? result : npg_give_input(call, k, TF_TensorData(tensor)), status);
         TF_DeleteTensor(tensor);
     }
-    if (npg_ok(status)) npg_report(call, npg_bind(call), status);
+    if (npg_ok(status)) npg_report(call, npg_bind_node(state->node, call), status);
     for (int k = inputs; k < npg_parameter_count(call->signature) && npg_ok(status); k++) {
         npg_operand *output = &call->operands[k];
         TF_Tensor *tensor = TF_AllocateOutput(context, k - inputs, state->types[k], output->shape,

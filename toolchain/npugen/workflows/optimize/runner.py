@@ -151,18 +151,6 @@ class IsolatedSession:
             return self._held(method, *arguments)
 
 
-def race(calls: Sequence[Callable[[], object]], rounds: int, block: float) -> list[float]:
-    """The seconds of each call, in its best block. Every other round goes in reverse.
-
-    A session's threads spin for a while after a run, so single calls would slow each other.
-    """
-    times: list[list[float]] = [[] for _ in calls]
-    for turn in range(rounds):
-        for k in range(len(calls))[:: -1 if turn % 2 else 1]:
-            times[k].append(median_seconds(calls[k], block))
-    return [min(each) for each in times]
-
-
 @dataclass
 class Profile:
     """With all optimisations on: the time spent making each tensor, and those that still exist."""
