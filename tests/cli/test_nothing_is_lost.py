@@ -33,11 +33,10 @@ def test_export_names_a_file_of_the_users(cli, form, name, text):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("has_checksum", [True, False])
-def test_export_replaces_its_own_file(cli, form, has_checksum):
+def test_export_replaces_its_own_file(cli, form):
     cli("export", OPS, "--to", form, "-o", "out")
-    if not has_checksum:
-        Path(".out.npugen").unlink(missing_ok=True)
+    Path(".out.npugen").unlink(missing_ok=True)
+    cli("export", OPS, "--to", form, "-o", "out")
     cli("export", OPS / "softmax.yaml", "--to", form, "-o", "out")
     assert Path("out").read_text() == cli("export", OPS / "softmax.yaml", "--to", form).stdout
 
@@ -46,6 +45,7 @@ def test_export_replaces_its_own_file(cli, form, has_checksum):
     ("form", "old", "new", "has_checksum"),
     [
         ("msopgen", "ND", "NCHW", True),
+        ("msopgen", "ND", "NCHW", False),
         ("msopgen", '"language"', '"owner": "me",\n        "language"', False),
         ("opdef", "FORMAT_ND", "FORMAT_NCHW", True),
         ("opdef", "    }\n", "        this->SetInferShape(Infer);\n    }\n", False),

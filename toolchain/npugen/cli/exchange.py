@@ -59,14 +59,13 @@ def export(
     from npugen.spec import Report, load_specs
     from npugen.spec.load import SUFFIXES
     from npugen.workflows.ascend.exporting import msopgen_json, opdef_classes
-    from npugen.workflows.ascend.saving import check_export_path, save_export
+    from npugen.workflows.ascend.saving import save_export
     from npugen.workflows.validate import chosen_operators
 
     if file and file.suffix.lower() in SUFFIXES:
         raise typer.BadParameter("that is the name of a spec file", param_hint="--output")
     if file:
         refuse_overwriting(file, spec_paths(specs))
-        check_export_path(file)
     report = Report()
     operators = chosen_operators(load_specs(spec_paths(specs)), names or ()).values()
     text = (msopgen_json if form is Form.MSOPGEN else opdef_classes)(operators, report)
