@@ -198,16 +198,11 @@ def test_a_reordered_fold_that_gives_nan_is_done_again_in_order(formulas, shape)
 
 
 def test_a_fold_that_a_schedule_reorders_is_done_again_too(build_text):
-    compute = "peak[i], total[i] = lse((x[i, j, k], 1.0) for j in N for k in K)"
-    outputs = dict.fromkeys(["peak", "total"], "float32 M")
-    text = spec_text(compute, {"x": "float32 M, N, K"}, outputs, schedule="peak.reorder(k, j, i)")
-    x = np.ones((3, 4, 5), np.float32)
-    x[:, 1, 0] = np.inf
-    x[:, 0, 1:] = -np.inf
-    x[0, 1, 0] = 1
-    peak, total = build_text(UNGUARDED_LOG_SUM_EXP + text).f(x)
-    assert_array_equal(peak, [1, np.inf, np.inf])
-    assert_array_equal(total, [16, np.nan, np.nan])
+    tensors = {"x": "float32 M, N, K"}, {"y": "float32 M"}
+    compute = "y[i] = prod(x[i, j, k] for j in N for k in K)"
+    kernel = build_text(spec_text(compute, *tensors, schedule="y.reorder(k, j, i)")).f
+    x = np.float32([[[2.0**100, 0], [2.0**100, 1]], [[1, 2], [3, 4]], [[1, np.nan], [3, 4]]])
+    assert_array_equal(kernel(x), [0, 24, np.nan])
 
 
 def test_a_product_whose_pieces_overflow_is_done_again_in_order(formulas):

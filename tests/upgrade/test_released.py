@@ -128,5 +128,6 @@ def test_its_other_files_count_as_npugens_own(project):
     assert b"Erf" in (project / "fused.onnx").read_bytes()
     npugen(project, "extract", "model.onnx", "--scope", "act", "-o", "extracted")
     for form in ("msopgen", "opdef"):
+        npugen(project, "export", "ops", "--to", form, "-o", f"exported.{form}")
         npugen(project, "export", SPECS[0], "--to", form, "-o", f"exported.{form}")
         assert "Softmax" not in (project / f"exported.{form}").read_text()
