@@ -65,3 +65,10 @@ def test_compute_at_is_refused_where_a_reader_would_be_left_outside():
 def test_a_directive_may_be_repeated_for_a_sibling():
     schedule = "b0.compute_at(y, i)\nb1.compute_at(y, i)"
     assert check_schedule(program(SIMPLE, *TENSORS, schedule=schedule)) is None
+
+
+def test_compute_at_is_refused_before_an_output_that_a_subscript_reads():
+    formula = "t[i, j] = x[i, j] + 1\nat[i, j] = t[i, j]\ny[i, j] = x[i, at[i, j]] + t[i, j]"
+    outputs = {"at": "int32 M, N", "y": "float32 M, N"}
+    with pytest.raises(SpecError, match="around all the reads of `t`"):
+        check_schedule(program(formula, TENSORS[0], outputs, schedule="t.compute_at(y, i)"))

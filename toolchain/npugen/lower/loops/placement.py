@@ -14,7 +14,7 @@ from npugen.lower.integers.prover import in_range, proves
 from npugen.lower.loops.directives import directives_of, is_placement
 from npugen.lower.loops.stage_loops import stage_nest, to_loads
 from npugen.lower.nest import Allocate, Block, Buffer, Load, Loop, Mode, Statement, Store
-from npugen.lower.plan import Plan, reads, written
+from npugen.lower.plan import CheckStage, Plan, reads, written
 from npugen.lower.refusals import choices, refuse
 
 
@@ -50,7 +50,7 @@ class _Placer:
     def _wishes(self) -> dict[Stage, Directive]:
         """Where each stage should go. Those between a placed stage and its consumer follow it."""
         wishes: dict[Stage, Directive] = {}
-        for stage in self.stages:
+        for stage in (stage for stage in self.stages if not isinstance(stage, CheckStage)):
             places = [d for d in directives_of(self.plan.program, stage) if is_placement(d)]
             used = {read.tensor for read in reads(stage)}
             followed = [wish for other, wish in wishes.items() if used & set(written(other))]
