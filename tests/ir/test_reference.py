@@ -279,3 +279,8 @@ def test_lowest_is_the_limit_of_its_own_component():
 def test_float_sums_are_accurate():
     x = np.full(10**6, 1 / 255, np.float32)
     assert run("y = sum(x[k] for k in N)", X, SCALAR, {"x": x}) == pytest.approx(3921.57, abs=0.01)
+
+
+def test_a_call_whose_outputs_are_all_empty_reads_nothing():
+    compiled = program("first = x[0]\ny[i] = x[i] - first", {"x": "float32 N"}, {"y": "float32 N"})
+    assert evaluate(compiled, {"x": []})["y"].shape == (0,)

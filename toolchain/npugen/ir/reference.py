@@ -48,9 +48,12 @@ class Evaluation:
 
     def outputs(self, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> dict[str, Array]:
         self.bind(inputs, attrs)
+        outputs = self.program.with_role(Role.OUTPUT)
+        # As in a kernel, a call whose outputs are all empty evaluates nothing.
+        is_idle = all(0 in self.shape(tensor) for tensor in outputs)
         for stage in self.program.stages:
-            self.run(stage)
-        return {t.name: self.result(t) for t in self.program.with_role(Role.OUTPUT)}
+            self.run(stage, is_idle)
+        return {tensor.name: self.result(tensor) for tensor in outputs}
 
     def scalar(self, expr: Expr) -> Any:
         grid = Grid(self.variables, self.tensors, precision=Precision(self.precision.float64))
@@ -87,7 +90,7 @@ class Evaluation:
             if min(self.shape(tensor), default=0) < 0:
                 raise ValueError(f"{tensor.name} would have the shape {self.shape(tensor)}")
 
-    def run(self, stage: Stage) -> None:
+    def run(self, stage: Stage, is_idle: bool = False) -> None:
         for result in stage.results:
             if result.tensor not in self.tensors:
                 tensor = self.program.tensors[result.tensor]
@@ -96,7 +99,7 @@ class Evaluation:
                     shape, self.precision.dtype(tensor.dtype).numpy
                 )
         pending = [[range(self.scalar(axis.stop)) for axis in stage.axes]]
-        while pending:
+        while pending and not is_idle:
             block = pending.pop()
             try:
                 if all(block):
