@@ -190,8 +190,9 @@ class Grid:
             terms = [self.precision.of_terms(reducer, value) for value in values]
             return _fold_built_in(reducer.name, identity, terms, live)
         if reducer.associative and len(live) > _LONGEST_FOLD:
-            states = self.fold(reducer, [_in_pieces(value) for value in values], _in_pieces(live))
-            merged = self.fold(reducer, states, _anywhere(_in_pieces(live)))
+            counted = _in_pieces(live)
+            states = self.fold(reducer, [_in_pieces(value) for value in values], counted)
+            merged = self.fold(reducer, states, _anywhere(counted))
             # Laws are tested on finite values only, so a NaN may be due to the pieces.
             if not any(np.isnan(component).any() for component in (*states, *merged)):
                 return merged
