@@ -6,10 +6,10 @@ import operator
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from npugen.ir.arith.algebra import call, cast, simplify
+from npugen.ir.arith.intervals import bound
+from npugen.ir.arith.prover import in_range, proves
 from npugen.ir.expr import Axis, Call, Const, Kind, Var, integer
-from npugen.lower.integers.algebra import call, cast, simplify
-from npugen.lower.integers.intervals import bound
-from npugen.lower.integers.prover import in_range, proves
 from npugen.runtime.dtypes import DType
 
 INDEX, SIZE = Var(DType.INT64, "i", Kind.INDEX), Var(DType.INT64, "N", Kind.SIZE)

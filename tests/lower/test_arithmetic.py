@@ -4,8 +4,8 @@ import pytest
 from lower.plans import main_nest
 
 from npugen.ir.expr import Call, walk
-from npugen.lower.blocks import nodes
-from npugen.lower.nest import Load
+from npugen.loops.blocks import nodes
+from npugen.loops.nest import Load
 
 ROWS = {"x": "float32 M, N", "z": "float32 M, N"}
 

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import npugen
 from npugen.ir.grid import Grid
+from npugen.loops.layout import Stretch, Stride
 from npugen.lower import lower, mergeable_sizes
-from npugen.lower.layout import Stretch, Stride
 
 
 def broadcast(dtype, *sizes):

@@ -7,8 +7,8 @@ from lower.plans import TARGET, bundled_program, main_nest, variants
 from npugen.codegen.kernel import render_kernel
 from npugen.ir.expr import FALSE, TRUE
 from npugen.ir.printer import format_expr
-from npugen.lower.blocks import loops, nodes, statements
-from npugen.lower.nest import Allocate, Assign, Check, Fold, Load, Loop, Mode, Store
+from npugen.loops.blocks import loops, nodes, statements
+from npugen.loops.nest import Allocate, Assign, Check, Fold, Load, Loop, Mode, Store
 from npugen.lower.variants import lower
 
 ROWS = {"x": "float32 M, N"}

@@ -3,8 +3,8 @@
 import pytest
 from formulas import program
 
-from npugen.lower.blocks import loops, statements
-from npugen.lower.nest import Mode, Prefetch
+from npugen.loops.blocks import loops, statements
+from npugen.loops.nest import Mode, Prefetch
 from npugen.lower.pipeline import passes, run
 from npugen.lower.variants import lower, plan_variants
 from npugen.runtime.targets import TARGETS

@@ -9,6 +9,8 @@ import functools
 import math
 from collections.abc import Iterable
 
+from npugen.ir.arith.algebra import ZERO, is_fixed, sub
+from npugen.ir.arith.polynomial import slope
 from npugen.ir.expr import (
     BATCH_INDEX,
     Axis,
@@ -26,8 +28,6 @@ from npugen.ir.expr import (
 from npugen.ir.interface import binding
 from npugen.ir.program import Program, Role, Tensor
 from npugen.lower import mergeable_sizes
-from npugen.lower.integers.algebra import ZERO, is_fixed, sub
-from npugen.lower.integers.polynomial import slope
 from npugen.runtime.dtypes import DType
 from npugen.runtime.manifest import Json
 from npugen.runtime.signature import Expression, Op

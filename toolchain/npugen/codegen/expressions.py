@@ -6,15 +6,15 @@ import keyword
 import math
 import re
 
+from npugen.ir.arith.algebra import COMPARISONS, ZERO
 from npugen.ir.expr import TRUE, Call, Cast, Const, Expr, Var
 from npugen.ir.program import Program
-from npugen.lower.integers.algebra import COMPARISONS, ZERO
-from npugen.lower.layout import BatchOffset
-from npugen.lower.names import Names
-from npugen.lower.nest import Buffer, Load
-from npugen.lower.vectors.primitives import number
-from npugen.lower.vectors.values import Address, address, is_vector
+from npugen.loops.layout import BatchOffset
+from npugen.loops.names import Names
+from npugen.loops.nest import Buffer, Load
 from npugen.runtime.dtypes import DType
+from npugen.vectorise.primitives import number
+from npugen.vectorise.values import Address, address, is_vector
 
 _CYTHON_WORDS = """
     DEF IF ELIF ELSE NULL include cimport cdef cpdef ctypedef sizeof typeof print exec range new

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 
 from npugen.codegen.expressions import Expressions, element_type, is_reserved, suffix, type_of
 from npugen.codegen.rendering import render
+from npugen.ir.arith.algebra import constant
+from npugen.ir.arith.polynomial import sort_key
 from npugen.ir.expr import BATCH_SIZE, TRUE, Call, Expr, Kind, Var
 from npugen.ir.program import Role
-from npugen.lower import Kernel
-from npugen.lower.blocks import statements
-from npugen.lower.integers.algebra import constant
-from npugen.lower.integers.polynomial import sort_key
-from npugen.lower.layout import Stretch, Stride
-from npugen.lower.names import Names
-from npugen.lower.nest import (
+from npugen.loops.blocks import statements
+from npugen.loops.layout import Stretch, Stride
+from npugen.loops.names import Names
+from npugen.loops.nest import (
+    OUTER_SIZE,
     Abandon,
     Allocate,
     Assign,
@@ -34,10 +34,11 @@ from npugen.lower.nest import (
     Store,
     While,
 )
-from npugen.lower.stages.prepare import OUTER_SIZE, AttrValue, Extent
-from npugen.lower.vectors.values import address
+from npugen.lower import Kernel
+from npugen.lower.stages.prepare import AttrValue, Extent
 from npugen.runtime.dtypes import DType
 from npugen.runtime.targets import Target
+from npugen.vectorise.values import address
 
 # Scratch up to this many bytes goes on the stack, where the C compiler can keep it in registers.
 _STACK_BYTES = 1024

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from npugen.ir.arith.algebra import all_of
 from npugen.ir.expr import TRUE
 from npugen.ir.program import Program, Role
-from npugen.lower.blocks import loops, statements
-from npugen.lower.integers.algebra import all_of
-from npugen.lower.nest import (
+from npugen.loops.blocks import loops, statements
+from npugen.loops.nest import (
+    OUTER_INDEX,
     Allocate,
     Block,
     Fold,
@@ -20,10 +21,9 @@ from npugen.lower.nest import (
     Store,
     Transfer,
 )
+from npugen.loops.plan import Plan, written
 from npugen.lower.pipeline import passes, run
-from npugen.lower.plan import Plan, written
 from npugen.lower.printer import Printer
-from npugen.lower.stages.prepare import OUTER_INDEX
 from npugen.lower.variants import Variant
 from npugen.lower.vectors.threads import shared_loops
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from npugen.lower.layout import flatten
+from npugen.loops.lanes import rebase_ragged_loops
+from npugen.loops.layout import flatten
+from npugen.loops.plan import Plan
 from npugen.lower.loops.bursts import sum_in_bursts
 from npugen.lower.loops.forward import forward_stores
 from npugen.lower.loops.fusion import fuse_loops
@@ -17,7 +19,6 @@ from npugen.lower.loops.stencils import share_rows, specialise
 from npugen.lower.loops.storage import allocate_locals
 from npugen.lower.loops.sums import compensate_sums
 from npugen.lower.loops.unroll import unroll_scheduled_loops, unroll_short_loops
-from npugen.lower.plan import Plan
 from npugen.lower.stages.channels import reduce_channels_first
 from npugen.lower.stages.checks import check_reads
 from npugen.lower.stages.chunks import cut_reductions, define_sizes
@@ -37,23 +38,22 @@ from npugen.lower.stages.small_sums import narrow_sums
 from npugen.lower.stages.windows import anchor_windows
 from npugen.lower.values import hoist_allocations, name_values
 from npugen.lower.vectors.axes import choose_vector_axes
-from npugen.lower.vectors.branches import branch_on_size
 from npugen.lower.vectors.copies import jam_loops
-from npugen.lower.vectors.extremes import pair_extremes
-from npugen.lower.vectors.lanes import rebase_ragged_loops
 from npugen.lower.vectors.overlap import overlap_rows
-from npugen.lower.vectors.packs import pack_stores
-from npugen.lower.vectors.panels import fill_panels
 from npugen.lower.vectors.planes import write_planes_in_turn
 from npugen.lower.vectors.prefetch import add_prefetches
-from npugen.lower.vectors.primitives import use_primitives
 from npugen.lower.vectors.quads import transpose_in_quads
 from npugen.lower.vectors.skims import skim_rows
 from npugen.lower.vectors.streams import stream_outputs
 from npugen.lower.vectors.sweeps import sweep_columns
 from npugen.lower.vectors.threads import parallelise
 from npugen.lower.vectors.tiles import stage_tiles
-from npugen.lower.vectors.widen import widen
+from npugen.vectorise.branches import branch_on_size
+from npugen.vectorise.extremes import pair_extremes
+from npugen.vectorise.packs import pack_stores
+from npugen.vectorise.panels import fill_panels
+from npugen.vectorise.primitives import use_primitives
+from npugen.vectorise.widen import widen
 
 
 @dataclass(frozen=True)

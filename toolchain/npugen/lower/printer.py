@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import ZERO, add, select
 from npugen.ir.expr import TRUE, Axis, Call, Component, Expr, Read, Var, rewriter
 from npugen.ir.printer import format_expr
 from npugen.ir.program import Program, Role, Stage
-from npugen.lower.integers.algebra import ZERO, add, select
-from npugen.lower.layout import BatchOffset
-from npugen.lower.names import Names
-from npugen.lower.nest import (
+from npugen.loops.layout import BatchOffset
+from npugen.loops.names import Names
+from npugen.loops.nest import (
     Allocate,
     Assign,
     Block,
@@ -30,9 +30,9 @@ from npugen.lower.nest import (
     Transfer,
     While,
 )
-from npugen.lower.plan import CheckStage, Plan, written
-from npugen.lower.vectors.primitives import number
-from npugen.lower.vectors.values import Address
+from npugen.loops.plan import CheckStage, Plan, written
+from npugen.vectorise.primitives import number
+from npugen.vectorise.values import Address
 
 
 def format_plan(plan: Plan) -> str:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, walk
 from npugen.ir.program import Role
-from npugen.lower.blocks import transform
-from npugen.lower.nest import (
+from npugen.loops.blocks import transform
+from npugen.loops.nest import (
     Allocate,
     Block,
     Do,
@@ -22,9 +22,9 @@ from npugen.lower.nest import (
     While,
     fresh,
 )
-from npugen.lower.plan import Plan
-from npugen.lower.vectors.values import Address, is_vector
+from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
+from npugen.vectorise.values import Address, is_vector
 
 # A value with more operations than this gets a line of its own.
 _MOST_INLINE = 6

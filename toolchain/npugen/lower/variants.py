@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from npugen.ir.arith.algebra import all_of, any_of, call, constant
+from npugen.ir.costs import cycles_of
 from npugen.ir.expr import TRUE, Component, Const, Expr
 from npugen.ir.program import Program, Role
-from npugen.lower.blocks import loops, nodes, statements
-from npugen.lower.integers.algebra import all_of, any_of, call, constant
+from npugen.loops.blocks import loops, nodes, statements
+from npugen.loops.nest import OUTER_INDEX, Block, Check, If, Loop, Mode, Run
+from npugen.loops.plan import Plan, stage_nodes
 from npugen.lower.loops.digits import factor_attributes
 from npugen.lower.loops.directives import check_directives
 from npugen.lower.loops.stencils import step_attributes
-from npugen.lower.nest import Block, Check, If, Loop, Mode, Run
-from npugen.lower.operations import cycles_of
 from npugen.lower.pipeline import passes, run
-from npugen.lower.plan import Plan, stage_nodes
 from npugen.lower.stages.broadcasts import uniform_choices
 from npugen.lower.stages.grouped_axes import has_grouped_axes
 from npugen.lower.stages.monoids import may_reorder_to_nan
-from npugen.lower.stages.prepare import OUTER_INDEX, prepare
+from npugen.lower.stages.prepare import prepare
 from npugen.lower.values import named
 from npugen.lower.vectors.axes import choose_vector_axes
 from npugen.lower.vectors.chains import gains_from_interleaving

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+LINE_BYTES = 64  # of a cache line
+
 
 @dataclass(frozen=True)
 class Target:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import add, call, cast
 from npugen.ir.expr import Call, Const, Expr, Var
-from npugen.lower.blocks import transform
-from npugen.lower.integers.algebra import add, call, cast
-from npugen.lower.nest import Assign, Fold, Let, Loop, Statement, fresh, twin
-from npugen.lower.plan import Plan
+from npugen.loops.blocks import transform
+from npugen.loops.nest import Assign, Fold, Let, Loop, Statement, fresh, twin
+from npugen.loops.plan import Plan
 from npugen.lower.stages.small_sums import unwidened
 from npugen.runtime.dtypes import DType
 

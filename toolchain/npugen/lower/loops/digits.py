@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from npugen.ir.arith.algebra import add, call, constant, is_fixed, mul, replace_in
+from npugen.ir.arith.polynomial import polynomial
+from npugen.ir.arith.prover import proves
 from npugen.ir.expr import Call, Expr, Kind, Read, Var, substitute, walk
 from npugen.ir.program import Program
-from npugen.lower.blocks import loops, map_exprs, nodes
-from npugen.lower.integers.algebra import add, call, constant, is_fixed, mul, replace_in
-from npugen.lower.integers.polynomial import polynomial
-from npugen.lower.integers.prover import proves
+from npugen.loops.blocks import loops, map_exprs, nodes
+from npugen.loops.nest import Load, Loop, twin
+from npugen.loops.plan import Plan, reads
 from npugen.lower.loops.stage_loops import SHORT_AXIS
-from npugen.lower.nest import Load, Loop, twin
-from npugen.lower.plan import Plan, reads
 
 
 def factor_attributes(program: Program) -> list[Var]:

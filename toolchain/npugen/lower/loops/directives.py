@@ -6,14 +6,13 @@ import difflib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from npugen.ir.arith.algebra import ZERO, add, call, ceildiv, constant, mul, replace_in, sub
+from npugen.ir.arith.polynomial import polynomial, slope
 from npugen.ir.expr import Expr, Var, integer
 from npugen.ir.program import Directive, Program, Role, Stage
-from npugen.lower.integers.algebra import ZERO, add, call, ceildiv, constant, mul, replace_in, sub
-from npugen.lower.integers.polynomial import polynomial, slope
-from npugen.lower.nest import Loop, Mode, Order, fresh
-from npugen.lower.plan import written
+from npugen.loops.nest import OUTER_INDEX, Loop, Mode, Order, fresh
+from npugen.loops.plan import written
 from npugen.lower.refusals import choices, refuse
-from npugen.lower.stages.prepare import OUTER_INDEX
 
 MOST_UNROLLED = 64
 MOST_FACTOR = 1 << 20

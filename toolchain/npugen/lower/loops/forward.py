@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 
 from npugen.ir.expr import Kind, substitute
-from npugen.lower.blocks import map_exprs, nodes
-from npugen.lower.nest import Block, Let, Statement, Store, fresh, load
-from npugen.lower.plan import Plan
+from npugen.loops.blocks import map_exprs, nodes
+from npugen.loops.nest import Block, Let, Statement, Store, fresh, load
+from npugen.loops.plan import Plan
 
 
 def forward_stores(plan: Plan) -> Plan:

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from npugen.ir.expr import TRUE, Var
 from npugen.ir.program import Role
-from npugen.lower.blocks import nested, outer_states, perfect_nest, rename, statements
-from npugen.lower.nest import Block, Buffer, Check, Fold, Loop, Mode, Order, Statement
-from npugen.lower.plan import Plan
+from npugen.loops.blocks import nested, outer_states, perfect_nest, rename, statements
+from npugen.loops.nest import Block, Buffer, Check, Fold, Loop, Mode, Order, Statement
+from npugen.loops.plan import Plan
 
 
 def fuse_loops(plan: Plan) -> Plan:

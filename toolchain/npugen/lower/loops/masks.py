@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import ZERO, all_of, call, conjuncts, simplify, slack
+from npugen.ir.arith.polynomial import sort_key
+from npugen.ir.arith.prover import in_range, proves
 from npugen.ir.expr import FALSE, TRUE, Axis, Call, Const, Expr, Read, Var, rewriter, walk
-from npugen.lower.blocks import loops, transform
-from npugen.lower.integers.algebra import ZERO, all_of, call, conjuncts, simplify, slack
-from npugen.lower.integers.polynomial import sort_key
-from npugen.lower.integers.prover import in_range, proves
-from npugen.lower.nest import Check, Load, Loop, Statement
-from npugen.lower.plan import Plan
+from npugen.loops.blocks import loops, transform
+from npugen.loops.nest import Check, Load, Loop, Statement
+from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import any_of, call
 from npugen.ir.expr import Expr
-from npugen.lower.blocks import transform
-from npugen.lower.integers.algebra import any_of, call
-from npugen.lower.nest import Abandon, Block, Fold, Monoid, Statement
-from npugen.lower.plan import Plan
+from npugen.loops.blocks import transform
+from npugen.loops.nest import Abandon, Block, Fold, Monoid, Statement
+from npugen.loops.plan import Plan
 
 
 def has_nan(state: Iterable[Expr]) -> Expr:

@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from npugen.ir.expr import FALSE, TRUE, Call, Const, Expr, Var, substitute, walk
-from npugen.lower.blocks import copy_of, loops, map_exprs, nodes, rename
-from npugen.lower.integers.algebra import (
+from npugen.ir.arith.algebra import (
     ZERO,
     add,
     call,
@@ -20,14 +18,16 @@ from npugen.lower.integers.algebra import (
     slack,
     sub,
 )
-from npugen.lower.integers.polynomial import slope
-from npugen.lower.integers.prover import proves
+from npugen.ir.arith.polynomial import slope
+from npugen.ir.arith.prover import proves
+from npugen.ir.costs import is_slow
+from npugen.ir.expr import FALSE, TRUE, Call, Const, Expr, Var, substitute, walk
+from npugen.loops.blocks import copy_of, loops, map_exprs, nodes, rename
+from npugen.loops.nest import Block, Load, Loop, Order, Statement
+from npugen.loops.plan import Plan
 from npugen.lower.loops.digits import by_digits
 from npugen.lower.loops.phases import by_phase
 from npugen.lower.loops.seams import as_choice, seams
-from npugen.lower.nest import Block, Load, Loop, Order, Statement
-from npugen.lower.operations import is_slow
-from npugen.lower.plan import Plan
 
 _MOST_PIECES = 8
 _MOST_NODES = 1500

@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import ZERO, add, call, constant, is_tame, mul
+from npugen.ir.arith.polynomial import polynomial, slope
 from npugen.ir.expr import FALSE, TRUE, Call, Const, Expr, Var
-from npugen.lower.blocks import copy_of, loops, nested, nodes, perfect_nest
-from npugen.lower.integers.algebra import ZERO, add, call, constant, is_tame, mul
-from npugen.lower.integers.polynomial import polynomial, slope
+from npugen.loops.blocks import copy_of, loops, nested, nodes, perfect_nest
+from npugen.loops.nest import Load, Loop
 from npugen.lower.loops.stage_loops import SHORT_AXIS
-from npugen.lower.nest import Load, Loop
 
 
 def by_phase(loop: Loop) -> tuple[Loop, Expr]:

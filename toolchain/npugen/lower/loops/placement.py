@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import ZERO, add, call, is_tame, replace_in, sub
+from npugen.ir.arith.intervals import bound, greatest
+from npugen.ir.arith.prover import in_range, proves
 from npugen.ir.expr import Axis, Expr, Kind, Var, rewriter
 from npugen.ir.program import Directive, Program, Result, Role, Stage
-from npugen.lower.blocks import loops, map_exprs, nodes, transform
-from npugen.lower.integers.algebra import ZERO, add, call, is_tame, replace_in, sub
-from npugen.lower.integers.intervals import bound, greatest
-from npugen.lower.integers.prover import in_range, proves
+from npugen.loops.blocks import loops, map_exprs, nodes, transform
+from npugen.loops.nest import Allocate, Block, Buffer, Load, Loop, Mode, Statement, Store
+from npugen.loops.plan import CheckStage, Plan, reads, written
 from npugen.lower.loops.directives import directives_of, is_placement
 from npugen.lower.loops.stage_loops import stage_nest, to_loads
-from npugen.lower.nest import Allocate, Block, Buffer, Load, Loop, Mode, Statement, Store
-from npugen.lower.plan import CheckStage, Plan, reads, written
 from npugen.lower.refusals import choices, refuse
 
 

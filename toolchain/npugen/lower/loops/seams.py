@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from npugen.ir.arith.algebra import ONE, add, call, constant, is_fixed, is_tame, select, sub
+from npugen.ir.arith.polynomial import slope
+from npugen.ir.arith.prover import proves
 from npugen.ir.expr import Call, Expr, walk
-from npugen.lower.blocks import loops, nodes
-from npugen.lower.integers.algebra import ONE, add, call, constant, is_fixed, is_tame, select, sub
-from npugen.lower.integers.polynomial import slope
-from npugen.lower.integers.prover import proves
-from npugen.lower.nest import Load, Loop
+from npugen.loops.blocks import loops, nodes
+from npugen.loops.nest import Load, Loop
 
 # The taps of a window each have seams of their own, and would make too many pieces.
 _MOST_SEAMS = 2

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import add, constant
+from npugen.ir.arith.intervals import bound
 from npugen.ir.expr import Axis, Component, Expr, Kind, Read, Reduction, Var, walk
 from npugen.ir.program import Directive, Role, Stage
-from npugen.lower.blocks import copy_of, nested, rename
-from npugen.lower.integers.algebra import add, constant
-from npugen.lower.integers.intervals import bound
-from npugen.lower.loops.directives import Nesting
-from npugen.lower.loops.stored_states import StoredStates
-from npugen.lower.nest import (
+from npugen.loops.blocks import copy_of, nested, rename
+from npugen.loops.nest import (
+    OUTER_INDEX,
     Assign,
     Block,
     Buffer,
@@ -28,9 +27,10 @@ from npugen.lower.nest import (
     load,
     twin,
 )
-from npugen.lower.plan import CheckStage, accesses_of
+from npugen.loops.plan import CheckStage, accesses_of
+from npugen.lower.loops.directives import Nesting
+from npugen.lower.loops.stored_states import StoredStates
 from npugen.lower.refusals import choices, refuse
-from npugen.lower.stages.prepare import OUTER_INDEX
 
 # Fixed axes up to this long go innermost and are unrolled, which turns them into record fields.
 SHORT_AXIS = 4

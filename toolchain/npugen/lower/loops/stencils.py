@@ -7,13 +7,13 @@ from dataclasses import replace
 from itertools import chain
 from operator import itemgetter
 
+from npugen.ir.arith.algebra import add, call, ceildiv, constant, mul, replace_in, sub
+from npugen.ir.arith.polynomial import slope
 from npugen.ir.expr import Expr, Kind, Var, integer, substitute
 from npugen.ir.program import Program
-from npugen.lower.blocks import copy_of, loops, nodes, statements, transform
-from npugen.lower.integers.algebra import add, call, ceildiv, constant, mul, replace_in, sub
-from npugen.lower.integers.polynomial import slope
-from npugen.lower.nest import Allocate, Block, Fold, Load, Loop, Order, Statement
-from npugen.lower.plan import Plan, is_rectangular, map_program, map_stage, reads
+from npugen.loops.blocks import copy_of, loops, nodes, statements, transform
+from npugen.loops.nest import Allocate, Block, Fold, Load, Loop, Order, Statement
+from npugen.loops.plan import Plan, is_rectangular, map_program, map_stage, reads
 from npugen.lower.stages.broadcasts import pin_uniform_axes
 
 _ROWS = 4

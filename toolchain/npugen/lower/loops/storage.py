@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import ONE, ZERO, constant
+from npugen.ir.arith.intervals import bound
 from npugen.ir.expr import Axis, Const, Expr, Kind, Var, rewriter
 from npugen.ir.program import Role
-from npugen.lower.blocks import accesses, loops, map_exprs, statements, transform
-from npugen.lower.integers.algebra import ONE, ZERO, constant
-from npugen.lower.integers.intervals import bound
-from npugen.lower.nest import Allocate, Block, Buffer, Let, Load, Loop, Statement, Store, fresh
-from npugen.lower.plan import Plan
+from npugen.loops.blocks import accesses, loops, map_exprs, statements, transform
+from npugen.loops.nest import Allocate, Block, Buffer, Let, Load, Loop, Statement, Store, fresh
+from npugen.loops.plan import Plan
 
 
 def allocate_locals(plan: Plan) -> Plan:

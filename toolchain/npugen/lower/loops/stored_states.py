@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from npugen.ir.arith.algebra import call
 from npugen.ir.expr import TRUE, Expr, Var
-from npugen.lower.integers.algebra import call
+from npugen.loops.nest import Block, If, Let, Monoid, Store, load, scratch, twin
 from npugen.lower.loops.nans import abandoned_on_nan
 from npugen.lower.loops.sums import settled
-from npugen.lower.nest import Block, If, Let, Monoid, Store, load, scratch, twin
 
 
 class StoredStates:

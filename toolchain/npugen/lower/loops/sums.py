@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from npugen.ir.arith.algebra import ONE, ZERO, add, call, constant, select, sub
 from npugen.ir.expr import Const, Expr, Var, integer
-from npugen.lower.blocks import is_register_tile, loops, transform
-from npugen.lower.integers.algebra import ONE, ZERO, add, call, constant, select, sub
-from npugen.lower.nest import Assign, Block, Fold, If, Let, Loop, Mode, Statement, fresh, twin
-from npugen.lower.plan import Plan
+from npugen.loops.blocks import is_register_tile, loops, transform
+from npugen.loops.nest import Assign, Block, Fold, If, Let, Loop, Mode, Statement, fresh, twin
+from npugen.loops.plan import Plan
 
 _BURST = 32
 # A register tile pays for each burst once per accumulator. BLAS runs at least as long.

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
+from npugen.ir.arith.algebra import add, call, constant
+from npugen.ir.costs import is_slow
 from npugen.ir.expr import TRUE
-from npugen.lower.blocks import copy_of, loops, nodes, statements, transform
-from npugen.lower.integers.algebra import add, call, constant
-from npugen.lower.layout import MOST_FIELDS
+from npugen.loops.blocks import copy_of, loops, nodes, statements, transform
+from npugen.loops.layout import MOST_FIELDS
+from npugen.loops.nest import Loop, Mode, Order, Statement
+from npugen.loops.plan import Plan
 from npugen.lower.loops.stage_loops import SHORT_AXIS
-from npugen.lower.nest import Loop, Mode, Order, Statement
-from npugen.lower.operations import is_slow
-from npugen.lower.plan import Plan
 
 _MOST_NODES = 600
 # Rows can share the loads of a window only once it is written out.

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from npugen.ir.arith.algebra import ZERO, call
+from npugen.ir.costs import is_slow
 from npugen.ir.expr import Axis, Call, Expr, Read, rewriter, walk
 from npugen.ir.program import Program, Stage, Tensor
-from npugen.lower.integers.algebra import ZERO, call
-from npugen.lower.layout import stride
-from npugen.lower.operations import is_slow
-from npugen.lower.plan import Plan, all_axes, map_stage, stage_nodes
+from npugen.loops.layout import stride
+from npugen.loops.plan import Plan, all_axes, map_stage, stage_nodes
 
 # An input's name, and the position of one of its stored axes.
 InputAxis = tuple[str, int]

@@ -8,10 +8,10 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import product
 
+from npugen.ir.arith.algebra import ZERO, add, call, constant, is_fixed, mul, replace_in
 from npugen.ir.expr import Axis, Expr, Read, Reduction, substitute, walk
-from npugen.lower.integers.algebra import ZERO, add, call, constant, is_fixed, mul, replace_in
-from npugen.lower.nest import Monoid, fresh
-from npugen.lower.plan import Plan, is_rectangular
+from npugen.loops.nest import Monoid, fresh
+from npugen.loops.plan import Plan, is_rectangular
 from npugen.lower.stages.partials import Parts, fold_in_parts
 
 

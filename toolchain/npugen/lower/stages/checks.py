@@ -9,9 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from npugen.ir.expr import TRUE, Axis, Call, Component, Expr, Kind, Read, rewriter, walk
-from npugen.ir.program import Result, Role, Stage
-from npugen.lower.integers.algebra import (
+from npugen.ir.arith.algebra import (
     ZERO,
     all_of,
     any_of,
@@ -23,13 +21,16 @@ from npugen.lower.integers.algebra import (
     simplify,
     sub,
 )
-from npugen.lower.integers.intervals import bound
-from npugen.lower.integers.polynomial import slope
-from npugen.lower.integers.prover import in_range, proves
+from npugen.ir.arith.intervals import bound
+from npugen.ir.arith.polynomial import slope
+from npugen.ir.arith.prover import in_range, proves
+from npugen.ir.expr import TRUE, Axis, Call, Component, Expr, Kind, Read, rewriter, walk
+from npugen.ir.program import Result, Role, Stage
+from npugen.loops.nest import OUTER_SIZE
+from npugen.loops.plan import CheckStage, Plan, map_stage, reads, unused_name, written
 from npugen.lower.loops.masks import value_ranges
-from npugen.lower.plan import CheckStage, Plan, map_stage, reads, unused_name, written
 from npugen.lower.stages.inline import expander
-from npugen.lower.stages.prepare import OUTER_SIZE, with_fresh_indices
+from npugen.lower.stages.prepare import with_fresh_indices
 
 
 @dataclass(frozen=True)

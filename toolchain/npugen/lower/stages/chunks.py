@@ -7,19 +7,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from npugen.ir.expr import (
-    Axis,
-    Expr,
-    Kind,
-    Reduction,
-    Var,
-    integer,
-    rewriter,
-)
-from npugen.lower.blocks import map_exprs
-from npugen.lower.integers.algebra import ZERO, add, call, ceildiv, constant, mul, product
-from npugen.lower.nest import fresh
-from npugen.lower.plan import Plan, is_rectangular
+from npugen.ir.arith.algebra import ZERO, add, call, ceildiv, constant, mul, product
+from npugen.ir.expr import Axis, Expr, Kind, Reduction, Var, integer, rewriter
+from npugen.loops.blocks import map_exprs
+from npugen.loops.nest import fresh
+from npugen.loops.plan import Plan, is_rectangular
 from npugen.lower.stages.partials import Parts, fold_in_parts
 from npugen.runtime.dtypes import DType
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from npugen.ir.arith.algebra import ONE, ZERO, call, mul, replace_in, simplify, sub
+from npugen.ir.arith.prover import proves
 from npugen.ir.expr import Axis, Component, Expr, Read, Var, rewriter, walk
 from npugen.ir.program import Program, Result, Role, Stage, Tensor
-from npugen.lower.integers.algebra import ONE, ZERO, call, mul, replace_in, simplify, sub
-from npugen.lower.integers.prover import proves
-from npugen.lower.layout import stride
-from npugen.lower.nest import Monoid, twin
-from npugen.lower.plan import (
+from npugen.loops.layout import stride
+from npugen.loops.nest import OUTER_SIZE, Monoid, twin
+from npugen.loops.plan import (
     Plan,
     accesses_of,
     all_axes,
@@ -22,7 +22,7 @@ from npugen.lower.plan import (
     stage_nodes,
 )
 from npugen.lower.stages.monoids import make_monoids
-from npugen.lower.stages.prepare import OUTER_SIZE, prepare
+from npugen.lower.stages.prepare import prepare
 from npugen.runtime.targets import TARGETS
 
 _Positions = dict[str, tuple[int, int]]

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import permutations
 
+from npugen.ir.arith.algebra import replace_in, simplify
 from npugen.ir.expr import TRUE, Axis, Call, Component, Const, Expr, Read, Var, rewriter
 from npugen.ir.program import Program, Stage
-from npugen.lower.integers.algebra import replace_in, simplify
-from npugen.lower.plan import Plan, all_axes, map_stage
+from npugen.loops.plan import Plan, all_axes, map_stage
 from npugen.runtime.dtypes import DType
 
 

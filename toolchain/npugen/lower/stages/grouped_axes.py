@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
+from npugen.ir.arith.algebra import ONE, ZERO, add, call, constant, mul, product
 from npugen.ir.expr import FALSE, Axis, Component, Expr, Read, Var, rewriter, substitute, walk
 from npugen.ir.program import Result, Role, Stage
-from npugen.lower.integers.algebra import ONE, ZERO, add, call, constant, mul, product
-from npugen.lower.layout import stride
-from npugen.lower.nest import fresh
-from npugen.lower.plan import (
+from npugen.loops.layout import stride
+from npugen.loops.nest import fresh
+from npugen.loops.plan import (
     CheckStage,
     Plan,
     accesses_of,

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from npugen.ir.arith.algebra import all_of, call, select, simplify
+from npugen.ir.arith.polynomial import slope
+from npugen.ir.costs import cycles_of
 from npugen.ir.expr import TRUE, Axis, Call, Component, Const, Expr, Kind, Read, Var, rewriter, walk
 from npugen.ir.program import Program, Result, Role, Stage
-from npugen.lower.integers.algebra import all_of, call, select, simplify
-from npugen.lower.integers.polynomial import slope
-from npugen.lower.operations import cycles_of
-from npugen.lower.plan import CheckStage, Plan, map_stage, reads, tensors_read, written
+from npugen.loops.plan import CheckStage, Plan, map_stage, reads, tensors_read, written
 from npugen.lower.refusals import refuse
 from npugen.lower.stages.prepare import Instantiation
 

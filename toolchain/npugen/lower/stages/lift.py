@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import is_fixed
+from npugen.ir.costs import cycles_of
 from npugen.ir.expr import (
     Axis,
     Call,
@@ -18,9 +20,7 @@ from npugen.ir.expr import (
     walk,
 )
 from npugen.ir.program import Result, Role, Stage, Tensor
-from npugen.lower.integers.algebra import is_fixed
-from npugen.lower.operations import cycles_of
-from npugen.lower.plan import Plan, all_axes, is_rectangular, map_stage, reads, unused_name
+from npugen.loops.plan import Plan, all_axes, is_rectangular, map_stage, reads, unused_name
 from npugen.lower.stages.inline import is_indexing
 from npugen.lower.stages.prepare import with_fresh_indices
 from npugen.runtime.formats import Format

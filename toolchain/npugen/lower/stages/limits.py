@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from npugen.ir.expr import Call, Expr, rewriter
 from npugen.ir.program import Stage
-from npugen.lower.plan import Plan, depth_in, map_stage
+from npugen.loops.plan import Plan, depth_in, map_stage
 
 
 def put_limits_last(plan: Plan) -> Plan:

@@ -6,6 +6,18 @@ from collections import Counter
 from dataclasses import replace
 from functools import cache
 
+from npugen.ir.arith.algebra import (
+    ZERO,
+    add,
+    all_of,
+    call,
+    cast,
+    is_fixed,
+    mul,
+    product,
+    select,
+    sub,
+)
 from npugen.ir.expr import (
     FALSE,
     TRUE,
@@ -19,21 +31,9 @@ from npugen.ir.expr import (
     substitute,
     walk,
 )
-from npugen.lower.integers.algebra import (
-    ZERO,
-    add,
-    all_of,
-    call,
-    cast,
-    is_fixed,
-    mul,
-    product,
-    select,
-    sub,
-)
+from npugen.loops.nest import Monoid
+from npugen.loops.plan import Plan, map_stage
 from npugen.lower.loops.nans import has_nan
-from npugen.lower.nest import Monoid
-from npugen.lower.plan import Plan, map_stage
 from npugen.lower.stages.prepare import Instantiation
 from npugen.runtime.dtypes import DType
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from npugen.ir.arith.algebra import call, cast, has_data, simplify
+from npugen.ir.arith.narrowing import low_word
+from npugen.ir.arith.polynomial import sort_key
+from npugen.ir.arith.ranges import Ranges
 from npugen.ir.expr import Call, Expr, Kind, rewriter
-from npugen.lower.integers.algebra import call, cast, has_data, simplify
-from npugen.lower.integers.narrowing import low_word
-from npugen.lower.integers.polynomial import sort_key
-from npugen.lower.integers.ranges import Ranges
-from npugen.lower.plan import Plan, map_stage
+from npugen.loops.plan import Plan, map_stage
 from npugen.runtime.dtypes import DType
 
 # An attribute up to this large, such as a zero point, may multiply a 16-bit value.

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from npugen.ir.expr import TRUE, Axis, Component, Expr, Read, Reduction
 from npugen.ir.program import Result, Role, Stage, Tensor
-from npugen.lower.nest import Monoid
-from npugen.lower.plan import CheckStage, Plan, unused_name
+from npugen.loops.nest import Monoid
+from npugen.loops.plan import CheckStage, Plan, unused_name
 from npugen.lower.stages.prepare import with_fresh_indices
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import call, select
 from npugen.ir.expr import Call, Const, Expr, rewriter
-from npugen.lower.integers.algebra import call, select
-from npugen.lower.plan import Plan, map_program
+from npugen.loops.plan import Plan, map_program
 
 
 def use_roots(plan: Plan) -> Plan:

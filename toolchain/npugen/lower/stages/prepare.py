@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import SMALL, ZERO, call, simplify
 from npugen.ir.bits import move_bits
 from npugen.ir.expr import (
     BATCH_INDEX,
@@ -22,14 +23,9 @@ from npugen.ir.expr import (
     walk,
 )
 from npugen.ir.program import Program, Result, Role, Stage, is_callers_own
-from npugen.lower.integers.algebra import SMALL, ZERO, call, simplify
-from npugen.lower.nest import twin
-from npugen.lower.plan import Plan, map_program, map_stage, stage_nodes
+from npugen.loops.nest import OUTER_INDEX, OUTER_SIZE, twin
+from npugen.loops.plan import Plan, map_program, map_stage, stage_nodes
 from npugen.runtime.dtypes import DType
-
-# The last batch axis has a stride and can be vectorised. The others, however many, count as one.
-OUTER_INDEX = Var(DType.INT64, "...outer", Kind.INDEX)
-OUTER_SIZE = Var(DType.INT64, "...outer", Kind.SIZE)
 
 
 class AttrValue(Var):

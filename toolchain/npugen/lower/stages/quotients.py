@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from npugen.ir.arith.algebra import call, cast, has_data
+from npugen.ir.arith.ranges import Ranges
 from npugen.ir.expr import Call, Cast, Const, Expr, rewriter
 from npugen.ir.operations import ROUNDINGS
-from npugen.lower.integers.algebra import call, cast, has_data
-from npugen.lower.integers.ranges import Ranges
-from npugen.lower.plan import Plan, map_stage
+from npugen.loops.plan import Plan, map_stage
 from npugen.runtime.dtypes import DType
 
 # What division.h allows.

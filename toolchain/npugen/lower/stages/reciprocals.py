@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
+from npugen.ir.arith.algebra import call
 from npugen.ir.expr import Call, Component, Const, Expr, rewriter, walk
 from npugen.ir.program import Stage
-from npugen.lower.integers.algebra import call
-from npugen.lower.plan import Plan, depth_in, map_stage
-from npugen.lower.vectors.widths import divides_slowly
+from npugen.loops.plan import Plan, depth_in, map_stage
+from npugen.loops.widths import divides_slowly
 from npugen.runtime.dtypes import DType
 
 _ONE = Const(DType.FLOAT32, 1.0)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import cast
+from npugen.ir.arith.ranges import Ranges, most_terms
 from npugen.ir.expr import Cast, Component, Const, Expr, rewriter
-from npugen.lower.integers.algebra import cast
-from npugen.lower.integers.ranges import Ranges, most_terms
-from npugen.lower.nest import Monoid
-from npugen.lower.plan import Plan, map_stage
+from npugen.loops.nest import Monoid
+from npugen.loops.plan import Plan, map_stage
 from npugen.lower.stages.monoids import plain_monoid
 from npugen.runtime.dtypes import DType
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import ZERO, add, all_of, call, is_tame, replace_in, sub
 from npugen.ir.expr import TRUE, Axis, Call, Component, Expr, Kind, Reduction, rewriter
-from npugen.lower.integers.algebra import ZERO, add, all_of, call, is_tame, replace_in, sub
-from npugen.lower.plan import Plan, map_stage
+from npugen.loops.plan import Plan, map_stage
 
 
 def anchor_windows(plan: Plan) -> Plan:

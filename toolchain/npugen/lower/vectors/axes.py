@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from npugen.ir.arith.algebra import ONE, ZERO, constant
+from npugen.ir.arith.polynomial import slope
+from npugen.ir.costs import cycles_of, is_slow
 from npugen.ir.expr import TRUE, Call, Expr, Var, walk
-from npugen.lower.blocks import (
+from npugen.loops.blocks import (
     accesses,
     loops,
     nested,
@@ -18,19 +21,26 @@ from npugen.lower.blocks import (
     transform,
     widest_output,
 )
-from npugen.lower.integers.algebra import ONE, ZERO, constant
-from npugen.lower.integers.polynomial import slope
-from npugen.lower.nest import Assign, Block, Check, Fold, Load, Loop, Mode, Order, Statement, Store
-from npugen.lower.operations import cycles_of, is_slow
-from npugen.lower.plan import Plan
-from npugen.lower.stages.prepare import OUTER_INDEX
+from npugen.loops.lanes import Lanes
+from npugen.loops.nest import (
+    OUTER_INDEX,
+    Assign,
+    Block,
+    Check,
+    Fold,
+    Load,
+    Loop,
+    Mode,
+    Order,
+    Statement,
+    Store,
+)
+from npugen.loops.plan import Plan
 from npugen.lower.vectors.chains import copies_for_chains
 from npugen.lower.vectors.copies import can_jam
 from npugen.lower.vectors.cost import estimate
 from npugen.lower.vectors.groups import group_rows
-from npugen.lower.vectors.lanes import Lanes
-from npugen.lower.vectors.streams import LINE_BYTES
-from npugen.runtime.targets import Target
+from npugen.runtime.targets import LINE_BYTES, Target
 
 _MOST_ROWS = 6
 _PICKED_AT_ONCE = 64  # elements of a row

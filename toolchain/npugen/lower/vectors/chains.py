@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from npugen.ir.costs import is_series
 from npugen.ir.expr import Expr
-from npugen.lower.blocks import is_register_tile, loops, nodes
-from npugen.lower.nest import Block
-from npugen.lower.operations import is_series
-from npugen.lower.vectors.widths import works_in_halves
+from npugen.loops.blocks import is_register_tile, loops, nodes
+from npugen.loops.nest import Block
+from npugen.loops.widths import works_in_halves
 
 _CHAINS_AT_ONCE = 4
 

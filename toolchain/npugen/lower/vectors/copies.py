@@ -2,43 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import add, call, constant, sub
 from npugen.ir.expr import TRUE, Kind, Var, integer
-from npugen.lower.blocks import declared, loops, outer_states, rename, statements, transform
-from npugen.lower.integers.algebra import add, call, constant, sub
-from npugen.lower.nest import Allocate, Assign, Block, Fold, If, Loop, Mode, Statement, twin
-from npugen.lower.plan import Plan
-from npugen.lower.vectors.lanes import dependents
+from npugen.loops.blocks import (
+    declared,
+    loops,
+    outer_states,
+    rename,
+    side_by_side,
+    statements,
+    transform,
+)
+from npugen.loops.lanes import dependents
+from npugen.loops.nest import Allocate, Assign, Block, Fold, Loop, Mode, Statement, twin
+from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 
 # In the body of a jammed loop, which of the iterations side by side this is.
 COPY = Var(DType.INT64, "copy", Kind.INDEX, serial=1 << 61)
-
-
-def side_by_side(
-    block: Block,
-    differing: frozenset[Var],
-    write: Callable[[Statement], Sequence[Statement]],
-    special: Callable[[Statement], Sequence[Statement] | None] = lambda statement: None,
-) -> Block:
-    """`write` gives all the copies of a statement that mentions something in `differing`."""
-
-    def visit(statement: Statement) -> Sequence[Statement]:
-        if (result := special(statement)) is not None:
-            return result
-        if statement.mentions.isdisjoint(differing):
-            return [statement]
-        if isinstance(statement, Loop | If) and all(
-            x.free.isdisjoint(differing) for x in statement.exprs
-        ):
-            return [
-                statement.map_blocks(lambda body: side_by_side(body, differing, write, special))
-            ]
-        return write(statement)
-
-    return tuple(result for statement in block for result in visit(statement))
 
 
 def can_jam(loop: Loop) -> bool:

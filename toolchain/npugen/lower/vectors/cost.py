@@ -11,12 +11,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 
+from npugen.ir.arith.algebra import ONE, ZERO, call, cast, ceildiv, constant, is_call_wide
+from npugen.ir.arith.intervals import greatest
+from npugen.ir.costs import cycles_of
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, integer, walk
-from npugen.lower.blocks import loops, nodes, statements
-from npugen.lower.integers.algebra import ONE, ZERO, call, cast, ceildiv, constant, is_call_wide
-from npugen.lower.integers.intervals import greatest
-from npugen.lower.layout import Stride, field_count, flattened, is_unit
-from npugen.lower.nest import (
+from npugen.loops.blocks import loops, statements
+from npugen.loops.lanes import Lanes, rebased
+from npugen.loops.layout import Stride, field_count, flattened, is_unit
+from npugen.loops.nest import (
+    OUTER_SIZE,
     Assign,
     Block,
     Fold,
@@ -29,12 +32,9 @@ from npugen.lower.nest import (
     Store,
     Transfer,
 )
-from npugen.lower.operations import cycles_of, is_slow
-from npugen.lower.stages.prepare import OUTER_SIZE
-from npugen.lower.vectors.borders import interior
-from npugen.lower.vectors.lanes import Lanes, rebased
 from npugen.lower.vectors.tiles import tiled
 from npugen.runtime.dtypes import DType
+from npugen.vectorise.borders import interior
 
 # What a size counts as at build time, and what a range that depends on data always does.
 LARGE, SHORT, UNKNOWN = 3840, 3, 32
@@ -224,12 +224,3 @@ def shares_states(fold: Fold) -> bool:
                 return True
             pending += statement.body
     return False
-
-
-def work_of(loop: Loop) -> Iterator[Expr]:
-    """The values that each turn computes anew, less its indexing."""
-    return (x for x in nodes(loop.body) if loop.var in x.free and x.dtype is not DType.INT64)
-
-
-def is_heavy(loop: Loop) -> bool:
-    return any(map(is_slow, work_of(loop)))

@@ -8,17 +8,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import call
 from npugen.ir.expr import Expr
 from npugen.ir.program import Role
-from npugen.lower.blocks import accesses, loops, transform
-from npugen.lower.integers.algebra import call
-from npugen.lower.nest import Fold, Loop, Mode, Order, Statement
-from npugen.lower.plan import Plan
+from npugen.loops.blocks import accesses, loops, transform
+from npugen.loops.nest import Fold, Loop, Mode, Order, Statement
+from npugen.loops.plan import Plan
 from npugen.lower.vectors.copies import can_jam, per_iteration
 from npugen.lower.vectors.cost import shares_states
-from npugen.lower.vectors.packs import vectors_in_a_pack
 from npugen.lower.vectors.streams import is_beyond_caches
 from npugen.lower.vectors.traffic import SHORT_ROW_BYTES
+from npugen.vectorise.packs import vectors_in_a_pack
 
 _FIRST_CACHE_BYTES = 40 << 10
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from npugen.ir.expr import integer, walk
-from npugen.lower.integers.algebra import (
+from npugen.ir.arith.algebra import (
     ONE,
     add,
     call,
@@ -17,21 +16,11 @@ from npugen.lower.integers.algebra import (
     select,
     sub,
 )
-from npugen.lower.integers.polynomial import slope
-from npugen.lower.layout import Stride
-from npugen.lower.nest import (
-    Load,
-    Loop,
-    Prefetch,
-    Store,
-)
-from npugen.lower.stages.prepare import OUTER_INDEX
-from npugen.lower.vectors.traffic import (
-    Stream,
-    elements_ahead,
-    group_size,
-    is_picked_by,
-)
+from npugen.ir.arith.polynomial import slope
+from npugen.ir.expr import integer, walk
+from npugen.loops.layout import Stride
+from npugen.loops.nest import OUTER_INDEX, Load, Loop, Prefetch, Store
+from npugen.lower.vectors.traffic import Stream, elements_ahead, group_size, is_picked_by
 
 _BYTES_AHEAD_IN_COLUMNS = 512
 # The next row is fetched only if it can wait in the second cache.

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from npugen.ir.arith.algebra import ZERO, constant, replace_in
 from npugen.ir.expr import TRUE, Expr, Var, substitute
 from npugen.ir.program import Role
-from npugen.lower.blocks import transform
-from npugen.lower.integers.algebra import ZERO, constant, replace_in
-from npugen.lower.layout import is_unit
-from npugen.lower.nest import Block, Buffer, Load, Statement, Store, load
-from npugen.lower.vectors.lanes import Lanes
+from npugen.loops.blocks import transform
+from npugen.loops.lanes import Lanes
+from npugen.loops.layout import is_unit
+from npugen.loops.nest import Block, Buffer, Load, Statement, Store, load
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import call
+from npugen.ir.arith.polynomial import sort_key
 from npugen.ir.expr import TRUE, Var
-from npugen.lower.blocks import (
+from npugen.loops.blocks import (
     accesses,
     copy_of,
+    is_heavy,
     is_hint,
     loops,
     rename,
@@ -19,9 +22,7 @@ from npugen.lower.blocks import (
     stores_only_outputs,
     transform,
 )
-from npugen.lower.integers.algebra import call
-from npugen.lower.integers.polynomial import sort_key
-from npugen.lower.nest import (
+from npugen.loops.nest import (
     Allocate,
     Assign,
     Block,
@@ -36,10 +37,9 @@ from npugen.lower.nest import (
     Transfer,
     twin,
 )
-from npugen.lower.plan import Plan
-from npugen.lower.vectors.cost import is_heavy
-from npugen.lower.vectors.primitives import number
+from npugen.loops.plan import Plan
 from npugen.runtime.targets import Target
+from npugen.vectorise.primitives import number
 
 _REGISTERS_A_FOLD = 16
 

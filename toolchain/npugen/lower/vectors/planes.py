@@ -8,13 +8,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import ONE, add, select
 from npugen.ir.expr import FALSE, TRUE
-from npugen.lower.blocks import copy_of, is_output_store, transform
-from npugen.lower.integers.algebra import ONE, add, select
-from npugen.lower.nest import Allocate, Loop, Mode, Order, Statement, Store, Transfer, fresh
-from npugen.lower.plan import Plan
-from npugen.lower.vectors.cost import is_heavy
-from npugen.lower.vectors.lanes import Lanes
+from npugen.loops.blocks import copy_of, is_heavy, is_output_store, transform
+from npugen.loops.lanes import Lanes
+from npugen.loops.nest import Allocate, Loop, Mode, Order, Statement, Store, Transfer, fresh
+from npugen.loops.plan import Plan
 from npugen.lower.vectors.streams import is_beyond_caches
 
 _FEWEST_PLANES = 3

@@ -6,29 +6,23 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from npugen.ir.arith.algebra import ONE, ZERO, add, call, ceildiv, constant, replace_in, select, sub
+from npugen.ir.arith.polynomial import polynomial, slope
+from npugen.ir.costs import cycles_of
 from npugen.ir.expr import FALSE, TRUE, Expr, integer
 from npugen.ir.program import Role
-from npugen.lower.blocks import (
+from npugen.loops.blocks import (
     accesses,
+    is_heavy,
     is_output_store,
     loops,
     nodes,
     stores_only_outputs,
     transform,
+    work_of,
 )
-from npugen.lower.integers.algebra import (
-    ONE,
-    ZERO,
-    add,
-    call,
-    ceildiv,
-    constant,
-    replace_in,
-    select,
-    sub,
-)
-from npugen.lower.integers.polynomial import polynomial, slope
-from npugen.lower.nest import (
+from npugen.loops.lanes import Lanes
+from npugen.loops.nest import (
     Block,
     Buffer,
     If,
@@ -40,18 +34,11 @@ from npugen.lower.nest import (
     Statement,
     Transfer,
 )
-from npugen.lower.operations import cycles_of
-from npugen.lower.plan import Plan
-from npugen.lower.vectors.cost import is_heavy, work_of
-from npugen.lower.vectors.lanes import Lanes
+from npugen.loops.plan import Plan
 from npugen.lower.vectors.lookahead import LONGEST_ROW, reads_ahead, writes_ahead
-from npugen.lower.vectors.streams import LINE_BYTES, has_whole_lines, is_beyond_caches
-from npugen.lower.vectors.traffic import (
-    Stream,
-    elements_ahead,
-    is_picked_by,
-    streams_in,
-)
+from npugen.lower.vectors.streams import has_whole_lines, is_beyond_caches
+from npugen.lower.vectors.traffic import Stream, elements_ahead, is_picked_by, streams_in
+from npugen.runtime.targets import LINE_BYTES
 
 _BYTES_AHEAD_IF_PICKED = 2048
 _STREAM_CYCLES = 3.0

@@ -5,21 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import ONE, add, call
 from npugen.ir.expr import Expr, Var, integer
-from npugen.lower.blocks import copy_of, loops, nodes, rename, transform
-from npugen.lower.integers.algebra import ONE, add, call
-from npugen.lower.nest import Allocate, Block, Loop, Mode, Order, Statement, Transfer, twin
-from npugen.lower.plan import Plan
-from npugen.lower.vectors.widths import has_quads
+from npugen.loops.blocks import copy_of, loops, nodes, rename, transform
+from npugen.loops.nest import Allocate, Block, Loop, Mode, Order, Statement, Transfer, twin
+from npugen.loops.plan import Plan
+from npugen.vectorise.transfers import QUAD, is_quad
 
-QUAD = 4
 _MOST_NODES = 40
-
-
-def is_quad(transfer: Transfer, width: int) -> bool:
-    """Loads of four words do the costly part of the transposition."""
-    is_words = has_quads(width) and transfer.buffer.dtype.itemsize == 4
-    return is_words and not transfer.outward and transfer.count is integer(QUAD)
 
 
 def transpose_in_quads(plan: Plan) -> Plan:

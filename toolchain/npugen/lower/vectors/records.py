@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from npugen.ir.arith.algebra import ONE, add, mul, replace_in, sub
+from npugen.ir.arith.polynomial import polynomial
 from npugen.ir.expr import Cast, Expr, Var, integer
 from npugen.ir.program import Role
-from npugen.lower.blocks import accesses
-from npugen.lower.integers.algebra import ONE, add, mul, replace_in, sub
-from npugen.lower.integers.polynomial import polynomial
-from npugen.lower.layout import MOST_FIELDS, field_count, stride
-from npugen.lower.nest import Allocate, Block, Buffer, Load, Statement, Store, Transfer, scratch
+from npugen.loops.blocks import accesses
+from npugen.loops.layout import MOST_FIELDS, field_count, stride
+from npugen.loops.nest import Allocate, Block, Buffer, Load, Statement, Store, Transfer, scratch
+from npugen.loops.widths import has_quads
 from npugen.lower.vectors.moves import Moves, redirected
-from npugen.lower.vectors.widths import has_quads
 from npugen.runtime.dtypes import DType
+from npugen.vectorise.transfers import SHUFFLED_FIELDS
 
-SHUFFLED_FIELDS = (2, 3, 4, 6, 8)
 _JOINED_BYTES = (2, 3, 4)
 
 

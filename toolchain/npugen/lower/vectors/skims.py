@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from npugen.ir.arith.algebra import ZERO, add, call, cast, select, sub
+from npugen.ir.costs import cycles_of
 from npugen.ir.expr import FALSE, TRUE, Call, Const, Expr, Var, integer, substitute, walk
-from npugen.lower.blocks import copy_of, is_hint, rename, transform
-from npugen.lower.integers.algebra import ZERO, add, call, cast, select, sub
-from npugen.lower.nest import (
+from npugen.loops.blocks import copy_of, is_hint, rename, transform
+from npugen.loops.nest import (
     Assign,
     Block,
     Fold,
@@ -24,8 +25,7 @@ from npugen.lower.nest import (
     fresh,
     twin,
 )
-from npugen.lower.operations import cycles_of
-from npugen.lower.plan import Plan
+from npugen.loops.plan import Plan
 from npugen.lower.stages.monoids import beats, least_of
 from npugen.runtime.dtypes import DType
 

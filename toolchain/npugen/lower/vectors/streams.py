@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from npugen.ir.arith.algebra import ONE, call, cast, mul, product
 from npugen.ir.expr import FALSE, TRUE, Call, Const, Expr, integer
 from npugen.ir.program import Role
-from npugen.lower.blocks import accesses, is_output_store, nodes, statements
-from npugen.lower.integers.algebra import ONE, call, cast, mul, product
-from npugen.lower.layout import field_count
-from npugen.lower.nest import Block, Buffer, Do, If, Load, Loop, Mode, Parallel, Store, Transfer
-from npugen.lower.plan import Plan
-from npugen.lower.vectors.lanes import Lanes
+from npugen.loops.blocks import accesses, is_output_store, nodes, statements
+from npugen.loops.lanes import Lanes
+from npugen.loops.layout import field_count
+from npugen.loops.nest import Block, Buffer, Do, If, Load, Loop, Mode, Parallel, Store, Transfer
+from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
+from npugen.runtime.targets import LINE_BYTES
 
-LINE_BYTES = 64
 # An output this large would be gone from the last cache before anything read it.
 _FAR_BYTES = float(16 << 20)
 

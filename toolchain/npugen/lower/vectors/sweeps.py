@@ -10,14 +10,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
+from npugen.ir.arith.algebra import ZERO, add, call, ceildiv, is_fixed, mul, sub
+from npugen.ir.arith.polynomial import slope
 from npugen.ir.expr import FALSE, TRUE, Expr, Var, integer
 from npugen.ir.program import Role
-from npugen.lower.blocks import copy_of, loops, nodes, rename, transform
-from npugen.lower.integers.algebra import ZERO, add, call, ceildiv, is_fixed, mul, sub
-from npugen.lower.integers.polynomial import slope
-from npugen.lower.layout import offset_of
-from npugen.lower.loops.stored_states import StoredStates
-from npugen.lower.nest import (
+from npugen.loops.blocks import copy_of, loops, nodes, rename, transform
+from npugen.loops.layout import offset_of
+from npugen.loops.nest import (
     Allocate,
     Block,
     Fold,
@@ -33,7 +32,8 @@ from npugen.lower.nest import (
     load,
     scratch,
 )
-from npugen.lower.plan import Plan
+from npugen.loops.plan import Plan
+from npugen.lower.loops.stored_states import StoredStates
 from npugen.lower.vectors.cost import estimate
 
 _COLUMNS = 1024

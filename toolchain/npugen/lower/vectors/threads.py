@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 
+from npugen.ir.arith.algebra import ZERO, ceildiv, product
 from npugen.ir.expr import Expr, Kind
-from npugen.lower.blocks import is_register_tile, loops, nested, perfect_nest
-from npugen.lower.integers.algebra import ZERO, ceildiv, product
-from npugen.lower.nest import Block, Boundary, Loop, Mode, Order, Parallel, Statement, twin
-from npugen.lower.plan import Plan
+from npugen.loops.blocks import is_register_tile, loops, nested, perfect_nest
+from npugen.loops.nest import Block, Boundary, Loop, Mode, Order, Parallel, Statement, twin
+from npugen.loops.plan import Plan
 from npugen.lower.vectors.cost import estimate
 from npugen.runtime.dtypes import DType
 

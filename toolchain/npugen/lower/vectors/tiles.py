@@ -11,9 +11,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from npugen.ir.arith.algebra import ZERO, add, call, constant, replace_in, sub
+from npugen.ir.arith.polynomial import slope, sort_key
 from npugen.ir.expr import TRUE, Expr, Var, integer
 from npugen.ir.program import Role
-from npugen.lower.blocks import (
+from npugen.loops.blocks import (
     accesses,
     is_register_tile,
     loops,
@@ -22,10 +24,9 @@ from npugen.lower.blocks import (
     statements,
     transform,
 )
-from npugen.lower.integers.algebra import ZERO, add, call, constant, replace_in, sub
-from npugen.lower.integers.polynomial import slope, sort_key
-from npugen.lower.layout import dense_strides, field_count, is_unit
-from npugen.lower.nest import (
+from npugen.loops.lanes import Lanes
+from npugen.loops.layout import dense_strides, field_count, is_unit
+from npugen.loops.nest import (
     Allocate,
     Block,
     Buffer,
@@ -39,8 +40,7 @@ from npugen.lower.nest import (
     fresh,
     scratch,
 )
-from npugen.lower.plan import Plan
-from npugen.lower.vectors.lanes import Lanes
+from npugen.loops.plan import Plan
 from npugen.lower.vectors.moves import Moves, redirected
 from npugen.lower.vectors.records import through_records
 

@@ -5,28 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from npugen.ir.arith.algebra import add, call, mul, replace_in, select, sub
+from npugen.ir.arith.polynomial import polynomial, slope
 from npugen.ir.expr import TRUE, Expr, Var, walk
 from npugen.ir.program import Role
-from npugen.lower.blocks import (
-    accesses,
-    loops,
-)
-from npugen.lower.integers.algebra import (
-    add,
-    call,
-    mul,
-    replace_in,
-    select,
-    sub,
-)
-from npugen.lower.integers.polynomial import polynomial, slope
-from npugen.lower.layout import Stride, is_unit
-from npugen.lower.nest import Block, Buffer, Load, Loop, Mode, Order, Prefetch
-from npugen.lower.stages.prepare import OUTER_INDEX
+from npugen.loops.blocks import accesses, loops
+from npugen.loops.lanes import Lanes
+from npugen.loops.layout import Stride, is_unit
+from npugen.loops.nest import OUTER_INDEX, Block, Buffer, Load, Loop, Mode, Order, Prefetch
+from npugen.loops.widths import fetches_into_second_cache
 from npugen.lower.vectors.copies import COPY
-from npugen.lower.vectors.lanes import Lanes
 from npugen.lower.vectors.streams import is_beyond_caches
-from npugen.lower.vectors.widths import fetches_into_second_cache
 
 _BYTES_AHEAD, _BYTES_AHEAD_IN_SECOND_CACHE = 1024, 8192
 SHORT_ROW_BYTES = 2048

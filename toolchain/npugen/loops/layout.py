@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
+from npugen.ir.arith.algebra import ONE, ZERO, add, call, constant, mul
 from npugen.ir.expr import Expr, Kind, Var, integer
 from npugen.ir.program import Role, Tensor
-from npugen.lower.blocks import transform
-from npugen.lower.integers.algebra import ONE, ZERO, add, call, constant, mul
-from npugen.lower.nest import Block, Buffer, Load, Statement, Store
-from npugen.lower.plan import Plan
-from npugen.lower.stages.prepare import OUTER_SIZE
+from npugen.loops.blocks import transform
+from npugen.loops.nest import OUTER_SIZE, Block, Buffer, Load, Statement, Store
+from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 
 # A last axis up to this long, such as the 4 of a box, is taken for a record's fields.

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
+from npugen.ir.arith.algebra import call, cast, select
 from npugen.ir.expr import Call, Cast, Const, Expr
-from npugen.lower.blocks import transform
-from npugen.lower.integers.algebra import call, cast, select
-from npugen.lower.nest import Statement, Store
-from npugen.lower.plan import Plan
+from npugen.loops.blocks import transform
+from npugen.loops.nest import Statement, Store
+from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 
 _ROUNDINGS = {DType.FLOAT16: "round_f16", DType.BFLOAT16: "round_bf16"}

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, reduce
 from typing import TypeVar
 
+from npugen.ir.arith.polynomial import Polynomial, polynomial, wrap
 from npugen.ir.expr import (
     FALSE,
     TRUE,
@@ -25,7 +26,6 @@ from npugen.ir.expr import (
     integer,
     substitute,
 )
-from npugen.lower.integers.polynomial import Polynomial, polynomial, wrap
 from npugen.runtime.dtypes import DType
 
 ZERO, ONE = integer(0), integer(1)

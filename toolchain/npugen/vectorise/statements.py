@@ -5,19 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from npugen.ir.arith.algebra import ONE, ZERO, add, all_of, call, conjuncts, constant, mul, select
 from npugen.ir.expr import TRUE, Call, Expr, Kind, Var, integer
-from npugen.lower.integers.algebra import (
-    ONE,
-    ZERO,
-    add,
-    all_of,
-    call,
-    conjuncts,
-    constant,
-    mul,
-    select,
-)
-from npugen.lower.nest import (
+from npugen.loops.lanes import LANE
+from npugen.loops.nest import (
     Allocate,
     Assign,
     Block,
@@ -32,10 +23,9 @@ from npugen.lower.nest import (
     Store,
     Transfer,
 )
-from npugen.lower.vectors.lanes import LANE
-from npugen.lower.vectors.quads import is_quad
-from npugen.lower.vectors.records import SHUFFLED_FIELDS
-from npugen.lower.vectors.values import (
+from npugen.runtime.dtypes import DType
+from npugen.vectorise.transfers import SHUFFLED_FIELDS, is_quad
+from npugen.vectorise.values import (
     Int32Indices,
     VectorValues,
     address,
@@ -44,7 +34,6 @@ from npugen.lower.vectors.values import (
     varies,
     vector_call,
 )
-from npugen.runtime.dtypes import DType
 
 
 @dataclass(frozen=True)

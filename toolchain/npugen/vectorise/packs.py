@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from npugen.ir.expr import Call
-from npugen.lower.blocks import widest_output
-from npugen.lower.nest import Block, Do, Loop, Statement
-from npugen.lower.plan import Plan
-from npugen.lower.vectors.values import Address
+from npugen.loops.blocks import widest_output
+from npugen.loops.nest import Block, Do, Loop, Statement
+from npugen.loops.plan import Plan
+from npugen.vectorise.values import Address
 
 _LANE_BYTES = 4
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import starmap
 
+from npugen.ir.arith.algebra import ONE, ZERO, add, replace_in
+from npugen.ir.arith.polynomial import slope
 from npugen.ir.expr import TRUE, Axis, Expr, Kind, Var, integer, rewriter
-from npugen.lower.blocks import declared, loops, outer_states, statements, transform
-from npugen.lower.integers.algebra import ONE, ZERO, add, replace_in
-from npugen.lower.integers.polynomial import slope
-from npugen.lower.nest import (
+from npugen.loops.blocks import declared, loops, outer_states, side_by_side, statements, transform
+from npugen.loops.lanes import LANE, aligned_vars, dependents, within_blocks
+from npugen.loops.nest import (
     Assign,
     Block,
     Buffer,
@@ -27,14 +28,12 @@ from npugen.lower.nest import (
     Statement,
     twin,
 )
-from npugen.lower.plan import Plan
-from npugen.lower.vectors.copies import side_by_side
-from npugen.lower.vectors.lanes import LANE, aligned_vars, dependents, within_blocks
-from npugen.lower.vectors.merges import State, merged_lanes
-from npugen.lower.vectors.statements import Context, VectorStatements
-from npugen.lower.vectors.steps import steps
-from npugen.lower.vectors.streams import LINE_BYTES
-from npugen.lower.vectors.values import Int32Indices, VectorValues
+from npugen.loops.plan import Plan
+from npugen.runtime.targets import LINE_BYTES
+from npugen.vectorise.merges import State, merged_lanes
+from npugen.vectorise.statements import Context, VectorStatements
+from npugen.vectorise.steps import steps
+from npugen.vectorise.values import Int32Indices, VectorValues
 
 _Copy = Mapping[Var, Expr]
 

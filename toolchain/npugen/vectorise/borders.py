@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from npugen.ir.expr import FALSE, TRUE, Axis, Call, Expr, substitute, walk
-from npugen.lower.blocks import loops, map_exprs, nodes
-from npugen.lower.integers.algebra import (
+from npugen.ir.arith.algebra import (
     ZERO,
     add,
     all_of,
@@ -20,10 +18,12 @@ from npugen.lower.integers.algebra import (
     simplify,
     slack,
 )
-from npugen.lower.integers.intervals import bound
-from npugen.lower.integers.polynomial import Polynomial, polynomial
-from npugen.lower.nest import Block, Load
-from npugen.lower.vectors.lanes import LANE, Lanes
+from npugen.ir.arith.intervals import bound
+from npugen.ir.arith.polynomial import Polynomial, polynomial
+from npugen.ir.expr import FALSE, TRUE, Axis, Call, Expr, substitute, walk
+from npugen.loops.blocks import loops, map_exprs, nodes
+from npugen.loops.lanes import LANE, Lanes
+from npugen.loops.nest import Block, Load
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 
+from npugen.ir.arith.algebra import cast
 from npugen.ir.expr import Call, Const, Expr
-from npugen.lower.integers.algebra import cast
 from npugen.runtime.dtypes import DType
 
 # The low bits of these results depend only on the low bits of the operands.

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 
+from npugen.ir.arith.algebra import ZERO, add, all_of, call, conjuncts, constant, slack, sub
+from npugen.ir.arith.polynomial import slope
 from npugen.ir.expr import TRUE, Expr, Var
-from npugen.lower.blocks import accesses, loops, nodes, stores_only_outputs
-from npugen.lower.integers.algebra import ZERO, add, all_of, call, conjuncts, constant, slack, sub
-from npugen.lower.integers.polynomial import slope
-from npugen.lower.nest import (
+from npugen.loops.blocks import accesses, loops, nodes, stores_only_outputs, work_of
+from npugen.loops.lanes import Lanes, block_size
+from npugen.loops.nest import (
     Assign,
     Block,
     If,
@@ -22,10 +23,8 @@ from npugen.lower.nest import (
     While,
     fresh,
 )
-from npugen.lower.vectors.borders import interior
-from npugen.lower.vectors.cost import work_of
-from npugen.lower.vectors.lanes import Lanes, block_size
-from npugen.lower.vectors.widths import has_masks
+from npugen.loops.widths import has_masks
+from npugen.vectorise.borders import interior
 
 _MOST_VALUES = 24
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from npugen.ir.arith.algebra import ZERO, conjuncts, is_fixed
 from npugen.ir.expr import Axis, Component, Expr, Read, Var, walk
 from npugen.ir.program import Program, Result, Stage, Tensor
-from npugen.lower.integers.algebra import ZERO, conjuncts, is_fixed
-from npugen.lower.nest import Block
+from npugen.loops.nest import Block
 from npugen.runtime.targets import Target
 
 

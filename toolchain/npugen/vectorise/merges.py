@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from npugen.ir.expr import Expr, Kind, Var, integer
-from npugen.lower.nest import Block, Let, Monoid, Statement, twin
-from npugen.lower.vectors.primitives import plain
-from npugen.lower.vectors.values import VectorValues, vector_call
+from npugen.loops.nest import Block, Let, Monoid, Statement, twin
+from npugen.vectorise.primitives import plain
+from npugen.vectorise.values import VectorValues, vector_call
 
 State = tuple[Var, ...]
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from npugen.ir.arith.algebra import replace_in
+from npugen.ir.costs import is_slow
 from npugen.ir.expr import TRUE, Expr, Kind, Var, walk
 from npugen.ir.program import Role
-from npugen.lower.integers.algebra import replace_in
-from npugen.lower.nest import (
+from npugen.loops.nest import (
     Allocate,
     Assign,
     Block,
@@ -25,6 +26,7 @@ from npugen.lower.nest import (
     Store,
     twin,
 )
+from npugen.runtime.dtypes import DType
 
 _AnyVar = TypeVar("_AnyVar", bound=Var)
 
@@ -133,3 +135,36 @@ def nested(nest: Iterable[Loop], body: Block) -> Block:
     for loop in reversed(list(nest)):
         body = (replace(loop, body=body),)
     return body
+
+
+def work_of(loop: Loop) -> Iterator[Expr]:
+    """The values that each turn computes anew, less its indexing."""
+    return (x for x in nodes(loop.body) if loop.var in x.free and x.dtype is not DType.INT64)
+
+
+def is_heavy(loop: Loop) -> bool:
+    return any(map(is_slow, work_of(loop)))
+
+
+def side_by_side(
+    block: Block,
+    differing: frozenset[Var],
+    write: Callable[[Statement], Sequence[Statement]],
+    special: Callable[[Statement], Sequence[Statement] | None] = lambda statement: None,
+) -> Block:
+    """`write` gives all the copies of a statement that mentions something in `differing`."""
+
+    def visit(statement: Statement) -> Sequence[Statement]:
+        if (result := special(statement)) is not None:
+            return result
+        if statement.mentions.isdisjoint(differing):
+            return [statement]
+        if isinstance(statement, Loop | If) and all(
+            x.free.isdisjoint(differing) for x in statement.exprs
+        ):
+            return [
+                statement.map_blocks(lambda body: side_by_side(body, differing, write, special))
+            ]
+        return write(statement)
+
+    return tuple(result for statement in block for result in visit(statement))

@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping
 
 from npugen.ir import bounds
+from npugen.ir.arith.algebra import SMALL, constant, sub
 from npugen.ir.bounds import Bounds, of_dtype, union
 from npugen.ir.expr import Call, Cast, Component, Const, Expr, Kind, Read, Reduction, Var
 from npugen.ir.program import Tensor
-from npugen.lower.integers.algebra import SMALL, constant, sub
 from npugen.runtime.dtypes import DType
 
 

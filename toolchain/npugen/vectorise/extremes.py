@@ -6,8 +6,8 @@ import math
 from dataclasses import replace
 
 from npugen.ir.expr import Call, Const, Kind
-from npugen.lower.nest import Assign, Block, Let, Statement
-from npugen.lower.plan import Plan
+from npugen.loops.nest import Assign, Block, Let, Statement
+from npugen.loops.plan import Plan
 
 
 def pair_extremes(plan: Plan) -> Plan:

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
+from npugen.ir.arith.algebra import call, conjuncts, is_nonnegative, is_tame
+from npugen.ir.arith.polynomial import Monomial, Polynomial, polynomial
 from npugen.ir.expr import FALSE, TRUE, Axis, Call, Cast, Const, Expr, Kind, Var
-from npugen.lower.integers.algebra import call, conjuncts, is_nonnegative, is_tame
-from npugen.lower.integers.polynomial import Monomial, Polynomial, polynomial
 from npugen.runtime.dtypes import DType
 
 # Each fact is a polynomial that is at least 0.

@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from npugen.lower.blocks import transform
-from npugen.lower.integers.algebra import ONE, ZERO, add, call, mul, replace_in
-from npugen.lower.layout import Stride
-from npugen.lower.nest import (
+from npugen.ir.arith.algebra import ONE, ZERO, add, call, mul, replace_in
+from npugen.loops.blocks import transform
+from npugen.loops.lanes import Lanes
+from npugen.loops.layout import Stride
+from npugen.loops.nest import (
     Block,
     If,
     Loop,
@@ -23,8 +24,7 @@ from npugen.lower.nest import (
     fresh,
     load,
 )
-from npugen.lower.plan import Plan
-from npugen.lower.vectors.lanes import Lanes
+from npugen.loops.plan import Plan
 
 _ROWS_AHEAD = 8
 

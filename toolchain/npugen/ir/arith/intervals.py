@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+from npugen.ir.arith.algebra import ZERO, add, call, is_nonnegative, is_tame, mul, sub
+from npugen.ir.arith.polynomial import Polynomial, polynomial
 from npugen.ir.expr import Axis, Call, Expr, Var
-from npugen.lower.integers.algebra import ZERO, add, call, is_nonnegative, is_tame, mul, sub
-from npugen.lower.integers.polynomial import Polynomial, polynomial
 
 _MOST_CASES = 3
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
+from npugen.ir.arith.algebra import any_of, call, is_fixed
 from npugen.ir.expr import Call, Expr, Kind
-from npugen.lower.blocks import nodes, statements, transform
-from npugen.lower.integers.algebra import any_of, call, is_fixed
-from npugen.lower.nest import Block, Do, If, Let, Loop, Statement, While, fresh
-from npugen.lower.plan import Plan
+from npugen.loops.blocks import nodes, statements, transform
+from npugen.loops.nest import Block, Do, If, Let, Loop, Statement, While, fresh
+from npugen.loops.plan import Plan
 
 # A larger loop hides its branches, and a second copy would only cost compile time.
 _MOST_NODES = 160

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from npugen.ir.arith.algebra import ZERO, add, call, is_tame, replace_in, simplify, sub
+from npugen.ir.arith.polynomial import polynomial, slope
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, rewriter
-from npugen.lower.blocks import declared, loops, rename, statements, transform
-from npugen.lower.integers.algebra import ZERO, add, call, is_tame, replace_in, simplify, sub
-from npugen.lower.integers.polynomial import polynomial, slope
-from npugen.lower.nest import (
+from npugen.loops.blocks import declared, loops, rename, statements, transform
+from npugen.loops.nest import (
     Allocate,
     Assign,
     Block,
@@ -24,7 +24,7 @@ from npugen.lower.nest import (
     Transfer,
     fresh,
 )
-from npugen.lower.plan import Plan
+from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 
 LANE = Var(DType.INT64, "lane", Kind.INDEX, serial=1 << 62)

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
-from npugen.ir.expr import TRUE, Axis, Call, Cast, Const, Expr, Kind, Var, integer
-from npugen.ir.program import Role
-from npugen.lower.integers.algebra import (
+from npugen.ir.arith.algebra import (
     COMPARISONS,
     ONE,
     ZERO,
@@ -24,13 +22,14 @@ from npugen.lower.integers.algebra import (
     slack,
     sub,
 )
-from npugen.lower.integers.intervals import bound
-from npugen.lower.integers.narrowing import low_word
-from npugen.lower.integers.polynomial import polynomial, slope, sort_key
-from npugen.lower.layout import BatchOffset, Stretch, stride
-from npugen.lower.nest import Buffer, Load
-from npugen.lower.stages.prepare import OUTER_SIZE
-from npugen.lower.vectors.lanes import LANE
+from npugen.ir.arith.intervals import bound
+from npugen.ir.arith.narrowing import low_word
+from npugen.ir.arith.polynomial import polynomial, slope, sort_key
+from npugen.ir.expr import TRUE, Axis, Call, Cast, Const, Expr, Kind, Var, integer
+from npugen.ir.program import Role
+from npugen.loops.lanes import LANE
+from npugen.loops.layout import BatchOffset, Stretch, stride
+from npugen.loops.nest import OUTER_SIZE, Buffer, Load
 from npugen.runtime.dtypes import DType
 
 _MAKES_VECTORS = {"splat", "iota", "lanes_below", "lanes_from", "load", "load_if", "load_stretched"}

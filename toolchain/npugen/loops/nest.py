@@ -16,14 +16,18 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
+from npugen.ir.arith.algebra import call, is_call_wide, replace_in, sub
 from npugen.ir.expr import TRUE, Axis, Expr, Kind, Reducer, Var, walk
 from npugen.ir.program import Role
-from npugen.lower.integers.algebra import call, is_call_wide, replace_in, sub
 from npugen.runtime.dtypes import DType
 from npugen.runtime.formats import Format, StoredAxis
 
 _serials = itertools.count(1)
 _AnyVar = TypeVar("_AnyVar", bound=Var)
+
+# The last batch axis has a stride and can be vectorised. The others, however many, count as one.
+OUTER_INDEX = Var(DType.INT64, "...outer", Kind.INDEX)
+OUTER_SIZE = Var(DType.INT64, "...outer", Kind.SIZE)
 
 
 def fresh(name: str, dtype: DType = DType.INT64, kind: Kind = Kind.INDEX) -> Var:

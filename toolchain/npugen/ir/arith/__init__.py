@@ -1,0 +1,1 @@
+"""Integer arithmetic: polynomials, intervals and the prover."""

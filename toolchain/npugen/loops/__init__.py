@@ -1,0 +1,1 @@
+"""The loop IR, and what can be known of it."""

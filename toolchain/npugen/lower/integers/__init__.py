@@ -1,1 +1,0 @@
-"""Reasoning about subscripts and sizes."""
