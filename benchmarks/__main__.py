@@ -14,7 +14,7 @@ from benchmarks.compare import compare
 from benchmarks.compiling import fill_caches
 from benchmarks.peers import MODULES, UNPOOLED
 from benchmarks.results import Results
-from benchmarks.workloads import SIZES, WORKLOADS
+from benchmarks.workloads import SIZES, WORKLOADS, named
 from npugen.runtime.cpu import usable_targets
 from npugen.workflows.timing import BandwidthProbe
 
@@ -32,9 +32,7 @@ def parse() -> argparse.Namespace:
     options = parser.parse_args()
     if options.resume and not options.json:
         parser.error("--resume needs --json")
-    options.cases = [name for name in WORKLOADS if any(p in name for p in options.cases or [""])]
-    if not options.cases:
-        parser.error("no case has such a name")
+    options.cases = named(options.cases, WORKLOADS) or parser.error("no case has such a name")
     return options
 
 

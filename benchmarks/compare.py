@@ -58,7 +58,7 @@ class Row:
         return self.seconds[peer] / self.seconds["npugen"]
 
 
-def check(case: str, peer: str, got: Outcome, wanted: Outcome) -> None:
+def check(case: str, peer: str, got: Outcome, wanted: Outcome, judge: str = "NumPy") -> None:
     if got.shapes != wanted.shapes:
         raise SystemExit(f"{case}: {peer} gives the shapes {got.shapes}, not {wanted.shapes}")
     for values, right in zip(got.values, wanted.values, strict=True):
@@ -67,7 +67,7 @@ def check(case: str, peer: str, got: Outcome, wanted: Outcome) -> None:
         slack = 0 if whole else 2e-5 * np.abs(right).mean() + max(wanted.eps, 2e-5) * np.abs(right)
         wrong = np.mean(~(np.abs(values - right) <= slack))
         if wrong > WORKLOADS[case].ties:
-            raise SystemExit(f"{case}: {wrong:.3%} of {peer}'s results differ from NumPy's")
+            raise SystemExit(f"{case}: {wrong:.3%} of {peer}'s results differ from {judge}'s")
 
 
 def compare(

@@ -48,6 +48,12 @@ def draw(case: str, size: str, file: BinaryIO) -> Inputs:
     return Inputs(case, path, [x.shape for x in arrays], [x.dtype for x in arrays])
 
 
+def placed(x: Array) -> Array:
+    copy = _placed(x.shape, x.dtype)
+    copy[...] = x
+    return copy
+
+
 def _placed(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Where a new large array starts. Left to luck, only some peers' loads would be aligned."""
     size = int(np.prod(shape)) * dtype.itemsize

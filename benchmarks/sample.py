@@ -3,11 +3,12 @@
 import resource
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 # Clearing a huge page takes about 100 us, so fewer faults than this cost under 1% of the time.
 _HARMLESS_FAULTS_A_SECOND = 100
+_SECONDS_A_TURN, _LEAST_ROUNDS = 0.003, 4
 
 
 class Sample(NamedTuple):
@@ -29,6 +30,17 @@ def sample(call: Callable[[], object], duration: float) -> Sample:
         times.append(time.perf_counter() - start)
     faults = _faults() - faults
     return Sample(statistics.median(times), faults / len(times))
+
+
+def take_turns(calls: Sequence[Callable[[], object]], duration: float) -> list[list[float]]:
+    """Each call's seconds in each round. The order reverses from one round to the next."""
+    found: list[list[float]] = [[] for _ in calls]
+    turns, end = [*zip(calls, found, strict=True)], time.perf_counter() + duration
+    while len(found[0]) < _LEAST_ROUNDS or time.perf_counter() < end:
+        for call, seconds in turns:
+            seconds.append(sample(call, _SECONDS_A_TURN).seconds)
+        turns.reverse()
+    return found
 
 
 def median(samples: Iterable[Sample]) -> Sample:

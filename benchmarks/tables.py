@@ -15,6 +15,14 @@ def line(cells: Iterable[str]) -> str:
     return f"| {first:<20} | " + " | ".join(f"{cell:>13}" for cell in rest) + " |"
 
 
+def head(names: Sequence[str]) -> str:
+    return f"{line(names)}\n{line(['---', *['---:'] * (len(names) - 1)])}"
+
+
+def where(size: str, threads: int) -> str:
+    return f"{_PLACES[size]} {_on(threads)}"
+
+
 def _on(threads: int) -> str:
     return f"on {threads} thread{'s' * (threads > 1)}"
 
@@ -24,10 +32,9 @@ def bandwidth(threads: int, read: float, copy: float) -> str:
 
 
 def heading(peers: Sequence[str], size: str, threads: int) -> str:
-    where = f"{_PLACES[size]}, {'microseconds' if size == 'cache' else 'milliseconds'}"
+    unit = f"{_PLACES[size]}, {'microseconds' if size == 'cache' else 'milliseconds'}"
     names = ["Case", "Shape", *peers, "vs fastest", "GB/s", "Still faults"]
-    rule = ["---", *["---:"] * (len(names) - 1)]
-    return f"\n{where} a call {_on(threads)}:\n\n{line(names)}\n{line(rule)}"
+    return f"\n{unit} a call {_on(threads)}:\n\n{head(names)}"
 
 
 def figure(value: float) -> str:
@@ -48,8 +55,8 @@ def body(row: Row, peers: Sequence[str]) -> str:
 def summary(rows: Sequence[Row]) -> str:
     """One table, with a column for each size and number of threads."""
     groups = {
-        f"{place} {_on(threads)}": group
-        for size, place in _PLACES.items()
+        where(size, threads): group
+        for size in _PLACES
         for threads in sorted({row.threads for row in rows})
         if (group := [row for row in rows if (row.size, row.threads) == (size, threads)])
     }

@@ -20,7 +20,7 @@ from benchmarks import allocator
 from benchmarks.inputs import Inputs
 from benchmarks.peers import MODULES, UNPOOLED, Prepared
 from benchmarks.sample import Sample, sample
-from benchmarks.workloads import WORKLOADS, Array
+from benchmarks.workloads import WORKLOADS, Array, Workload
 
 _CHECKED_VALUES = 100_000
 _PR_SET_PDEATHSIG = 1
@@ -36,6 +36,22 @@ class Outcome:
     eps: float
     bytes_read: int
     bytes_written: int
+
+    @classmethod
+    def of(cls, prepared: Prepared, workload: Workload, inputs: list[Array]) -> "Outcome":
+        results = prepared.call()
+        arrays = [
+            *map(prepared.to_numpy, results if isinstance(results, tuple | list) else [results])
+        ]
+        rng = np.random.default_rng(0)
+        places = [rng.choice(y.size, min(y.size, _CHECKED_VALUES), replace=False) for y in arrays]
+        return cls(
+            shapes=[y.shape for y in arrays],
+            values=[y.ravel()[at].astype(np.float64) for y, at in zip(arrays, places, strict=True)],
+            eps=2.0**-7 if arrays[0].itemsize == 2 else 2.0**-23,
+            bytes_read=workload.bytes_read(*inputs),
+            bytes_written=sum(y.nbytes for y in arrays),
+        )
 
 
 class Session:
@@ -56,21 +72,7 @@ class Session:
         workload = WORKLOADS[inputs.case]
         self.inputs = inputs.read()
         self.prepared = prepared = self.module.prepare(workload, self.inputs, self.threads)
-        if prepared is None:
-            return None
-        results = prepared.call()
-        arrays = [
-            *map(prepared.to_numpy, results if isinstance(results, tuple | list) else [results])
-        ]
-        rng = np.random.default_rng(0)
-        places = [rng.choice(y.size, min(y.size, _CHECKED_VALUES), replace=False) for y in arrays]
-        return Outcome(
-            shapes=[y.shape for y in arrays],
-            values=[y.ravel()[at].astype(np.float64) for y, at in zip(arrays, places, strict=True)],
-            eps=2.0**-7 if arrays[0].itemsize == 2 else 2.0**-23,
-            bytes_read=workload.bytes_read(*self.inputs),
-            bytes_written=sum(y.nbytes for y in arrays),
-        )
+        return prepared and Outcome.of(prepared, workload, self.inputs)
 
     def time(self, duration: float) -> Sample:
         assert self.prepared

@@ -17,7 +17,8 @@ from npugen.runtime.manifest import digest
 from npugen.spec import Operator, Specs, to_data
 
 _PACKAGE = Path(npugen.__file__).parent
-_COMPILING_PACKAGES = ("runtime", "spec", "ir", "lower", "codegen", "build")
+# Every other package takes part in compiling.
+_CLIENT_PACKAGES = ("cli", "graph", "hosts", "workflows")
 
 
 def of_spec(operator: Operator, specs: Specs) -> str:
@@ -48,7 +49,8 @@ def of_host_headers() -> str:
 @functools.cache
 def _of_python_source() -> str:
     """Once a process, since the code that runs is the code that it imported."""
-    return _of_files(p for name in _COMPILING_PACKAGES for p in (_PACKAGE / name).rglob("*.py"))
+    packages = (path for path in _PACKAGE.iterdir() if path.name not in _CLIENT_PACKAGES)
+    return _of_files(path for package in packages for path in package.rglob("*.py"))
 
 
 def _of_files(paths: Iterable[Path]) -> str:

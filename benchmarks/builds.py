@@ -1,0 +1,72 @@
+"""Builds each case's kernel with whichever npugen is on the path, and calls it."""
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import npugen
+from benchmarks.workloads import WORKLOADS, Array, Workload
+from npugen.build import build
+from npugen.runtime.cpu import usable_targets
+from npugen.spec import Specs, load_specs
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@functools.cache
+def _specs() -> Specs:
+    return load_specs([ROOT / "ops", ROOT / "benchmarks" / "specs"])
+
+
+class Build:
+    """The one column that takes `inputs`, so that a change to the compiler shows in seconds.
+
+    It is kept in `checkout`, the tree of the compiler that makes it.
+    """
+
+    def __init__(self, workload: Workload, inputs: Sequence[Array], checkout: Path = ROOT) -> None:
+        spec, dtypes = _specs().operators[workload.operator], [str(x.dtype) for x in inputs]
+        column = next(c for c in spec.columns if [c.dtypes[x] for x in spec.inputs] == dtypes)
+        self._spec = replace(spec, columns=(replace(column, number=1),))
+        self._formats, self._attrs = [column.formats[x] for x in spec.inputs], workload.attrs
+        name = f"{spec.name}-{column.number}"
+        self.folder = checkout / "benchmarks" / "generated" / usable_targets()[0] / name
+
+    def make(self) -> "Build":
+        build(Specs({self._spec.name: self._spec}, _specs().reducers), self.folder)
+        return self
+
+    @functools.cached_property
+    def _library(self) -> npugen.Library:
+        return npugen.load(self.folder)
+
+    def bind(self, inputs: Sequence[Array]) -> Callable[[], Any]:
+        arguments = (
+            x if layout == "ND" else npugen.Tensor(x, layout)
+            for x, layout in zip(inputs, self._formats, strict=True)
+        )
+        return functools.partial(self._library[self._spec.name], *arguments, **self._attrs)
+
+    def content(self, kind: str) -> bytes:
+        """Of the kernel's Cython for "sources", and of its binary for "files"."""
+        folder = self._library.build_folder
+        (binary,) = folder.manifest["operators"][self._spec.name]["binaries"].values()
+        return Path(folder.path, binary[kind][folder.target]["path"]).read_bytes()
+
+
+def to_numpy(result: Any) -> Any:
+    return result.data if isinstance(result, npugen.Tensor) else result
+
+
+def make_all(cases: Sequence[str], checkout: Path) -> None:
+    if not Path(npugen.__file__).resolve().is_relative_to(checkout):
+        raise SystemExit(f"npugen was imported from {npugen.__file__}, and not from {checkout}")
+    for case in cases:
+        Build(WORKLOADS[case], WORKLOADS[case].draw("cache"), checkout).make()
+
+
+if __name__ == "__main__":
+    make_all(sys.argv[2:], Path(sys.argv[1]))
