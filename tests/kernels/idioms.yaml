@@ -352,3 +352,13 @@ shifted_products:
     y[d, b, c] = sum(x[a, b, c] * w[a, b, c + d] for a in A)
     z[b, d, c] = sum(abs(x[a, b, c] - (w[a, b, c - d] if c >= d else 0)) for a in A)
     lags[d, b, c] = max(x[a, b, c] + w[a, b, c + d] for a in A if c + d < C)
+
+stored_states_under_a_split_of_one_step:
+  most: [[40, 5, 1]]
+  inputs: {x: [A, B, 3]}
+  outputs: {y: [3]}
+  compute: |
+    y[h] = sum(x[a, b, h] for a in A for b in B)
+  schedule: |
+    y.split(h, ho, hi, 24)
+    y.reorder(a, hi, b)

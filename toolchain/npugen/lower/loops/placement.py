@@ -63,9 +63,8 @@ class _Placer:
         directives = directives_of(self.plan.program, stage)
         site = self._site(stage) if stage in self.wishes else None
         region = self._region(stage, site) if site else {}
-        nest = stage_nest(
-            stage, self.buffers, [d for d in directives if not is_placement(d)], region
-        )
+        own = [directive for directive in directives if not is_placement(directive)]
+        nest = stage_nest(stage, self.buffers, own, region, site or ())
         if site or self.plan.is_scheduled(stage):
             nest = transform(
                 nest, lambda x: [replace(x, pinned=True) if isinstance(x, Loop) else x]

@@ -39,10 +39,14 @@ Region = Mapping[Var, tuple[Expr, Expr]]
 
 
 def stage_nest(
-    stage: Stage, buffers: Mapping[str, Buffer], directives: Sequence[Directive], region: Region
+    stage: Stage,
+    buffers: Mapping[str, Buffer],
+    directives: Sequence[Directive],
+    region: Region,
+    site: Sequence[Loop],
 ) -> Block:
-    """`region` gives the start and extent of the axes that are not computed whole."""
-    return _Builder(stage, buffers, directives).build(region)
+    """`region` has the start and extent of the axes that one iteration of `site` needs part of."""
+    return _Builder(stage, buffers, directives).build(region, site)
 
 
 def to_loads(expr: Expr, buffers: Mapping[str, Buffer]) -> Expr:
@@ -98,7 +102,7 @@ class _Builder:
     ) -> None:
         self.stage, self.buffers, self.directives = stage, buffers, directives
 
-    def build(self, region: Region) -> Block:
+    def build(self, region: Region, site: Sequence[Loop]) -> Block:
         if isinstance(self.stage, CheckStage):
             return self._loops(self.stage.axes, Order.FREE, self._check)
         axes = self.stage.axes if self.directives else self._memory_order(self.stage.axes, True)
@@ -122,7 +126,7 @@ class _Builder:
         first = next((at for at, x in enumerate(loops) if x.order is not Order.FREE), len(loops))
         outer, inner = loops[:first], loops[first:]
         if main and any(loop.order is Order.FREE for loop in inner):
-            return nested(outer, self._buffered_fold(main, inner, place))
+            return nested(outer, self._buffered_fold(main, [*site, *outer], inner, place))
         scope = _Scope(self, {})
         if main:
             scope.fold(main, lambda state: nested(inner, place(self._update(main, state))))
@@ -199,7 +203,7 @@ class _Builder:
         return None if any(isinstance(node, Component) for node in limits) else own[0]
 
     def _buffered_fold(
-        self, main: Reduction, inner: list[Loop], place: Callable[[Block], Block]
+        self, main: Reduction, outer: list[Loop], inner: list[Loop], place: Callable[[Block], Block]
     ) -> Block:
         """A reduction loop outside loops of the result keeps a state for each of their elements."""
         cells = [loop for loop in inner if loop.order is Order.FREE]
@@ -209,7 +213,9 @@ class _Builder:
             raise refuse(directive, "the reduction is outside a loop of the result", legal)
         monoid = _monoid(main)
         state = tuple(fresh(var.name, var.dtype, Kind.VALUE) for var in monoid.left)
-        shape = tuple(bound(x.stop, [c.axis for c in cells], upper=True) or x.stop for x in cells)
+        # A shape must name no loop, since unrolling may remove that loop.
+        axes = [loop.axis for loop in (*outer, *cells)]
+        shape = tuple(bound(x.stop, axes, upper=True) or x.stop for x in cells)
         stored = StoredStates(monoid, state, shape, tuple(loop.var for loop in cells))
         # The buffers count from the region's start, so `place` must not reach their subscripts.
         scope, results = _Scope(self, {}), tuple(map(twin, state))
