@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from npugen.ir.expr import Const, Expr, Kind, Read, Var, walk
+from npugen.ir.expr import Component, Const, Expr, Kind, Read, Var, walk
+from npugen.ir.grid import Grid
 from npugen.ir.reference import Evaluation
 
 # No larger number in a spec is taken for a size, and the search gives up after so many tries.
 _LONGEST, _MOST_TRIES = 1 << 20, 5000
+# Of the sizes that a scan finds, so many are tried.
+_MOST_SOLUTIONS = 4
 
 
 def search_sizes(call: Evaluation, free: Sequence[Var]) -> None:
@@ -36,7 +39,7 @@ def search_sizes(call: Evaluation, free: Sequence[Var]) -> None:
             return None
         symbol, blamed = free[count], set[Var]()
         chosen = [call.variables[each].item() for each in free[:count]]
-        for size in _choices(first[symbol], [*chosen, *marks]):
+        for size in _choices(call, symbol, due[symbol], first[symbol], [*chosen, *marks]):
             if next(tries, None) is None:
                 return set()
             call.variables[symbol] = np.array(size)
@@ -50,9 +53,26 @@ def search_sizes(call: Evaluation, free: Sequence[Var]) -> None:
     settle(0)
 
 
-def _choices(first: int, others: Sequence[int]) -> list[int]:
-    """Slices and joins give sizes near the others. 1 shows the least, so it comes last."""
+def _choices(
+    call: Evaluation, symbol: Var, conditions: Sequence[Expr], first: int, others: Sequence[int]
+) -> Iterator[int]:
+    """Slices and joins give sizes near the others. A size of 1 tests the least, so it is last."""
     near = [n + step for step in (1, -1, 2, -2, 3, -3) for n in others]
     scaled = [size for n in others for size in (2 * n, n // 2)]
-    sizes = dict.fromkeys([first, *others, *range(2, 10), *near, *scaled])
-    return [*(size for size in sizes if size > 1), 1]
+    guesses = dict.fromkeys([first, *others, *range(2, 10), *near, *scaled])
+    yield from (size for size in guesses if size > 1)
+    # The scan reaches a small multiple of the product of any two other sizes.
+    stop = min(4 * max([32, *others]) ** 2, _LONGEST)
+    yield from (size for size in _scan(call, symbol, conditions, stop) if size not in guesses)
+    yield 1
+
+
+def _scan(call: Evaluation, symbol: Var, conditions: Sequence[Expr], stop: int) -> list[int]:
+    """The least sizes that meet the conditions. No guess finds `P` in `P == 2 * M + 2 * V`."""
+    sizes = np.arange(2, stop)
+    for condition in conditions:
+        # A reduction would be as long as the size, for each of the sizes.
+        if not any(isinstance(part, Component) for part in walk([condition])):
+            grid = Grid(call.variables | {symbol: sizes}, rank=1, precision=call.precision)
+            sizes = sizes[grid.value(condition) > 0]
+    return [int(size) for size in sizes[:_MOST_SOLUTIONS]]
