@@ -38,12 +38,7 @@ def union(*parts: Bounds) -> Bounds:
     return Bounds(min(part.low for part in parts), max(part.high for part in parts))
 
 
-def of_result(op: str, *operands: Bounds) -> Bounds | None:
-    """The bounds of `op` in Python's integers, which never wrap. None if they are not known."""
-    return _RULES[op](*operands) if op in _RULES else None
-
-
-def _at_corners(function: Callable[..., int]) -> Callable[..., Bounds]:
+def at_corners(function: Callable[..., int]) -> Callable[..., Bounds]:
     """For a function that is monotonic in each operand while the others stay fixed."""
 
     def rule(*operands: Bounds) -> Bounds:
@@ -53,54 +48,42 @@ def _at_corners(function: Callable[..., int]) -> Callable[..., Bounds]:
     return rule
 
 
-def _quotient(a: Bounds, b: Bounds) -> Bounds:
+def quotient(a: Bounds, b: Bounds) -> Bounds:
     if b.low > 0 or b.high < 0:
-        return _at_corners(operator.floordiv)(a, b)
+        return at_corners(operator.floordiv)(a, b)
     # A zero divisor gives 0.
     return union(a, Bounds(0, 0)) if b.low == 0 else Bounds(-a.magnitude, a.magnitude)
 
 
-def _power(a: Bounds, b: Bounds) -> Bounds | None:
+def remainder(a: Bounds, b: Bounds) -> Bounds:
+    return Bounds(min(b.low + 1, 0), max(b.high - 1, 0))
+
+
+def power(a: Bounds, b: Bounds) -> Bounds | None:
     if a.magnitude > 1 and b.high > _MOST_BITS:
         return None
     most = max(a.magnitude ** min(max(b.high, 0), _MOST_BITS), 1)
     return Bounds(0 if a.low >= 0 else -most, most)
 
 
-def _left_shift(a: Bounds, count: Bounds) -> Bounds | None:
+def left_shift(a: Bounds, count: Bounds) -> Bounds | None:
     if count.high > _MOST_BITS:
         return None
-    shifted = _at_corners(operator.lshift)(a, Bounds(max(count.low, 0), max(count.high, 0)))
+    shifted = at_corners(operator.lshift)(a, Bounds(max(count.low, 0), max(count.high, 0)))
     return shifted if count.low >= 0 else union(shifted, Bounds(0, 0))
 
 
-def _right_shift(a: Bounds, count: Bounds) -> Bounds:
+def right_shift(a: Bounds, count: Bounds) -> Bounds:
     # A negative count moves every bit out.
-    return _at_corners(operator.rshift)(a, count if count.low >= 0 else Bounds(0, _MOST_BITS))
+    return at_corners(operator.rshift)(a, count if count.low >= 0 else Bounds(0, _MOST_BITS))
 
 
-def _any_bits(a: Bounds, b: Bounds) -> Bounds:
+def any_bits(a: Bounds, b: Bounds) -> Bounds:
     low, high = union(a, b)
     end = 1 << max(high, ~low).bit_length()
     return Bounds(-end if low < 0 else 0, end - 1)
 
 
-def _common_bits(a: Bounds, b: Bounds) -> Bounds:
+def common_bits(a: Bounds, b: Bounds) -> Bounds:
     masks = [mask.high for mask in (a, b) if mask.low >= 0]
-    return Bounds(0, min(masks)) if masks else _any_bits(a, b)
-
-
-_RULES: dict[str, Callable[..., Bounds | None]] = {
-    **{op: _at_corners(getattr(operator, op)) for op in ("add", "sub", "mul", "neg", "invert")},
-    "min": _at_corners(min),
-    "max": _at_corners(max),
-    "abs": lambda a: Bounds(0, a.magnitude),
-    "floordiv": _quotient,
-    "mod": lambda a, b: Bounds(min(b.low + 1, 0), max(b.high - 1, 0)),
-    "pow": _power,
-    "shl": _left_shift,
-    "shr": _right_shift,
-    "bitand": _common_bits,
-    "bitor": _any_bits,
-    "bitxor": _any_bits,
-}
+    return Bounds(0, min(masks)) if masks else any_bits(a, b)

@@ -117,9 +117,8 @@ class Cast(Expr):
 class Call(Expr):
     """An operation on operands of one type; only the condition of `select` differs.
 
-    Numbers: add sub mul neg floordiv mod pow abs min max. Floats: div, fma and the math functions.
-    Integers: bitand bitor bitxor invert shl shr. Comparisons: eq ne lt le gt ge, and isnan.
-    Bools: and or not xor. `select`, `and` and `or` guard the reads of their later operands.
+    `op` names a row of `OPERATIONS`. `select`, `and` and `or` guard the reads of their later
+    operands.
     """
 
     op: str

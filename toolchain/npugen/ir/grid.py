@@ -11,7 +11,7 @@ import numpy as np
 
 from npugen.ir import operations
 from npugen.ir.expr import Call, Cast, Component, Const, Expr, Read, Reducer, Reduction, Var
-from npugen.ir.operations import Array
+from npugen.ir.operations import OPERATIONS, Array
 from npugen.runtime.dtypes import DType
 
 # A grid is evaluated in parts where a reduction would span more elements than this.
@@ -19,7 +19,6 @@ _MOST_ELEMENTS = 2**22
 # A longer fold by an associative reducer is done in pieces, side by side.
 _LONGEST_FOLD = 2048
 
-_ROUNDING_OPS = {"add", "sub", "mul", "div", "fma", "pow", *operations.MATH_FUNCTIONS}
 _NOWHERE = np.array(False)
 
 
@@ -38,7 +37,7 @@ class Precision:
         return DType.FLOAT64 if self.float64 and dtype.is_float else dtype
 
     def of_result(self, op: str, result: Array) -> Array:
-        if self.disturb is None or result.dtype.kind != "f" or op not in _ROUNDING_OPS:
+        if self.disturb is None or result.dtype.kind != "f" or not OPERATIONS[op].is_inexact:
             return result
         # A result that ends in zero bits is as good as always exact.
         is_exact = result.view(f"u{result.itemsize}") & 0x3F == 0

@@ -3,35 +3,24 @@
 from __future__ import annotations
 
 from npugen.ir.expr import TRUE, Axis, Call, Cast, Component, Const, Expr, Read, Reduction, Var
+from npugen.ir.operations import OPERATIONS
 
 # Python's precedences, loosest first.
 _CHOICE, _OR, _AND, _NOT, _COMPARE, _BITOR, _XOR, _BITAND, _SHIFT, _SUM, _PRODUCT = range(11)
 _SIGN, _POWER, _ATOM = range(11, 14)
 
 _INFIX = {
-    "or": ("or", _OR),
-    "and": ("and", _AND),
-    "eq": ("==", _COMPARE),
-    "ne": ("!=", _COMPARE),
-    "lt": ("<", _COMPARE),
-    "le": ("<=", _COMPARE),
-    "gt": (">", _COMPARE),
-    "ge": (">=", _COMPARE),
-    "bitor": ("|", _BITOR),
-    "bitxor": ("^", _XOR),
-    "xor": ("^", _XOR),
-    "bitand": ("&", _BITAND),
-    "shl": ("<<", _SHIFT),
-    "shr": (">>", _SHIFT),
-    "add": ("+", _SUM),
-    "sub": ("-", _SUM),
-    "mul": ("*", _PRODUCT),
-    "div": ("/", _PRODUCT),
-    "floordiv": ("//", _PRODUCT),
-    "mod": ("%", _PRODUCT),
-    "pow": ("**", _POWER),
+    "or": _OR,
+    "and": _AND,
+    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), _COMPARE),
+    "|": _BITOR,
+    "^": _XOR,
+    "&": _BITAND,
+    **dict.fromkeys(("<<", ">>"), _SHIFT),
+    **dict.fromkeys(("+", "-"), _SUM),
+    **dict.fromkeys(("*", "/", "//", "%"), _PRODUCT),
+    "**": _POWER,
 }
-_PREFIX = {"not": ("not ", _NOT), "neg": ("-", _SIGN), "invert": ("~", _SIGN)}
 
 
 def format_expr(expr: Expr) -> str:
@@ -69,14 +58,15 @@ def _format(expr: Expr) -> tuple[str, int]:
 
 
 def _format_call(op: str, args: tuple[Expr, ...]) -> tuple[str, int]:
-    if op in _INFIX and len(args) == 2:
-        symbol, level = _INFIX[op]
+    symbol = OPERATIONS[op].symbol if op in OPERATIONS else None
+    if symbol and len(args) == 2:
+        level = _INFIX[symbol]
         left = level + (level in (_COMPARE, _POWER))
         right = _SIGN if level == _POWER else level + (level not in (_OR, _AND))
         return f"{_operand(args[0], left)} {symbol} {_operand(args[1], right)}", level
-    if op in _PREFIX and len(args) == 1:
-        symbol, level = _PREFIX[op]
-        return symbol + _operand(args[0], level), level
+    if symbol and len(args) == 1:
+        prefix, level = ("not ", _NOT) if symbol == "not" else (symbol, _SIGN)
+        return prefix + _operand(args[0], level), level
     if op == "select":
         condition, chosen = _operand(args[0], _OR), _operand(args[1], _OR)
         return f"{chosen} if {condition} else {format_expr(args[2])}", _CHOICE

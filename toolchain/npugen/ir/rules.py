@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
-from npugen.ir import bounds, promotion
-from npugen.ir.expr import Call, Expr, Kind, integer
+from npugen.ir import promotion
+from npugen.ir.expr import Call, Const, Expr, Kind, Read, Var, integer, walk
 from npugen.ir.numbers import (
     BOOL,
     FLOAT64,
@@ -28,12 +28,11 @@ from npugen.ir.numbers import (
     too_large,
     truth,
 )
+from npugen.ir.operations import OPERATIONS, Typing, interval
 from npugen.ir.promotion import Type, exact_integer, includes
 from npugen.runtime.dtypes import DType
 from npugen.spec.diagnostics import error
 
-# For the other operations, wrapping an operand is the same as wrapping the result.
-_NOT_MODULAR = ("min", "max", "floordiv", "mod", "shr")
 # float32 holds every integer up to here.
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -49,6 +48,28 @@ class Rules:
     default_float: DType
     is_attribute: Callable[[Expr], bool] = lambda expr: False
     must_fit: Callable[[Expr, DType], None] = lambda expr, dtype: None
+
+    def apply(self, op: str, *values: Value) -> Value:
+        """`op` of `values`, typed by the rule that its row in `OPERATIONS` names."""
+        match OPERATIONS[op].typing:
+            case Typing.ARITHMETIC:
+                return self._arithmetic(op, *values)
+            case Typing.BITWISE:
+                return self._bitwise(op, *values)
+            case Typing.EXTREMUM:
+                return reduce(partial(self._extremum, op), values)
+            case Typing.FLOATING:
+                return self._math(op, *values)
+            case Typing.ROUNDING:
+                (value,) = values
+                return self._applied(op, value.type, values) if value.dtype.is_float else value
+            case Typing.COMPARISON:
+                return self._compare(op, *values)
+            case Typing.LOGICAL:
+                return logical(op, *values)
+            case Typing.SELECT:
+                return self._select(*values)
+        raise ValueError(f"only lowering may use `{op}`")
 
     def strong(self, type: Type) -> Type:
         if not type.weak:
@@ -82,51 +103,13 @@ class Rules:
         limits = [each.limits for each in types if each.limits]
         if common.limits is None or len(limits) < len(types):
             return replace(common, dtype=common.dtype.wide)
-        return exact_integer(bounds.of_result(op, *limits), types)
+        return exact_integer(interval(op, *limits), types)
 
     def floating(self, *values: Value) -> Type:
         common = self.join(*(value.type for value in values))
         if common.weak:
             return Type(FLOAT64, weak=True)
         return Type(common.dtype.wide if common.dtype.is_float else self.default_float)
-
-    def arithmetic(self, op: str, *values: Value) -> Value:
-        if op == "div":
-            return self._quotient(*values)
-        if op == "pow":
-            return self._power(*values)
-        if op in ("neg", "abs") and values[0].dtype.is_float:
-            return self._applied(op, values[0].type, values)
-        return _exact(op, values) or self._applied(op, self.numeric(op, *values), values)
-
-    def bitwise(self, op: str, *values: Value) -> Value:
-        type = self.numeric(op, *values)
-        if type.dtype.is_float:
-            names = " and ".join(dict.fromkeys(self.strong(v.type).dtype for v in values))
-            raise error(
-                "type-mismatch",
-                f"bit operators need integers of a common type, not {names}",
-                None,
-                "cast first, as in `int64(x)`; a power is `**`, and conditions join with `and`",
-            )
-        return _exact(op, values) or self._applied(op, type, values)
-
-    def extremum(self, op: str, *values: Value) -> Value:
-        common = self.common(*values)
-        if common.dtype is BOOL:
-            return self.cast(self.arithmetic(op, *values), BOOL, weak=common.weak)
-        is_narrow = common.dtype is not common.dtype.wide
-        return self._applied(op, common if is_narrow else self.numeric(op, *values), values)
-
-    def math(self, name: str, *values: Value) -> Value:
-        return self._applied(name, self.floating(*values), values)
-
-    def rounding(self, name: str, value: Value) -> Value:
-        return self._applied(name, value.type, (value,)) if value.dtype.is_float else value
-
-    def isnan(self, value: Value) -> Value:
-        floating = convert(value, self.floating(value).dtype)
-        return Value(call(BOOL, "isnan", floating), Type(BOOL, value.type.weak))
 
     def cast(self, value: Value, to: DType, weak: bool = False) -> Value:
         return Value(cast(value, to), Type(to, weak))
@@ -140,18 +123,62 @@ class Rules:
                 self.must_fit(value.expr, to)
         return convert(value, to)
 
-    def select(self, condition: Value, chosen: Value, other: Value) -> Value:
+    def _arithmetic(self, op: str, *values: Value) -> Value:
+        if op == "div":
+            return self._quotient(*values)
+        if op == "pow":
+            return self._power(*values)
+        if op in ("neg", "abs") and values[0].dtype.is_float:
+            return self._applied(op, values[0].type, values)
+        return _exact(op, values) or self._applied(op, self.numeric(op, *values), values)
+
+    def _bitwise(self, op: str, *values: Value) -> Value:
+        if op in ("shl", "shr") or any(value.dtype is not BOOL for value in values):
+            return self._integer_bits(op, *values)
+        if op in ("bitand", "bitor") and _has_computed_subscript(values[1].expr):
+            # `and` and `or` would guard the read, and so hide its IndexError.
+            bits = self._integer_bits(op, *values)
+            return self.cast(bits, BOOL, weak=bits.type.weak)
+        return logical("not" if op == "invert" else op.removeprefix("bit"), *values)
+
+    def _integer_bits(self, op: str, *values: Value) -> Value:
+        type = self.numeric(op, *values)
+        if type.dtype.is_float:
+            names = " and ".join(dict.fromkeys(self.strong(v.type).dtype for v in values))
+            raise error(
+                "type-mismatch",
+                f"bit operators need integers of a common type, not {names}",
+                None,
+                "cast first, as in `int64(x)`; a power is `**`, and conditions join with `and`",
+            )
+        return _exact(op, values) or self._applied(op, type, values)
+
+    def _extremum(self, op: str, *values: Value) -> Value:
+        common = self.common(*values)
+        if common.dtype is BOOL:
+            return self.cast(self._arithmetic(op, *values), BOOL, weak=common.weak)
+        is_narrow = common.dtype is not common.dtype.wide
+        return self._applied(op, common if is_narrow else self.numeric(op, *values), values)
+
+    def _math(self, op: str, *values: Value) -> Value:
+        type = self.floating(*values)
+        if (result := OPERATIONS[op].result) is None:
+            return self._applied(op, type, values)
+        operands = (convert(value, type.dtype) for value in values)
+        return Value(call(result, op, *operands), Type(result, all(v.type.weak for v in values)))
+
+    def _select(self, condition: Value, chosen: Value, other: Value) -> Value:
         type = self.common(chosen, other)
         both = (self.converted(arm, type.dtype.wide) for arm in (chosen, other))
         return Value(call(type.dtype.wide, "select", truth(condition), *both), type)
 
-    def compare(self, op: str, left: Value, right: Value) -> Value:
+    def _compare(self, op: str, left: Value, right: Value) -> Value:
         result = Type(BOOL, left.type.weak and right.type.weak)
         if left.dtype is BOOL and right.dtype is BOOL and op in ("eq", "ne"):
             differ = logical("xor", left, right)
             return differ if op == "ne" else logical("not", differ)
-        if isinstance(left.literal, int) and isinstance(right.literal, int):
-            return literal(getattr(operator, op)(left.literal, right.literal))
+        if exact := _exact(op, (left, right)):
+            return exact
         left, right = _comparable(left, right), _comparable(right, left)
         dtype = self.numeric("max", left, right).dtype
         if not left.dtype.is_float and not right.dtype.is_float:
@@ -192,35 +219,24 @@ class Rules:
         return Value(square if power == 2 else call(type.dtype, "mul", square, factor), type)
 
     def _applied(self, op: str, type: Type, values: tuple[Value, ...]) -> Value:
-        wide, modular = type.dtype.wide, op not in _NOT_MODULAR
+        wide, modular = type.dtype.wide, OPERATIONS[op].is_modular
         return Value(call(wide, op, *(self.converted(v, wide, modular) for v in values)), type)
-
-
-_EXACT: dict[str, Callable[..., int]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "neg": operator.neg,
-    "pow": operator.pow,
-    "floordiv": lambda a, b: b and a // b,
-    "mod": lambda a, b: b and a % b,
-    "shl": lambda a, b: a << b if b >= 0 else 0,
-    "shr": lambda a, b: a >> (b if b >= 0 else LITERAL_BITS),
-    "bitand": operator.and_,
-    "bitor": operator.or_,
-    "bitxor": operator.xor,
-    "invert": operator.invert,
-}
 
 
 def _exact(op: str, values: tuple[Value, ...]) -> Value | None:
     """Integer literals combine without wrapping, so that `2**64 - 1` is that number."""
     numbers = [value.literal for value in values if isinstance(value.literal, int)]
-    if op not in _EXACT or len(numbers) < len(values):
+    exact = OPERATIONS[op].exact
+    if exact is None or len(numbers) < len(values):
         return None
     if op in ("pow", "shl") and numbers[1] > LITERAL_BITS:
         raise too_large()
-    return literal(int(_EXACT[op](*map(int, numbers))))
+    return literal(exact(*map(int, numbers)))
+
+
+def _has_computed_subscript(expr: Expr) -> bool:
+    reads = (node for node in walk([expr]) if isinstance(node, Read))
+    return any(not isinstance(at, Var | Const) for read in reads for at in read.subscripts)
 
 
 def _is_held(value: Value, dtype: DType) -> bool:

@@ -31,7 +31,7 @@ from npugen.ir.expr import (
 )
 from npugen.ir.grid import Grid
 from npugen.ir.numbers import BOOL, INT64, Value
-from npugen.ir.operations import MATH_FUNCTIONS
+from npugen.ir.operations import OPERATIONS, Typing
 from npugen.ir.printer import format_expr
 from npugen.ir.program import Requirement, Role, Tensor
 from npugen.ir.promotion import Type
@@ -93,7 +93,7 @@ class Scope:
             case Component() | Var(kind=Kind.INDEX):
                 return False
             case Call(_, op):
-                return op == "sqrt" or op not in (*MATH_FUNCTIONS, "fma")
+                return op in ("sqrt", "isnan") or OPERATIONS[op].typing is not Typing.FLOATING
             case Cast(_, to):
                 return not _is_half(to)
             case Const(DType.UINT64, number):

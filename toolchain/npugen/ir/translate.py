@@ -6,12 +6,12 @@ import ast
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import partial
 
 from npugen.ir import numbers
-from npugen.ir.expr import Const, Expr, Read, Var, walk
+from npugen.ir.expr import Expr, walk
 from npugen.ir.numbers import Value
-from npugen.ir.operations import MATH_FUNCTIONS, ROUNDINGS
+from npugen.ir.operations import OPERATIONS, Typing
 from npugen.ir.rules import Rules
 from npugen.ir.syntax import Formula, integer_literal, too_deep
 from npugen.runtime.dtypes import DType
@@ -20,7 +20,7 @@ from npugen.spec.diagnostics import Span, SpecError, error, suggest
 
 CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
 
-_ARITHMETIC = {
+_OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
@@ -28,21 +28,22 @@ _ARITHMETIC = {
     ast.FloorDiv: "floordiv",
     ast.Mod: "mod",
     ast.Pow: "pow",
-}
-_BITWISE = {
+    ast.USub: "neg",
     ast.BitAnd: "bitand",
     ast.BitOr: "bitor",
     ast.BitXor: "bitxor",
     ast.LShift: "shl",
     ast.RShift: "shr",
-}
-_COMPARISONS = {
+    ast.Invert: "invert",
     ast.Eq: "eq",
     ast.NotEq: "ne",
     ast.Lt: "lt",
     ast.LtE: "le",
     ast.Gt: "gt",
     ast.GtE: "ge",
+    ast.And: "and",
+    ast.Or: "or",
+    ast.Not: "not",
 }
 _HELP_BY_SYNTAX = {
     ast.Slice: "name each element with an index, as in `x[i + 1]`",
@@ -55,29 +56,22 @@ _HELP_BY_SYNTAX = {
 }
 
 
-def _extremum(op: str, rules: Rules, *values: Value) -> Value:
-    return reduce(partial(rules.extremum, op), values)
+def _operation(op: str, rules: Rules, *values: Value) -> Value:
+    return rules.apply(op, *values)
 
 
 def _clip(rules: Rules, value: Value, low: Value, high: Value) -> Value:
-    return rules.extremum("min", rules.extremum("max", value, low), high)
-
-
-def _named(method: Callable[..., Value], name: str) -> Callable[..., Value]:
-    return lambda rules, *values: method(rules, name, *values)
+    return rules.apply("min", rules.apply("max", value, low), high)
 
 
 # Each function's number of arguments, where None is two or more, and how it is typed.
 FUNCTIONS: dict[str, tuple[int | None, Callable[..., Value]]] = {
-    "abs": (1, _named(Rules.arithmetic, "abs")),
-    "pow": (2, _named(Rules.arithmetic, "pow")),
-    "min": (None, partial(_extremum, "min")),
-    "max": (None, partial(_extremum, "max")),
+    **{
+        op: (None if row.typing is Typing.EXTREMUM else row.arity, partial(_operation, op))
+        for op, row in OPERATIONS.items()
+        if row.is_function
+    },
     "clip": (3, _clip),
-    "fma": (3, _named(Rules.math, "fma")),
-    "isnan": (1, Rules.isnan),
-    **{name: (1, _named(Rules.rounding, name)) for name in ROUNDINGS},
-    **{name: (1, _named(Rules.math, name)) for name in MATH_FUNCTIONS},
     **{dtype.value: (1, partial(Rules.cast, to=dtype)) for dtype in DType},
 }
 _HELP_BY_FUNCTION = {
@@ -176,34 +170,17 @@ class Translator:
                 return self.function(node, name)
             case ast.Call(ast.Attribute() as method):
                 raise self.unsupported(method)
+            case ast.UnaryOp(ast.UAdd(), operand):
+                return self.value(operand)
             case ast.UnaryOp(op, operand):
-                return self._unary(op, self.value(operand))
-            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-                operands = self.value(left), self.value(right)
-                return self.rules.arithmetic(_ARITHMETIC[type(op)], *operands)
-            case ast.BinOp(left, op, right) if type(op) in _BITWISE:
-                return self._bitwise(_BITWISE[type(op)], self.value(left), self.value(right))
+                return self.rules.apply(_OPERATORS[type(op)], self.value(operand))
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return self.rules.apply(_OPERATORS[type(op)], self.value(left), self.value(right))
             case ast.BoolOp(op, operands):
-                return self._short_circuit("and" if isinstance(op, ast.And) else "or", operands)
-            case ast.Compare(_, ops) if all(type(op) in _COMPARISONS for op in ops):
+                return self._short_circuit(_OPERATORS[type(op)], operands)
+            case ast.Compare(_, ops) if all(type(op) in _OPERATORS for op in ops):
                 return self._comparison(node)
         raise self.unsupported(node)
-
-    def _unary(self, op: ast.unaryop, value: Value) -> Value:
-        if isinstance(op, ast.Not) or (isinstance(op, ast.Invert) and value.dtype is DType.BOOL):
-            return numbers.logical("not", value)
-        if isinstance(op, ast.Invert):
-            return self.rules.bitwise("invert", value)
-        return self.rules.arithmetic("neg", value) if isinstance(op, ast.USub) else value
-
-    def _bitwise(self, op: str, left: Value, right: Value) -> Value:
-        if not (op.startswith("bit") and left.dtype is right.dtype is DType.BOOL):
-            return self.rules.bitwise(op, left, right)
-        if op != "bitxor" and _has_computed_subscript(right.expr):
-            # `and` and `or` would guard the read, and so hide its IndexError.
-            bits = self.rules.bitwise(op, left, right)
-            return self.rules.cast(bits, DType.BOOL, weak=bits.type.weak)
-        return numbers.logical(op.removeprefix("bit"), left, right)
 
     def _short_circuit(self, op: str, operands: list[ast.expr]) -> Value:
         result = self.value(operands[0])
@@ -217,7 +194,7 @@ class Translator:
         for position, (op, operand) in enumerate(zip(node.ops, node.comparators, strict=True)):
             with self.guarded_by(*[result] * bool(position)):
                 right = self.value(operand)
-            link = self.rules.compare(_COMPARISONS[type(op)], left, right)
+            link = self.rules.apply(_OPERATORS[type(op)], left, right)
             left, result = right, numbers.logical("and", result, link)
         return result
 
@@ -230,7 +207,8 @@ class Translator:
         if len(chosen) != len(other):
             message = f"one branch gives {len(chosen)} values and the other {len(other)}"
             raise self.formula.error("value-count", message, node, "make them as many")
-        return tuple(self.rules.select(condition, a, b) for a, b in zip(chosen, other, strict=True))
+        pairs = zip(chosen, other, strict=True)
+        return tuple(self.rules.apply("select", condition, a, b) for a, b in pairs)
 
     def _member(self, node: ast.Subscript, members: tuple[Value, ...]) -> Value:
         position = integer_literal(node.slice)
@@ -239,11 +217,6 @@ class Translator:
             help = "subscript the tensor itself, as in `exp(x[i])`"
             raise self.formula.error("unsupported-syntax", message, node, help)
         return members[position]
-
-
-def _has_computed_subscript(expr: Expr) -> bool:
-    reads = (node for node in walk([expr]) if isinstance(node, Read))
-    return any(not isinstance(at, Var | Const) for read in reads for at in read.subscripts)
 
 
 def is_too_deep(roots: Iterable[Expr]) -> bool:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache, reduce
 from typing import TypeVar
 
@@ -26,6 +26,7 @@ from npugen.ir.expr import (
     integer,
     substitute,
 )
+from npugen.ir.operations import OPERATIONS, Typing
 from npugen.runtime.dtypes import DType
 
 ZERO, ONE = integer(0), integer(1)
@@ -34,17 +35,17 @@ ZERO, ONE = integer(0), integer(1)
 SMALL = 1 << 20
 _ANY = (-(1 << 63), (1 << 63) - 1)
 
-COMPARISONS: dict[str, Callable[[float, float], bool]] = {
-    name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")
+COMPARISONS = {
+    op: row.exact for op, row in OPERATIONS.items() if row.typing is Typing.COMPARISON and row.exact
 }
-_PREDICATES = {*COMPARISONS, "isnan"}
 _ORDERS = {"ge": (1, 0), "gt": (1, -1), "le": (-1, 0), "lt": (-1, -1)}
 
 
 @lru_cache(maxsize=1 << 16)
 def call(op: str, *operands: Expr | int) -> Expr:
     args = tuple(integer(a) if isinstance(a, int) else a for a in operands)
-    return _simplify_node(Call(DType.BOOL if op in _PREDICATES else args[-1].dtype, op, args))
+    result = OPERATIONS[op].result if op in OPERATIONS else None
+    return _simplify_node(Call(result or args[-1].dtype, op, args))
 
 
 def add(a: Expr | int, b: Expr | int) -> Expr:

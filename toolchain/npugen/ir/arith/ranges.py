@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from npugen.ir import bounds
 from npugen.ir.arith.algebra import SMALL, constant, sub
 from npugen.ir.bounds import Bounds, of_dtype, union
 from npugen.ir.expr import Call, Cast, Component, Const, Expr, Kind, Read, Reduction, Var
+from npugen.ir.operations import interval
 from npugen.ir.program import Tensor
 from npugen.runtime.dtypes import DType
 
@@ -46,10 +46,10 @@ class Ranges:
             case Call(op="select", args=(_, a, b)):
                 return union(self(a), self(b))
             case Call(op=op, args=args) if all(arg.dtype is value.dtype for arg in args):
-                return bounds.of_result(op.removesuffix("_small"), *map(self, args))
+                return interval(op, *map(self, args))
             case Component(reduction=over) if over.reducer.name == "sum":
                 if (terms := most_terms(over)) < math.inf:
-                    return bounds.of_result("mul", self(over.values[0]), Bounds(0, int(terms)))
+                    return interval("mul", self(over.values[0]), Bounds(0, int(terms)))
         return None
 
 
