@@ -1,12 +1,7 @@
 """The operators of idioms.yaml against the reference, at random sizes and strides."""
 
-from pathlib import Path
-
 import pytest
-import yaml
-from kernels.idioms import check_idiom
-
-IDIOMS = yaml.safe_load(Path(__file__).with_name("idioms.yaml").read_text())
+from kernels.idioms import IDIOMS, check_idiom
 
 
 @pytest.mark.slow

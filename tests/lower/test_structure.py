@@ -9,7 +9,7 @@ from npugen.ir.expr import FALSE, TRUE
 from npugen.ir.printer import format_expr
 from npugen.loops.blocks import loops, nodes, statements
 from npugen.loops.nest import Allocate, Assign, Check, Fold, Load, Loop, Mode, Store
-from npugen.lower.variants import lower
+from npugen.lower import lower
 
 ROWS = {"x": "float32 M, N"}
 

@@ -5,8 +5,8 @@ from formulas import program
 
 from npugen.loops.blocks import loops, statements
 from npugen.loops.nest import Mode, Prefetch
-from npugen.lower.pipeline import passes, run
-from npugen.lower.variants import lower, plan_variants
+from npugen.lower import lower
+from npugen.lower.variants import plan_variants
 from npugen.runtime.targets import TARGETS
 
 AVX2, AVX512 = TARGETS["x86-64-v3"], TARGETS["x86-64-v4"]
@@ -14,8 +14,8 @@ PRODUCT = {"a": "float32 M, K", "b": "float32 K, N"}, {"y": "float32 M, N"}
 
 
 def hints(lowered, target):
-    (main,) = (x.plan for x in plan_variants(lowered, target) if x.name == "main")
-    body = run(main, passes(after="vectorise", through="prefetch")).body
+    (main,) = (x for x in plan_variants(lowered, target) if x.name == "main")
+    body = main.through("prefetch").body
     return [x for x in statements(body) if isinstance(x, Prefetch)]
 
 

@@ -74,7 +74,7 @@ class KernelBuilder:
     ) -> None:
         """Calls `done` once the binary is there, with whether it had to be compiled."""
         from npugen.codegen.kernel import render_kernel
-        from npugen.lower.variants import lower
+        from npugen.lower import lower
 
         target, output = kernel.target, self._output
         lowered, compiler = lower(kernel.program, target), self._compilers[target]

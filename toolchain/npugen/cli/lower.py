@@ -24,9 +24,13 @@ def lower(
     ] = None,
     variants: Annotated[bool, typer.Option("--variants", help="Show every variant.")] = False,
     explain: Annotated[bool, typer.Option("--explain", help="Say how it was scheduled.")] = False,
+    schedule: Annotated[
+        bool, typer.Option("--schedule", help="Print the directives that make the kernel.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print each stage's shape and dtype, and the loop nest that computes them."""
+    from npugen.lower import lower as lower_program
     from npugen.lower.pipeline import PASS_NAMES
     from npugen.runtime.cpu import usable_targets
     from npugen.runtime.targets import TARGETS
@@ -41,7 +45,11 @@ def lower(
         if column > len(plan.programs):
             count = output.counted(len(plan.programs), "column")
             raise typer.BadParameter(f"`{name}` has {count}", param_hint="--column")
-        report = _report(plan.programs[column - 1], chosen, after, variants, explain)
+        program = plan.programs[column - 1]
+        if schedule:
+            report = {"schedule": lower_program(program, chosen).schedule(column)}
+        else:
+            report = _report(program, chosen, after, variants, explain)
         reports.append({"op": name, "column": column, "target": chosen.name, **report})
     if as_json:
         output.print_json(reports[0] if len(reports) == 1 else {"operators": reports})
@@ -59,7 +67,7 @@ def _report(
 ) -> dict[str, Any]:
     from npugen.lower.explain import explain
     from npugen.lower.printer import format_plan, format_signatures
-    from npugen.lower.variants import plan_variants, stopped_after
+    from npugen.lower.variants import plan_variants
 
     variants = plan_variants(program, target)
     return {
@@ -68,7 +76,7 @@ def _report(
             {
                 "name": variant.name,
                 "purpose": variant.purpose,
-                "nest": format_plan(stopped_after(program, variant, after)),
+                "nest": format_plan(variant.through(after)),
                 "explanation": list(explain(program, variant)) if with_reasons else [],
             }
             for variant in (variants if all_variants else variants[:1])
@@ -78,6 +86,8 @@ def _report(
 
 def _text(report: dict[str, Any]) -> str:
     lines = [f"# {report['op']}, column {report['column']}, {report['target']}"]
+    if "schedule" in report:
+        return "\n".join([*lines, report["schedule"]])
     lines += [f"# {stage}" for stage in report["stages"]]
     for variant in report["variants"]:
         lines += ["", f"# variant {variant['name']}: {variant['purpose']}", variant["nest"]]

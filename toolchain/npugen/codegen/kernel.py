@@ -12,6 +12,7 @@ from npugen.ir.arith.algebra import constant
 from npugen.ir.arith.polynomial import sort_key
 from npugen.ir.expr import BATCH_SIZE, TRUE, Call, Expr, Kind, Var
 from npugen.ir.program import Role
+from npugen.loops.arguments import AttrValue, Extent
 from npugen.loops.blocks import statements
 from npugen.loops.layout import Stretch, Stride
 from npugen.loops.names import Names
@@ -35,7 +36,6 @@ from npugen.loops.nest import (
     While,
 )
 from npugen.lower import Kernel
-from npugen.lower.stages.prepare import AttrValue, Extent
 from npugen.runtime.dtypes import DType
 from npugen.runtime.targets import Target
 from npugen.vectorise.values import address

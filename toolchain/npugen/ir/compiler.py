@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Mapping
 
 from npugen.ir import interface, numbers
 from npugen.ir.expr import Expr, Kind, Var, integer
 from npugen.ir.linear import linear
-from npugen.ir.program import Directive, Program, Role, is_callers_own
+from npugen.ir.program import Program, Role, is_callers_own
 from npugen.ir.promotion import Type
 from npugen.ir.rules import Rules
+from npugen.ir.schedules import read_schedule
 from npugen.ir.scope import Scope
 from npugen.ir.stages import Stages
-from npugen.ir.syntax import Formula, integer_literal, is_ellipsis
+from npugen.ir.syntax import Formula
 from npugen.runtime.dtypes import DType
 from npugen.spec.diagnostics import Report
 from npugen.spec.model import UNWRITTEN, Column, Operator, ReducerSpec
@@ -39,7 +39,8 @@ def compile_program(
         stages = compiler.compile()
         if not compiler.widened:
             break
-    schedule = _directives(operator, report)
+    schedule, variants = read_schedule(operator.schedule or Text(""), report)
+    number = operator.columns.index(column) + 1 if variants else None
     _check_sizes_reach_the_kernel(scope, declared, report)
     report.raise_errors()
     if warnings is not None:
@@ -53,6 +54,7 @@ def compile_program(
         requires=tuple(scope.requires),
         stages=stages,
         schedule=schedule,
+        variants=tuple(x for x in variants if x.column in (None, number)),
     )
 
 
@@ -118,43 +120,3 @@ def _is_natural(size: Expr) -> bool:
         coefficient >= 0 and (term is None or (isinstance(term, Var) and term.kind is Kind.SIZE))
         for term, coefficient in linear(size).items()
     )
-
-
-def _directives(operator: Operator, report: Report) -> tuple[Directive, ...]:
-    directives: list[Directive] = []
-    with report.catching():
-        formula = Formula(operator.schedule or Text(""))
-        for statement in formula.statements:
-            with report.catching():
-                directives += _chain(formula, statement)
-    return tuple(directives)
-
-
-def _chain(formula: Formula, statement: ast.stmt) -> list[Directive]:
-    """The directives of one line. `y.split(...).vectorize(...)` is two."""
-    calls = []
-    node = statement.value if isinstance(statement, ast.Expr) else None
-    while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and not node.keywords:
-        calls.append((node.func.attr, node))
-        node = node.func.value
-    if not calls or not isinstance(node, ast.Name):
-        message = "each line of a schedule calls a directive, with positional arguments"
-        help = "write it as in `t.compute_at(y, i)`"
-        raise formula.error("bad-statement", message, statement, help)
-    return [
-        Directive(
-            node.id, name, tuple(_argument(formula, a) for a in call.args), formula.span(call)
-        )
-        for name, call in reversed(calls)
-    ]
-
-
-def _argument(formula: Formula, node: ast.expr) -> str | int:
-    if isinstance(node, ast.Name):
-        return node.id
-    if is_ellipsis(node):
-        return "..."
-    if (number := integer_literal(node)) is not None and abs(number) < 2**63:
-        return number
-    message = "a directive takes names and integers"
-    raise formula.error("arguments", message, node, "write the name bare, as in `y.vectorize(j)`")

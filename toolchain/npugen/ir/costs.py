@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from npugen.ir.expr import Call, Cast, Const, Expr, Read
+from functools import lru_cache
+
+from npugen.ir.expr import Call, Cast, Component, Const, Expr, Read
 from npugen.ir.operations import OPERATIONS, SIMPLE_CYCLES
 
 
@@ -26,3 +28,9 @@ def is_series(node: Expr) -> bool:
 
 def is_slow(node: Expr) -> bool:
     return node.dtype.is_float and cycles_of(node) > 1
+
+
+@lru_cache(maxsize=1 << 12)
+def is_indexing(node: Expr) -> bool:
+    on_indices = not node.dtype.is_float and not isinstance(node, Read | Component)
+    return on_indices and all(map(is_indexing, node.operands))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -82,12 +83,37 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Directive:
-    """`tensor.name(*args)`, one line of a schedule. Lowering checks what it means."""
+    """`tensor.name(*args)` on a stage, or else `name(*args, **options)` on a variant's loops.
+
+    Lowering checks what it means.
+    """
 
     tensor: str
     name: str
     args: tuple[str | int, ...]
     span: Span | None = field(default=None, compare=False)
+    options: tuple[tuple[str, str | int], ...] = ()
+
+    def __str__(self) -> str:
+        listed = [*map(str, self.args), *(f"{name}={value}" for name, value in self.options)]
+        return f"{self.tensor}{'.' * bool(self.tensor)}{self.name}({', '.join(listed)})"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """All the directives of one variant of a kernel, for one target or for any."""
+
+    variant: str
+    directives: tuple[Directive, ...]
+    target: str | None = None
+    column: int | None = None
+    span: Span | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        where = {"target": self.target, "column": self.column}
+        head = [self.variant, *(f"{key}={json.dumps(x)}" for key, x in where.items() if x)]
+        lines = [f"    {directive}" for directive in self.directives] or ["    pass"]
+        return "\n".join([f"with variant({', '.join(head)}):", *lines])
 
 
 @dataclass(frozen=True)
@@ -95,7 +121,8 @@ class Program:
     """Inputs and outputs, `symbols` and `attrs` are each in the order of the kernel's arguments.
 
     A scalar attribute is its variable. A list is a tensor of rank 1, and stands in `attrs` by
-    name; where the spec leaves its length open, that is one of the `symbols`.
+    name; where the spec leaves its length open, that is one of the `symbols`. `schedule` has
+    the directives for every variant, and `variants` those that are written out.
     """
 
     name: str
@@ -105,6 +132,7 @@ class Program:
     requires: tuple[Requirement, ...]
     stages: tuple[Stage, ...]
     schedule: tuple[Directive, ...] = ()
+    variants: tuple[Schedule, ...] = ()
 
     def with_role(self, role: Role) -> tuple[Tensor, ...]:
         return tuple(tensor for tensor in self.tensors.values() if tensor.role is role)

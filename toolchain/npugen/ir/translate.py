@@ -20,7 +20,7 @@ from npugen.spec.diagnostics import Span, SpecError, error, suggest
 
 CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
 
-_OPERATORS: dict[type[ast.AST], str] = {
+OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
@@ -173,12 +173,12 @@ class Translator:
             case ast.UnaryOp(ast.UAdd(), operand):
                 return self.value(operand)
             case ast.UnaryOp(op, operand):
-                return self.rules.apply(_OPERATORS[type(op)], self.value(operand))
-            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return self.rules.apply(_OPERATORS[type(op)], self.value(left), self.value(right))
+                return self.rules.apply(OPERATORS[type(op)], self.value(operand))
+            case ast.BinOp(left, op, right) if type(op) in OPERATORS:
+                return self.rules.apply(OPERATORS[type(op)], self.value(left), self.value(right))
             case ast.BoolOp(op, operands):
-                return self._short_circuit(_OPERATORS[type(op)], operands)
-            case ast.Compare(_, ops) if all(type(op) in _OPERATORS for op in ops):
+                return self._short_circuit(OPERATORS[type(op)], operands)
+            case ast.Compare(_, ops) if all(type(op) in OPERATORS for op in ops):
                 return self._comparison(node)
         raise self.unsupported(node)
 
@@ -194,7 +194,7 @@ class Translator:
         for position, (op, operand) in enumerate(zip(node.ops, node.comparators, strict=True)):
             with self.guarded_by(*[result] * bool(position)):
                 right = self.value(operand)
-            link = self.rules.apply(_OPERATORS[type(op)], left, right)
+            link = self.rules.apply(OPERATORS[type(op)], left, right)
             left, result = right, numbers.logical("and", result, link)
         return result
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from npugen.ir.arith.algebra import replace_in
+from npugen.ir.arith.algebra import add, call, replace_in
 from npugen.ir.costs import is_slow
 from npugen.ir.expr import TRUE, Expr, Kind, Var, walk
 from npugen.ir.program import Role
@@ -14,6 +14,7 @@ from npugen.loops.nest import (
     Allocate,
     Assign,
     Block,
+    Buffer,
     Fold,
     If,
     Let,
@@ -24,6 +25,7 @@ from npugen.loops.nest import (
     Prefetch,
     Statement,
     Store,
+    fresh,
     twin,
 )
 from npugen.runtime.dtypes import DType
@@ -64,6 +66,10 @@ def accesses(block: Block) -> list[Load | Store]:
     return [*(access for access in found if isinstance(access, Store)), *loads]
 
 
+def buffers_in(block: Iterable[Statement]) -> set[Buffer]:
+    return {var for statement in block for var in statement.mentions if isinstance(var, Buffer)}
+
+
 def is_output_store(access: Load | Store) -> bool:
     return isinstance(access, Store) and access.buffer.role is Role.OUTPUT
 
@@ -89,6 +95,43 @@ def transform(block: Block, rule: Callable[[Statement], Iterable[Statement]]) ->
     """Replaces each statement by what `rule` makes of it, inner statements first."""
     inner = (statement.map_blocks(lambda body: transform(body, rule)) for statement in block)
     return tuple(result for statement in inner for result in rule(statement))
+
+
+def path_to(block: Block, wanted: Statement) -> Block:
+    """The statements around `wanted`, outermost first, and then itself. Empty if it is absent."""
+    for statement in block:
+        if statement is wanted:
+            return (statement,)
+        if statement.changes >= wanted.changes and (rest := path_to(statement.children, wanted)):
+            return (statement, *rest)
+    return ()
+
+
+def loops_around(block: Block, wanted: Statement) -> list[Loop]:
+    return [x for x in path_to(block, wanted)[:-1] if isinstance(x, Loop)]
+
+
+def replaced(block: Block, old: Statement, new: Block) -> Block:
+    *around, _ = path_to(block, old)
+    for parent in reversed(around):
+        old, new = parent, (replace(parent, body=spliced(parent.children, old, new)),)  # type: ignore[call-arg]
+    return spliced(block, old, new)
+
+
+def spliced(block: Block, old: Statement, new: Block) -> Block:
+    at = position(block, old)
+    return (*block[:at], *new, *block[at + 1 :])
+
+
+def position(block: Block, wanted: Statement) -> int:
+    return next(at for at, statement in enumerate(block) if statement is wanted)
+
+
+def strip_mined(loop: Loop, length: int, suffix: str) -> tuple[Loop, Loop]:
+    """A loop over strips of `length`, with no body yet, and `loop` within one strip."""
+    first = fresh(f"{loop.var.name}_{suffix}")
+    part = replace(loop, start=first, stop=call("min", add(first, length), loop.stop))
+    return Loop(first, loop.start, loop.stop, (), loop.order, step=length), part
 
 
 def map_exprs(block: Block, rewrite: Callable[[Expr], Expr]) -> Block:

@@ -26,6 +26,7 @@ from npugen.loops.nest import (
 )
 from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
+from npugen.runtime.targets import Target
 
 LANE = Var(DType.INT64, "lane", Kind.INDEX, serial=1 << 62)
 
@@ -119,12 +120,16 @@ class Lanes:
     """A vector loop before it is widened."""
 
     loop: Loop
-    width: int
+    target: Target
     varying: frozenset[Var]
 
     @staticmethod
-    def of(loop: Loop, width: int) -> Lanes:
-        return Lanes(loop, width, dependents(loop.body, [loop.var]))
+    def of(loop: Loop, target: Target) -> Lanes:
+        return Lanes(loop, target, dependents(loop.body, [loop.var]))
+
+    @property
+    def width(self) -> int:
+        return self.target.lanes
 
     def varies(self, expr: Expr) -> bool:
         return not self.varying.isdisjoint(expr.free)
@@ -148,20 +153,16 @@ def _step(offset: Expr, var: Var, width: int, aligned: frozenset[Var]) -> Expr |
 
 
 def rebase_ragged_loops(plan: Plan) -> Plan:
-    return replace(plan, body=rebased(plan.body, plan.target.lanes))
-
-
-def rebased(block: Block, width: int) -> Block:
     """Where lanes disagree on a loop's range, it counts up to the longest and masks the others."""
 
     def rule(statement: Statement) -> Iterator[Statement]:
         if isinstance(statement, Loop) and statement.mode is Mode.VECTOR:
             statement = replace(
-                statement, body=_rebased(statement.body, Lanes.of(statement, width))
+                statement, body=_rebased(statement.body, Lanes.of(statement, plan.target))
             )
         yield statement
 
-    return transform(block, rule)
+    return replace(plan, body=transform(plan.body, rule))
 
 
 def _rebased(block: Block, lanes: Lanes) -> Block:

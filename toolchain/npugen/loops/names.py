@@ -35,7 +35,7 @@ class Names:
         self._idle.add(name)
 
     def _unused(self, var: Var, taken: set[str]) -> str:
-        stem = _stem(var)
+        stem = stem_of(var)
         if self._is_reserved(stem):
             stem = f"{stem}_" if not self._is_reserved(f"{stem}_") else f"my_{stem}_"
         candidates = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(1)))
@@ -49,7 +49,7 @@ def _key(var: Var) -> object:
     return (var.name, var.serial) if var.kind is Kind.POINTER else var
 
 
-def _stem(var: Var) -> str:
+def stem_of(var: Var) -> str:
     name = re.sub(r"\.\.\.(outer)?", lambda found: _BATCH[found[0]], var.name)
     if name != var.name and var.kind is Kind.SIZE:
         name = name.upper()

@@ -28,6 +28,8 @@ _AnyVar = TypeVar("_AnyVar", bound=Var)
 # The last batch axis has a stride and can be vectorised. The others, however many, count as one.
 OUTER_INDEX = Var(DType.INT64, "...outer", Kind.INDEX)
 OUTER_SIZE = Var(DType.INT64, "...outer", Kind.SIZE)
+# In the body of a jammed loop, which of the iterations side by side this is.
+COPY = Var(DType.INT64, "copy", Kind.INDEX, serial=1 << 61)
 
 
 def fresh(name: str, dtype: DType = DType.INT64, kind: Kind = Kind.INDEX) -> Var:
@@ -185,7 +187,7 @@ class Mode(Enum):
 class Loop(Statement):
     """Iterations where `when` is false are skipped. A `pinned` loop stays where it was put.
 
-    A `lean` vector loop has only the masked body that others keep for their tails.
+    A `predicated` vector loop has only the masked body that others keep for their tails.
     """
 
     var: Var
@@ -199,7 +201,7 @@ class Loop(Statement):
     when: Expr = TRUE
     parallel: bool = False
     pinned: bool = False
-    lean: bool = False
+    predicated: bool = False
 
     @property
     def targets(self) -> tuple[Var, ...]:

@@ -2,47 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from npugen.ir.arith.algebra import ZERO, conjuncts, is_fixed
 from npugen.ir.expr import Axis, Component, Expr, Read, Var, walk
 from npugen.ir.program import Program, Result, Stage, Tensor
-from npugen.loops.nest import Block
+from npugen.loops.blocks import replaced
+from npugen.loops.nest import Block, Statement
 from npugen.runtime.targets import Target
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A `tuned` plan may assume things of the call; the general one must serve every call.
+    """The stages of `program` hold the work until `body` is built from them.
 
-    A `chunked` plan cuts long reductions into pieces for threads. `short` names the extents that
-    the plan expects to be smaller than a vector, `rows` is how many it reduces side by side, and
-    `fixed` has the sizes and attributes that it is specialised for. With `joins_groups`, groups
-    and their channels run as one axis. With `redoes_folds`, a reordered fold that gives NaN is
-    done again in order; any other plan then abandons the call to that one.
-
-    With `stretches`, the last stride of each broadcast input may be 0 as well as 1. `uniform` has
-    stored axes, counted from the last, whose stride must be 0.
-
-    The stages of `program` hold the work until `body` is built from them.
+    A `tuned` plan serves only the calls where its `assumptions` hold, and goes before the others
+    where `wanted` holds too. With `redoes_folds`, a reordered fold that gives NaN is done again in
+    order; any other plan then abandons the call to that one. With `stretches`, the last stride of
+    each broadcast input may be 0 as well as 1. `steps` are the transformations so far.
     """
 
     program: Program
     target: Target
     tuned: bool
-    chunked: bool = False
-    short: frozenset[Expr] = frozenset()
-    rows: int = 1
-    joins_groups: bool = False
     redoes_folds: bool = False
-    fixed: tuple[tuple[Var, int], ...] = ()
     stretches: bool = False
-    uniform: tuple[tuple[str, int], ...] = ()
     assumptions: tuple[Expr, ...] = ()
+    wanted: Expr | None = None
     body: Block = ()
     cycles: Expr | None = None
+    steps: tuple[Step, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def facts(self) -> tuple[Expr, ...]:
@@ -56,6 +47,22 @@ class Plan:
         known = {**self.program.tensors, **{tensor.name: tensor for tensor in tensors}}
         return replace(self, program=replace(self.program, stages=tuple(stages), tensors=known))
 
+    def replacing(self, old: Statement, *new: Statement) -> Plan:
+        return replace(self, body=replaced(self.body, old, new))
+
+    def replacing_stage(self, old: Stage, *new: Stage, tensors: Iterable[Tensor] = ()) -> Plan:
+        stages = (x for stage in self.program.stages for x in (new if stage is old else [stage]))
+        return self.with_stages(stages, tensors)
+
+    def has_named_loops(self, stage: Stage) -> bool:
+        """Whether a stage directive needs its loops, or its reads, to stay as they were written."""
+        directives = [x for x in self.program.schedule if x.args]
+        placed = {x.tensor for x in directives if x.name == "compute_at"}
+        for other in self.program.stages if placed else ():
+            # A stage that reads a placed one follows it.
+            placed.update(written(other) if placed & tensors_read(other) else ())
+        return not placed.union(x.tensor for x in directives).isdisjoint(written(stage))
+
     def is_scheduled(self, stage: Stage) -> bool:
         """Whether the user's schedule names the stage."""
         named = {directive.tensor for directive in self.program.schedule}
@@ -63,6 +70,16 @@ class Plan:
             str(d.args[0]) for d in self.program.schedule if d.name == "compute_at" and d.args
         }
         return not named.isdisjoint(written(stage))
+
+
+@dataclass(frozen=True)
+class Step:
+    """The transformation `name` was applied to `plan`."""
+
+    name: str
+    plan: Plan
+    args: tuple[object, ...]
+    options: Mapping[str, object]
 
 
 @dataclass(frozen=True)

@@ -22,17 +22,16 @@ from npugen.loops.nest import (
     Transfer,
 )
 from npugen.loops.plan import Plan, written
-from npugen.lower.pipeline import passes, run
 from npugen.lower.printer import Printer
 from npugen.lower.variants import Variant
-from npugen.lower.vectors.threads import shared_loops
+from npugen.schedule.parallel import shared_loops
 
 
 def explain(program: Program, variant: Variant) -> Iterator[str]:
     plan = variant.plan
     for names in dict.fromkeys(written(stage) for stage in program.stages):
         yield f"{', '.join(names)}: {'; '.join(_stage(plan, names))}"
-    tiled = run(plan, passes(after="vectorise", through="tiles"))
+    tiled = variant.through("tiles")
     moves = (x for x in statements(tiled.body) if isinstance(x, Transfer))
     if staged := dict.fromkeys(transfer.buffer.name for transfer in moves):
         yield f"through tiles, as their lanes are not neighbours in memory: {', '.join(staged)}"

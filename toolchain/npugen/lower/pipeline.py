@@ -2,52 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
+from npugen.ir.program import Directive
+from npugen.loops.arguments import define_sizes
 from npugen.loops.lanes import rebase_ragged_loops
 from npugen.loops.layout import flatten
 from npugen.loops.plan import Plan
-from npugen.lower.loops.bursts import sum_in_bursts
-from npugen.lower.loops.forward import forward_stores
-from npugen.lower.loops.fusion import fuse_loops
-from npugen.lower.loops.masks import mask_loads
-from npugen.lower.loops.nans import watch_folds
-from npugen.lower.loops.partition import partition_loops
-from npugen.lower.loops.placement import place_stages
-from npugen.lower.loops.stencils import share_rows, specialise
-from npugen.lower.loops.storage import allocate_locals
-from npugen.lower.loops.sums import compensate_sums
-from npugen.lower.loops.unroll import unroll_scheduled_loops, unroll_short_loops
-from npugen.lower.stages.channels import reduce_channels_first
-from npugen.lower.stages.checks import check_reads
-from npugen.lower.stages.chunks import cut_reductions, define_sizes
-from npugen.lower.stages.collapse import collapse_axes
-from npugen.lower.stages.decays import use_decays
-from npugen.lower.stages.grouped_axes import join_grouped_axes
-from npugen.lower.stages.inline import inline_stages
-from npugen.lower.stages.lift import lift_invariants
-from npugen.lower.stages.limits import put_limits_last
-from npugen.lower.stages.monoids import make_monoids
-from npugen.lower.stages.narrow_lanes import narrow_lanes
-from npugen.lower.stages.powers import use_roots
-from npugen.lower.stages.prepare import prepare
-from npugen.lower.stages.quotients import narrow_quotients
-from npugen.lower.stages.reciprocals import use_reciprocals
-from npugen.lower.stages.small_sums import narrow_sums
-from npugen.lower.stages.windows import anchor_windows
-from npugen.lower.values import hoist_allocations, name_values
-from npugen.lower.vectors.axes import choose_vector_axes
-from npugen.lower.vectors.copies import jam_loops
-from npugen.lower.vectors.overlap import overlap_rows
-from npugen.lower.vectors.planes import write_planes_in_turn
-from npugen.lower.vectors.prefetch import add_prefetches
-from npugen.lower.vectors.quads import transpose_in_quads
-from npugen.lower.vectors.skims import skim_rows
-from npugen.lower.vectors.streams import stream_outputs
-from npugen.lower.vectors.sweeps import sweep_columns
-from npugen.lower.vectors.threads import parallelise
-from npugen.lower.vectors.tiles import stage_tiles
+from npugen.lower.tasks import make_tasks
+from npugen.passes.bursts import sum_in_bursts
+from npugen.passes.checks import check_reads
+from npugen.passes.forward import forward_stores
+from npugen.passes.jam import jam_loops
+from npugen.passes.masks import mask_loads
+from npugen.passes.monoids import make_monoids
+from npugen.passes.nans import watch_folds
+from npugen.passes.placement import place_stages
+from npugen.passes.prepare import prepare
+from npugen.passes.storage import allocate_locals
+from npugen.passes.strides import settle_tiles
+from npugen.passes.sums import compensate_sums
+from npugen.passes.values import hoist_allocations, name_values
+from npugen.schedule.directives import follow, level_of
+from npugen.schedule.inline import inline_on_request
+from npugen.schedule.streams import fence_streams
+from npugen.schedule.transformation import Level
+from npugen.schedule.unroll import unroll_scheduled_loops
+from npugen.simplify.decays import use_decays
+from npugen.simplify.limits import put_limits_last
+from npugen.simplify.narrow_lanes import narrow_lanes
+from npugen.simplify.powers import use_roots
+from npugen.simplify.quotients import narrow_quotients
+from npugen.simplify.reciprocals import use_reciprocals
+from npugen.simplify.small_sums import narrow_sums
+from npugen.simplify.windows import anchor_windows
+from npugen.strategies.axes import collapse_axes, cut_reductions, join_groups, reduce_channels_first
+from npugen.strategies.columns import sweep_columns
+from npugen.strategies.cost import with_cycles
+from npugen.strategies.fusion import fuse_loops
+from npugen.strategies.goal import Goal
+from npugen.strategies.inlining import inline_cheap_stages
+from npugen.strategies.invariants import hoist_invariants
+from npugen.strategies.memory import overlap_rows, prefetch_streams, skim_searches, stream_outputs
+from npugen.strategies.sizes import specialise
+from npugen.strategies.stencils import share_rows
+from npugen.strategies.subscripts import straighten_subscripts
+from npugen.strategies.threads import share_outer_loops
+from npugen.strategies.transposes import choose_tiles, transpose_in_registers
+from npugen.strategies.unrolling import unroll_short_loops
+from npugen.strategies.vectors import choose_vector_axes
 from npugen.vectorise.branches import branch_on_size
 from npugen.vectorise.extremes import pair_extremes
 from npugen.vectorise.packs import pack_stores
@@ -58,59 +63,77 @@ from npugen.vectorise.widen import widen
 
 @dataclass(frozen=True)
 class Pass:
+    """What every kernel needs."""
+
     name: str
     run: Callable[[Plan], Plan]
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """Chooses transformations of one level. A schedule that is written out takes its place."""
+
+    name: str
+    level: Level
+    run: Callable[[Plan, Goal], Plan]
 
 
 PASSES = (
     # On stages.
     Pass("prepare", prepare),
-    Pass("specialise", specialise),
+    Strategy("specialise", Level.SIZES, specialise),
     Pass("bounds", check_reads),  # while each read still stands under the guards of its stage
     Pass("windows", anchor_windows),
     Pass("roots", use_roots),
     Pass("limits", put_limits_last),  # before inlining, so that a zero has one sign everywhere
     Pass("decays", use_decays),
     Pass("monoids", make_monoids),  # still before inlining, for its fused multiply-adds
-    Pass("inline", inline_stages),
+    Pass("prune", inline_on_request),
+    Strategy("inline", Level.INLINING, inline_cheap_stages),
     Pass("lanes", narrow_lanes),  # after inlining, which shows what the integers are made of
     Pass("narrow", narrow_sums),
     Pass("quotients", narrow_quotients),
     Pass("reciprocals", use_reciprocals),
-    Pass("grouped", join_grouped_axes),
-    Pass("channels", reduce_channels_first),
-    Pass("collapse", collapse_axes),
-    Pass("lift", lift_invariants),
-    Pass("chunks", cut_reductions),
+    Strategy("grouped", Level.STAGES, join_groups),
+    Strategy("channels", Level.STAGES, reduce_channels_first),
+    Strategy("collapse", Level.STAGES, collapse_axes),
+    Strategy("lift", Level.STAGES, hoist_invariants),
+    Strategy("chunks", Level.STAGES, cut_reductions),
     # On scalar loops over logical subscripts.
     Pass("place", place_stages),
-    Pass("unroll", unroll_short_loops),  # before fusing, which joins the copies' loops again
-    Pass("fuse", fuse_loops),
+    Strategy("unroll", Level.NESTS, unroll_short_loops),  # fusing joins the copies' loops again
+    Strategy("fuse", Level.NESTS, fuse_loops),
     Pass("storage", allocate_locals),
-    Pass("partition", partition_loops),  # after fusing, as the pieces line up with nothing
-    Pass("rows", share_rows),
+    Strategy(
+        "partition", Level.ITERATIONS, straighten_subscripts
+    ),  # pieces would fuse with nothing
+    Strategy("rows", Level.ITERATIONS, share_rows),
     Pass("forward", forward_stores),
     Pass("masks", mask_loads),  # once the reads are where they will stay
-    Pass("vectorise", choose_vector_axes),
-    Pass("sweeps", sweep_columns),
-    Pass("parallelise", parallelise),  # before tiles, so that each task fills its own
+    Strategy("vectorise", Level.VECTORS, choose_vector_axes),
+    Pass("cost", with_cycles),
+    Strategy("sweeps", Level.TASKS, sweep_columns),
+    Strategy("threads", Level.TASKS, share_outer_loops),
+    Pass("parallelise", make_tasks),  # before tiles, so that each task fills its own
     # On offsets.
     Pass("layout", flatten),
     Pass("ragged", rebase_ragged_loops),
-    Pass("tiles", stage_tiles),
-    Pass("quads", transpose_in_quads),
-    Pass("planes", write_planes_in_turn),
     Pass("expand", unroll_scheduled_loops),
-    Pass("streams", stream_outputs),
-    Pass("prefetch", add_prefetches),
+    Strategy("transposes", Level.TILES, choose_tiles),
+    Pass("tiles", settle_tiles),
+    Strategy("quads", Level.MEMORY, transpose_in_registers),
+    Strategy("streams", Level.MEMORY, stream_outputs),
+    Strategy("prefetch", Level.MEMORY, prefetch_streams),
+    Strategy("skims", Level.MEMORY, skim_searches),
+    Pass("fences", fence_streams),
     Pass("panels", fill_panels),
-    Pass("sums", compensate_sums),  # after the passes that cut loops, as it counts their steps
+    Pass("sums", compensate_sums),  # after the transformations that cut loops, as it counts steps
     Pass("bursts", sum_in_bursts),
-    Pass("skims", skim_rows),
     Pass("primitives", use_primitives),
     Pass("jam", jam_loops),
-    Pass("overlap", overlap_rows),
+    Strategy("overlap", Level.OVERLAP, overlap_rows),
     Pass("nans", watch_folds),
+    # On vectors.
     Pass("widen", widen),
     Pass("extremes", pair_extremes),
     Pass("branches", branch_on_size),
@@ -121,13 +144,17 @@ PASSES = (
 )
 PASS_NAMES = tuple(step.name for step in PASSES)
 
+# What decides a variant's transformations: strategies with a goal, or directives.
+Guide = Goal | Sequence[Directive]
 
-def passes(after: str | None = None, through: str = PASS_NAMES[-1]) -> tuple[Pass, ...]:
+
+def run(plan: Plan, guide: Guide, after: str | None = None, through: str = PASS_NAMES[-1]) -> Plan:
     first = 0 if after is None else PASS_NAMES.index(after) + 1
-    return PASSES[first : PASS_NAMES.index(through) + 1]
-
-
-def run(plan: Plan, steps: Iterable[Pass]) -> Plan:
-    for step in steps:
-        plan = step.run(plan)
+    for step in PASSES[first : PASS_NAMES.index(through) + 1]:
+        if isinstance(step, Pass):
+            plan = step.run(plan)
+        elif isinstance(guide, Goal):
+            plan = step.run(plan, guide)
+        elif step is next(x for x in PASSES if isinstance(x, Strategy) and x.level is step.level):
+            plan = reduce(follow, (x for x in guide if level_of(x) is step.level), plan)
     return plan

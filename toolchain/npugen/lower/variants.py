@@ -1,35 +1,34 @@
-"""The variants of a kernel, and the test that picks one for a call."""
+"""The variants that a kernel gets: one for each kind of call that is worth its compile time."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
-from typing import Any
 
-from npugen.ir.arith.algebra import all_of, any_of, call, constant
+from npugen.ir.arith.algebra import any_of, constant
 from npugen.ir.costs import cycles_of
-from npugen.ir.expr import TRUE, Component, Const, Expr
-from npugen.ir.program import Program, Role
-from npugen.loops.blocks import loops, nodes, statements
-from npugen.loops.nest import OUTER_INDEX, Block, Check, If, Loop, Mode, Run
+from npugen.ir.expr import Component, Expr, Var
+from npugen.ir.program import Program, Role, Schedule
+from npugen.loops.blocks import loops, nodes
+from npugen.loops.nest import Mode
 from npugen.loops.plan import Plan, stage_nodes
-from npugen.lower.loops.digits import factor_attributes
-from npugen.lower.loops.directives import check_directives
-from npugen.lower.loops.stencils import step_attributes
-from npugen.lower.pipeline import passes, run
-from npugen.lower.stages.broadcasts import uniform_choices
-from npugen.lower.stages.grouped_axes import has_grouped_axes
-from npugen.lower.stages.monoids import may_reorder_to_nan
-from npugen.lower.stages.prepare import prepare
-from npugen.lower.values import named
-from npugen.lower.vectors.axes import choose_vector_axes
-from npugen.lower.vectors.chains import gains_from_interleaving
-from npugen.lower.vectors.cost import SHORT, estimate
-from npugen.lower.vectors.sweeps import crowded_columns, sweep_columns
-from npugen.lower.vectors.threads import most_tasks, shared_loops
-from npugen.runtime.dtypes import DType
-from npugen.runtime.targets import TARGETS, Target
+from npugen.lower.pipeline import PASS_NAMES, Guide, run
+from npugen.passes.monoids import may_reorder_to_nan
+from npugen.passes.nesting import check_directives
+from npugen.passes.prepare import prepare
+from npugen.runtime.targets import Target
+from npugen.schedule.directives import directive_of
+from npugen.schedule.parallel import shared_loops
+from npugen.schedule.rfactor import rfactor
+from npugen.schedule.specialize import prefer
+from npugen.strategies.axes import group_joins
+from npugen.strategies.columns import crowded_columns
+from npugen.strategies.cost import SHORT, estimate
+from npugen.strategies.goal import Goal
+from npugen.strategies.sizes import factor_attributes, step_attributes, uniform_choices
+from npugen.strategies.threads import starved_nests
 
 _MOST_BY_SIZE = 3
 _MOST_UNIFORM = 4
@@ -39,187 +38,169 @@ _FIELDS = (2, 3, 4)
 _WORTHWHILE = 0.6
 _SLOW = 3.5  # more cycles than a division
 _MOST_NODES = 150
-_FEW_TASKS = 4
-_LONG_CYCLES = 60_000.0
-_LONG_LOOP = 1 << 12
+
+# These two serve any call, and so may assume nothing.
+GENERAL, IN_ORDER = "general", "in_order"
 
 
 @dataclass(frozen=True)
 class Variant:
-    """`plan` has gone through the pass `vectorise`. It applies only where `wanted` holds."""
+    """`plan` has gone from `start` through the pass `cost`, as `guide` says."""
 
     name: str
     purpose: str
+    start: Plan
+    guide: Guide
     plan: Plan
-    wanted: Expr = TRUE
 
+    def through(self, name: str = PASS_NAMES[-1]) -> Plan:
+        if PASS_NAMES.index(name) < PASS_NAMES.index("cost"):
+            return run(self.start, self.guide, through=name)
+        return run(self.plan, self.guide, "cost", name)
 
-@dataclass(frozen=True)
-class Kernel:
-    """`entry` runs one of the variants, whose plans are finished.
+    def schedule(self, program: Program, column: int | None = None) -> Schedule:
+        """The steps so far, after the stage directives that it has beside those of `program`."""
+        own = self.start.program.schedule[len(program.schedule) :]
+        steps = map(directive_of, self.plan.steps)
+        return Schedule(self.name, (*own, *steps), self.plan.target.name, column)
 
-    With `interleave`, the C compiler should reorder independent instructions.
-    """
-
-    program: Program
-    variants: tuple[Variant, ...]
-    entry: Block
-    interleave: bool
-
-
-def check_schedule(program: Program) -> None:
-    """Raises SpecError for a schedule that cannot be followed."""
-    if program.schedule:
-        check_directives(program)
-        run(Plan(program, next(iter(TARGETS.values())), tuned=False), passes(through="place"))
-
-
-def lower(program: Program, target: Target) -> Kernel:
-    planned = plan_variants(program, target)
-    nests = tuple(nest for variant in planned for nest in variant.plan.body)
-    variants = tuple(replace(x, plan=run(x.plan, passes(after="vectorise"))) for x in planned)
-    entry = named(tuple(_entry(variants)))
-    return Kernel(
-        variants[-1].plan.program, variants, entry, gains_from_interleaving(nests, target.lanes)
-    )
+    def preferred(self, condition: Expr) -> Variant:
+        return replace(self, plan=prefer(self.plan, condition))
 
 
 def plan_variants(program: Program, target: Target) -> list[Variant]:
-    check_schedule(program)
+    """Those that are written out stand in for the usual ones, and for all if one is `general`."""
+    blocks = {x.variant: x for x in program.variants if x.target in (None, target.name)}
+    written = [written_variant(program, target, schedule) for schedule in blocks.values()]
+    usual = [] if GENERAL in blocks else _Planner(program, target).variants()
+    found = {x.name: x for x in (*usual, *written)}
+    if IN_ORDER not in found and _may_give_nan(program):
+        found[IN_ORDER] = _Planner(program, target).in_order()
+    return sorted(found.values(), key=lambda x: (x.name == GENERAL, x.name == IN_ORDER))
+
+
+def written_variant(program: Program, target: Target, schedule: Schedule) -> Variant:
+    own = tuple(x for x in schedule.directives if x.tensor)
+    start = _start(replace(program, schedule=program.schedule + own), target, schedule.variant)
+    check_directives(start.program)
+    guide = [x for x in schedule.directives if not x.tensor]
+    purpose = "the calls that its schedule serves"
+    return Variant(schedule.variant, purpose, start, guide, run(start, guide, through="cost"))
+
+
+def _start(program: Program, target: Target, name: str) -> Plan:
     stretches = any(tensor.broadcast and tensor.shape for tensor in program.arguments)
-    start = Plan(program, target, tuned=True, stretches=stretches)
-    staged = run(start, passes(through="grouped"))
-    scalar = run(staged, passes(after="grouped", through="masks"))
-    main = choose_vector_axes(scalar)
-    found = [*_for_layouts(start, main), *_for_short_axes(scalar, main)]
-    found += _for_records(start, [variant.plan for variant in found])
-    if (grouped := choose_vector_axes(replace(scalar, rows=_ROWS))).body != main.body:
-        found.append(Variant("short_rows", "rows of a few vectors, several at a time", grouped))
-    found += _for_attributes(start, main)
-    if has_grouped_axes(staged):
-        joined = _scheduled(start, joins_groups=True)
-        purpose = "small groups of channels, reduced channel by channel"
-        found.append(Variant("short_groups", purpose, joined, all_of(joined.assumptions)))
-    if not program.schedule and (cases := [*_starved_nests(main), *crowded_columns(main)]):
-        outer = (loop for statement in main.body for loop in shared_loops(statement))
-        few = frozenset(loop.extent for loop in outer if loop.mode is not Mode.VECTOR)
-        chunked = _scheduled(start, chunked=True, short=few)
-        purpose = "long reductions, cut into pieces"
-        found.append(Variant("long_rows", purpose, chunked, any_of(cases)))
+    tuned = name not in (GENERAL, IN_ORDER)
+    return Plan(program, target, tuned, redoes_folds=name == IN_ORDER, stretches=stretches)
+
+
+def _may_give_nan(program: Program) -> bool:
     folds = (x for stage in program.stages for x in stage_nodes(stage) if isinstance(x, Component))
-    if any(may_reorder_to_nan(fold.reduction) for fold in folds):
-        careful = _scheduled(start, tuned=False, redoes_folds=True)
-        found.append(Variant("in_order", "calls in which a reordered fold gives NaN", careful))
-    return [*found, Variant("general", "any strides and sizes", _scheduled(start, tuned=False))]
+    return any(may_reorder_to_nan(fold.reduction) for fold in folds)
 
 
-def _scheduled(start: Plan, **changes: Any) -> Plan:
-    return run(replace(start, **changes), passes(through="vectorise"))
+class _Planner:
+    def __init__(self, program: Program, target: Target) -> None:
+        self.program, self.target = program, target
+        self.start = _start(program, target, "main")
 
+    def variant(self, name: str, purpose: str, goal: Goal, scalar: Plan | None = None) -> Variant:
+        """Goals that differ only in what they vectorise share their `scalar` nest."""
+        start = _start(self.program, self.target, name)
+        plan = run(scalar or start, goal, "masks" if scalar else None, "cost")
+        return Variant(name, purpose, start, goal, plan)
 
-def stopped_after(program: Program, variant: Variant, name: str) -> Plan:
-    start = replace(variant.plan, program=program, assumptions=(), body=())
-    return run(start, passes(through=name))
+    def in_order(self) -> Variant:
+        return self.variant(IN_ORDER, "calls in which a reordered fold gives NaN", Goal())
 
-
-def _for_layouts(start: Plan, main: Plan) -> Iterator[Variant]:
-    """However many inputs broadcast, one variant serves every mix of them, and a few do better."""
-    dense = _scheduled(start, stretches=False) if start.stretches else main
-    yield Variant("main", "dense tensors", dense)
-    if not start.stretches:
-        return
-    yield Variant("broadcast", "inputs that may be broadcast along their last axis", main)
-    choices = uniform_choices(start.program) if _is_worth_copies(main) else ()
-    for number, uniform in enumerate(islice(choices, _MOST_UNIFORM), 1):
-        purpose = "slow work on a broadcast input, done once for all the elements that share it"
-        yield Variant(f"uniform_{number}", purpose, _scheduled(start, uniform=uniform))
-
-
-def _for_short_axes(scalar: Plan, main: Plan) -> Iterator[Variant]:
-    width, plans = main.target.lanes, [main]
-    marked = (loop for loop in loops(main.body) if loop.mode in (Mode.VECTOR, Mode.JAM))
-    for extent in dict.fromkeys(loop.extent for loop in marked if constant(loop.extent) is None):
-        short = frozenset({extent})
-        other = choose_vector_axes(replace(scalar, short=short))
-        cycles = [estimate(plan.body, width).guess(short) for plan in (other, *plans)]
-        if cycles[0] < _WORTHWHILE * min(cycles[1:]) and len(plans) < _MOST_BY_SIZE:
-            plans.append(other)
-            yield Variant(
-                f"across_{len(plans) - 1}", "a short axis, with lanes along another", other
+    def variants(self) -> list[Variant]:
+        staged = run(self.start, Goal(), through="grouped")
+        scalar = run(staged, Goal(), "grouped", "masks")
+        main = self.variant("main", "dense tensors", Goal(), scalar)
+        found = [*self._for_layouts(main), *self._for_short_axes(scalar, main.plan)]
+        found += self._for_records([variant.plan for variant in found])
+        purpose = "rows of a few vectors, several at a time"
+        grouped = self.variant("short_rows", purpose, Goal(rows=_ROWS), scalar)
+        found += [grouped] if grouped.plan.body != main.plan.body else []
+        found += self._for_attributes(main.plan)
+        for _, pays in islice(group_joins(staged), 1):
+            purpose = "small groups of channels, reduced channel by channel"
+            found.append(
+                self.variant("short_groups", purpose, Goal(joins_groups=True)).preferred(pays)
             )
+        found += self._for_long_rows(main.plan)
+        return [*found, self.variant(GENERAL, "any strides and sizes", Goal())]
+
+    def _for_layouts(self, main: Variant) -> Iterator[Variant]:
+        """However many inputs broadcast, one variant serves every mix, and a few do better."""
+        if not self.start.stretches:
+            yield main
+            return
+        yield self.variant(main.name, main.purpose, Goal(dense=True))
+        purpose = "inputs that may be broadcast along their last axis"
+        yield replace(main, name="broadcast", purpose=purpose)
+        choices = uniform_choices(self.program) if _is_worth_copies(main.plan) else ()
+        purpose = "slow work on a broadcast input, done once for all the elements that share it"
+        for number, uniform in enumerate(islice(choices, _MOST_UNIFORM), 1):
+            yield self.variant(f"uniform_{number}", purpose, Goal(uniform=uniform))
+
+    def _for_short_axes(self, scalar: Plan, main: Plan) -> Iterator[Variant]:
+        plans, purpose = [main], "a short axis, with lanes along another"
+        marked = (loop for loop in loops(main.body) if loop.mode in (Mode.VECTOR, Mode.JAM))
+        for extent in dict.fromkeys(x.extent for x in marked if constant(x.extent) is None):
+            short = frozenset({extent})
+            other = self.variant(f"across_{len(plans)}", purpose, Goal(short=short), scalar)
+            cycles = [estimate(x.body, self.target).guess(short) for x in (other.plan, *plans)]
+            if cycles[0] < _WORTHWHILE * min(cycles[1:]) and len(plans) < _MOST_BY_SIZE:
+                plans.append(other.plan)
+                yield other
+
+    def _for_records(self, others: list[Plan]) -> list[Variant]:
+        """Where an input's last axis may be the channels of a pixel or a point's coordinates."""
+        main = others[0]
+        if not _is_worth_copies(main) or any(cycles_of(x) > _SLOW for x in nodes(main.body)):
+            return []
+
+        @cache
+        def records(size: Var, n: int) -> Variant:
+            return self.variant(f"records_{n}", f"records of {n} fields", Goal(fixed=((size, n),)))
+
+        inputs = (x for x in main.program.with_role(Role.INPUT) if len(x.shape) > 1)
+        lasts = {tensor.shape[tensor.stored_axes[-1].axis] for tensor in inputs}
+        extents = lasts.intersection(loop.extent for loop in loops(main.body) if not loop.pinned)
+        for size in (size for size in self.program.symbols if size in extents):
+            short = frozenset[Expr]({size})
+            cycles = min(estimate(plan.body, self.target).guess(short) for plan in others)
+            cost = estimate(records(size, SHORT).plan.body, self.target)
+            if cost.guess(short) < _WORTHWHILE * cycles and not cost.has_tiles:
+                return [records(size, n) for n in _FIELDS]
+        return []
+
+    def _for_attributes(self, main: Plan) -> Iterator[Variant]:
+        """For the usual values of those that scale or divide an index."""
+        program = prepare(self.start).program
+        factors = factor_attributes(program) if _is_worth_copies(main) else []
+        for n in _FIELDS if factors else ():
+            goal = Goal(fixed=tuple((factor, n) for factor in factors))
+            yield self.variant(f"factor_{n}", f"an index that is divided by {n}", goal)
+        if steps := step_attributes(program):
+            goal = Goal(fixed=tuple((step, 2) for step in steps))
+            yield self.variant("stride_2", "windows that move by 2", goal)
+
+    def _for_long_rows(self, main: Plan) -> Iterator[Variant]:
+        if cases := [*starved_nests(main), *crowded_columns(main)]:
+            outer = (loop for statement in main.body for loop in shared_loops(statement))
+            few = frozenset(loop.extent for loop in outer if loop.mode is not Mode.VECTOR)
+            goal, purpose = Goal(chunked=True, short=few), "long reductions, cut into pieces"
+            variant = self.variant("long_rows", purpose, goal)
+            if not any(loop.pinned for loop in loops(main.body)) or _is_cut(variant.plan):
+                yield variant.preferred(any_of(cases))
+
+
+def _is_cut(plan: Plan) -> bool:
+    return any(step.name == rfactor.__name__ for step in plan.steps)
 
 
 def _is_worth_copies(main: Plan) -> bool:
     """A large body hides what a fixed size saves, and would multiply the compile time."""
-    return sum(1 for _ in nodes(main.body)) <= _MOST_NODES and not main.program.schedule
-
-
-def _for_records(start: Plan, others: list[Plan]) -> list[Variant]:
-    """Where an input's last axis may be the channels of a pixel or the coordinates of a point."""
-    main, width = others[0], start.target.lanes
-    if not _is_worth_copies(main) or any(cycles_of(x) > _SLOW for x in nodes(main.body)):
-        return []
-    inputs = (tensor for tensor in main.program.with_role(Role.INPUT) if len(tensor.shape) > 1)
-    lasts = dict.fromkeys(tensor.shape[tensor.stored_axes[-1].axis] for tensor in inputs)
-    extents = {loop.extent for loop in loops(main.body)}
-    for size in (size for size in start.program.symbols if size in lasts and size in extents):
-        short = frozenset[Expr]({size})
-        cycles = min(estimate(plan.body, width).guess(short) for plan in others)
-        trial = _scheduled(start, fixed=((size, SHORT),))
-        cost = estimate(trial.body, width)
-        if cost.guess(short) < _WORTHWHILE * cycles and not cost.has_tiles:
-            plans = {
-                n: trial if n == SHORT else _scheduled(start, fixed=((size, n),)) for n in _FIELDS
-            }
-            return [Variant(f"records_{n}", f"records of {n} fields", x) for n, x in plans.items()]
-    return []
-
-
-def _for_attributes(start: Plan, main: Plan) -> Iterator[Variant]:
-    """For the usual values of those that scale or divide an index."""
-    program = prepare(start).program
-    if (factors := factor_attributes(program)) and _is_worth_copies(main):
-        for n in _FIELDS:
-            scaled = _scheduled(start, fixed=tuple((factor, n) for factor in factors))
-            yield Variant(f"factor_{n}", f"an index that is divided by {n}", scaled)
-    if steps := step_attributes(program):
-        halving = _scheduled(start, fixed=tuple((step, 2) for step in steps))
-        yield Variant("stride_2", "windows that move by 2", halving)
-
-
-def _starved_nests(plan: Plan) -> Iterator[Expr]:
-    """When a long nest has too few independent iterations for threads, if that is at all likely."""
-    width = plan.target.lanes
-    for statement in sweep_columns(plan).body:
-        outer = shared_loops(statement)
-        inner = loops(outer[-1].body if outer else [statement])
-        checks = any(isinstance(x, Check) for x in statements([statement]))
-        axes = [loop for loop in outer if loop.var.name != OUTER_INDEX.name]
-        if len(axes) <= 1 and not checks and any(map(_may_be_long, inner)):
-            cycles = estimate((statement,), width).expr()
-            is_long = call("gt", cycles, Const(DType.FLOAT64, _LONG_CYCLES))
-            yield call("and", call("lt", most_tasks(outer, width), _FEW_TASKS), is_long)
-
-
-def _may_be_long(loop: Loop) -> bool:
-    return loop.is_fixed and (constant(loop.extent) or _LONG_LOOP) >= _LONG_LOOP
-
-
-def _entry(variants: tuple[Variant, ...]) -> Iterator[If | Run]:
-    """A variant that is wanted goes first; then the cheapest whose assumptions hold."""
-    *tuned, general = (variant for variant in variants if not variant.plan.redoes_folds)
-    valid = {variant.name: all_of(variant.plan.assumptions) for variant in tuned}
-    by_size = [variant for variant in tuned if variant.wanted is TRUE]
-    for variant in (variant for variant in tuned if variant.wanted is not TRUE):
-        yield If(call("and", valid[variant.name], variant.wanted), (Run(variant.name),))
-    for at, variant in enumerate(by_size):
-        wins = (
-            call("or", call("not", valid[other.name]), call("le", *_cycles(variant, other)))
-            for other in by_size[at + 1 :]
-        )
-        yield If(all_of([valid[variant.name], *wins]), (Run(variant.name),))
-    yield Run(general.name)
-
-
-def _cycles(*variants: Variant) -> list[Expr]:
-    return [variant.plan.cycles for variant in variants if variant.plan.cycles is not None]
+    return sum(1 for _ in nodes(main.body)) <= _MOST_NODES

@@ -1,4 +1,4 @@
-"""The instruction sets that kernels are built for."""
+"""The instruction sets that kernels are built for, with their features and caches."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,25 @@ LINE_BYTES = 64  # of a cache line
 
 @dataclass(frozen=True)
 class Target:
+    """The caches are typical ones: a build does not look at the machine that it runs on."""
+
     name: str
     machine: str
     lanes: int
     registers: int
     flags: tuple[str, ...]
+    # A register has several parts of four words, to load and shuffle by themselves.
+    has_quads: bool = False
+    # A masked store costs no more than a plain one.
+    has_masks: bool = False
+    # A division takes longer than the product and correction of `div_by_vf32`.
+    divides_slowly: bool = False
+    # The core sees too few instructions at once to overlap one math function with the next.
+    has_short_window: bool = False
+    # How far ahead to prefetch. It is further where lines wait in L2: see `npg_fetch_far`.
+    prefetch_bytes: int = 1024
+    l1_bytes: int = 40 << 10
+    last_cache_bytes: int = 16 << 20
 
 
 # Within a machine, each target needs all that the one before it does.
@@ -19,8 +33,26 @@ TARGETS = {
     target.name: target
     for target in (
         Target("x86-64-v2", "x86_64", lanes=4, registers=16, flags=("-march=x86-64-v2",)),
-        Target("x86-64-v3", "x86_64", lanes=8, registers=16, flags=("-march=x86-64-v3",)),
-        Target("x86-64-v4", "x86_64", lanes=16, registers=32, flags=("-march=x86-64-v4",)),
+        Target(
+            "x86-64-v3",
+            "x86_64",
+            lanes=8,
+            registers=16,
+            flags=("-march=x86-64-v3",),
+            has_quads=True,
+            has_short_window=True,
+        ),
+        Target(
+            "x86-64-v4",
+            "x86_64",
+            lanes=16,
+            registers=32,
+            flags=("-march=x86-64-v4",),
+            has_quads=True,
+            has_masks=True,
+            divides_slowly=True,
+            prefetch_bytes=8192,
+        ),
         Target("aarch64", "aarch64", lanes=4, registers=32, flags=("-march=armv8-a",)),
     )
 }

@@ -32,7 +32,7 @@ _ROWS_AHEAD = 8
 def fill_panels(plan: Plan) -> Plan:
     def rule(loop: Statement) -> Iterator[Statement]:
         if isinstance(loop, Loop) and loop.mode is Mode.VECTOR and loop.copies > 1:
-            lanes = Lanes.of(loop, plan.target.lanes)
+            lanes = Lanes.of(loop, plan.target)
             loop = replace(loop, body=transform(loop.body, lambda x: _as_loop(x, lanes)))
         yield loop
 

@@ -24,6 +24,7 @@ from npugen.loops.nest import (
     Transfer,
 )
 from npugen.runtime.dtypes import DType
+from npugen.runtime.targets import Target
 from npugen.vectorise.transfers import SHUFFLED_FIELDS, is_quad
 from npugen.vectorise.values import (
     Int32Indices,
@@ -40,13 +41,13 @@ from npugen.vectorise.values import (
 class Context:
     """`per_lane` buffers hold a vector for each element. `carried` states outlive the loop."""
 
-    width: int
+    target: Target
     indices: Int32Indices
     per_lane: frozenset[Expr]
     carried: frozenset[Expr]
 
     def offset(self, buffer: Buffer, element: Expr) -> Expr:
-        return add(mul(element, self.width), LANE) if buffer in self.per_lane else element
+        return add(mul(element, self.target.lanes), LANE) if buffer in self.per_lane else element
 
 
 def _uniform(condition: Expr) -> Expr:
@@ -105,7 +106,7 @@ class VectorStatements:
                 passed = call("not", vector_call("any", DType.BOOL, failed))
                 return [replace(statement, condition=passed)]
             case Allocate(buffer=buffer, shape=shape) if buffer in self.context.per_lane:
-                return [Allocate(buffer, (*shape, integer(self.context.width)))]
+                return [Allocate(buffer, (*shape, integer(self.context.target.lanes)))]
             case Transfer():
                 return self._transfer(statement)
             case Prefetch(offset=offset):
@@ -131,14 +132,14 @@ class VectorStatements:
 
     def _widest(self, var: Var, count: Expr) -> Iterator[Statement]:
         most = self.values(count)
-        for halving in range(1, self.context.width.bit_length()):
-            size = integer(self.context.width >> halving)
+        for halving in range(1, self.context.target.lanes.bit_length()):
+            size = integer(self.context.target.lanes >> halving)
             odds = vector_call("odds", most.dtype, most, most, size)
             most = vector_call("max", most.dtype, most, odds)
         yield Let(var, vector_call("lane", var.dtype, most, ZERO))
 
     def _transfer(self, transfer: Transfer) -> list[Statement]:
-        width, count = integer(self.context.width), transfer.count
+        width, count = integer(self.context.target.lanes), transfer.count
         lanes = width if self.live is None else call("min", self.live, width)
         apart = lane_step(transfer.offset)
         assert apart is not None
@@ -153,7 +154,7 @@ class VectorStatements:
             name, args = "stream_records", (*args, transfer.far)
         elif transfer.buffer.stretches and constant(count) in SHUFFLED_FIELDS and not is_record:
             name = "load_stretched_records"
-        elif not is_record and transfer.step is ONE and is_quad(transfer, self.context.width):
+        elif not is_record and transfer.step is ONE and is_quad(transfer, self.context.target):
             name, args = "load_quad_tile", (tile[0], *memory[:2], lanes)
         if transfer.tile.dtype is not transfer.buffer.dtype:
             assert is_record

@@ -23,7 +23,7 @@ from npugen.loops.nest import (
     While,
     fresh,
 )
-from npugen.loops.widths import has_masks
+from npugen.runtime.targets import Target
 from npugen.vectorise.borders import interior
 
 _MOST_VALUES = 24
@@ -32,7 +32,8 @@ _MOST_VALUES = 24
 Writer = Callable[[Block, int, Expr | None], Block]
 
 
-def steps(loop: Loop, width: int, write: Writer) -> Iterator[Statement]:
+def steps(loop: Loop, target: Target, write: Writer) -> Iterator[Statement]:
+    width = target.lanes
     var, span, extent = loop.var, loop.span(width), constant(loop.extent)
 
     def advance(count: int) -> Block:
@@ -46,10 +47,10 @@ def steps(loop: Loop, width: int, write: Writer) -> Iterator[Statement]:
         return call("lt", add(var, (count - 1) * width), loop.stop)
 
     yield Let(var, loop.start)
-    if loop.lean or (extent is not None and extent < span):
+    if loop.predicated or (extent is not None and extent < span):
         yield While(reaches(1), masked(1))
         return
-    inside = interior(Lanes.of(loop, width))
+    inside = interior(Lanes.of(loop, target))
     fast = write(inside.body, loop.copies, None) + advance(loop.copies)
     whole = call("le", add(var, span), loop.stop)
     if extent == span and inside.test is TRUE:
@@ -64,7 +65,7 @@ def steps(loop: Loop, width: int, write: Writer) -> Iterator[Statement]:
         )
         yield While(reaches(1), (*_while_all(call("and", whole, inside.test), var, fast), *edges))
         return
-    back = _step_back(loop, width)
+    back = _step_back(loop, target)
     tails: Block = tuple(
         While(reaches(n), (back if n == 1 else ()) + masked(n))
         for n in _masked_counts(loop, loop.copies // 2)
@@ -89,7 +90,7 @@ def _is_light(loop: Loop) -> bool:
     return not any(loops(loop.body)) and sum(1 for _ in work_of(loop)) <= _MOST_VALUES
 
 
-def _step_back(loop: Loop, width: int) -> Block:
+def _step_back(loop: Loop, target: Target) -> Block:
     """Moves the last vector back to end with the row, so that all its lanes are on.
 
     Some elements are then computed twice, and the vector may lie across two blocks.
@@ -97,10 +98,10 @@ def _step_back(loop: Loop, width: int) -> Block:
     outputs = {x.buffer for x in accesses(loop.body) if isinstance(x, Store)}
     loaded = {x.buffer for x in accesses(loop.body) if isinstance(x, Load)}
     is_map = loop.order is Order.FREE and stores_only_outputs(loop.body) and not outputs & loaded
-    has_blocks = any(block_size(x, width) for x in nodes(loop.body) if loop.var in x.free)
-    if has_masks(width) or not is_map or has_blocks:
+    has_blocks = any(block_size(x, target.lanes) for x in nodes(loop.body) if loop.var in x.free)
+    if target.has_masks or not is_map or has_blocks:
         return ()
-    last = call("max", sub(loop.stop, width), loop.start)
+    last = call("max", sub(loop.stop, target.lanes), loop.start)
     return (Assign((loop.var,), (call("min", loop.var, last),)),)
 
 

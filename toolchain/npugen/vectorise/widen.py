@@ -29,7 +29,7 @@ from npugen.loops.nest import (
     twin,
 )
 from npugen.loops.plan import Plan
-from npugen.runtime.targets import LINE_BYTES
+from npugen.runtime.targets import LINE_BYTES, Target
 from npugen.vectorise.merges import State, merged_lanes
 from npugen.vectorise.statements import Context, VectorStatements
 from npugen.vectorise.steps import steps
@@ -45,7 +45,7 @@ def widen(plan: Plan) -> Plan:
     aligned = aligned_vars(plan.body, width)
 
     def region(block: Block, vector_loops: list[Loop]) -> _Region:
-        return _Region(block, vector_loops, width, indices, aligned)
+        return _Region(block, vector_loops, plan.target, indices, aligned)
 
     def rule(statement: Statement) -> Sequence[Statement]:
         match statement:
@@ -90,14 +90,15 @@ class _Region:
         self,
         block: Block,
         vector_loops: list[Loop],
-        width: int,
+        target: Target,
         indices: Int32Indices,
         aligned: frozenset[Var],
     ) -> None:
         assert not outer_states(tuple(vector_loops)).difference(declared(block)), (
             "a state has no lanes"
         )
-        self.block, self.width, self.aligned = block, width, aligned
+        self.block, self.aligned = block, aligned
+        self.target, self.width = target, target.lanes
         self.counters = [loop.var for loop in vector_loops]
         varying = dependents(block, self.counters)
         self.differing = dependents(block, self.counters, of_lanes=False)
@@ -108,7 +109,7 @@ class _Region:
             for _ in range(max(loop.copies for loop in vector_loops))
         ]
         self.context = Context(
-            self.width,
+            self.target,
             indices,
             per_lane=frozenset(c[v] for c in self.copies for v in own if isinstance(v, Buffer)),
             carried=frozenset(c[v] for c in self.copies for v in own if v not in inner),
@@ -179,7 +180,7 @@ class _Region:
             guarded = block if loop.when is TRUE else (If(loop.when, block),)
             return self._written(guarded, copies, live)
 
-        return tuple(steps(loop, self.width, body))
+        return tuple(steps(loop, self.target, body))
 
 
 def _twin(var: Var, is_vector: bool) -> Var:

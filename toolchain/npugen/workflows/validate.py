@@ -102,8 +102,7 @@ def _check_operator(operator: Operator, specs: Specs, report: Report) -> BinaryP
     report.add(*plan.warnings)
     for program in plan.built.values():
         describe(operator, program)
-        if program.schedule:
-            check_schedule(program)
+        check_schedule(program)
     for example in operator.examples:
         if not any(example_case(operator, column, example) for column in operator.columns):
             message = "no column's dtypes can hold the numbers of this example"

@@ -1,0 +1,88 @@
+"""Random schedules: at each level, some of what the strategies ask for, and some of anything."""
+
+import inspect
+import random
+from dataclasses import replace
+
+from npugen.ir.arith.algebra import call
+from npugen.ir.expr import Call, Component, Read, integer
+from npugen.ir.program import Schedule
+from npugen.loops.blocks import loops
+from npugen.loops.nest import Load, Store
+from npugen.loops.plan import Plan
+from npugen.loops.verifier import verify
+from npugen.lower.pipeline import PASSES, Pass
+from npugen.schedule.directives import directive_of
+from npugen.schedule.handles import handles
+from npugen.schedule.transformation import TRANSFORMATIONS, attempt
+from npugen.strategies.goal import Goal
+
+WORDS = {"parts": ["chunks", "channels"], "tail": ["none", "shift"]}
+NUMBERS = {"axis": [-2, -1, 0, 1, 2], "length": [2, 3, 4, 12], "vectors": [2, 4]}
+TRIES_A_LEVEL = 6
+
+
+def argument(parameter, plan, owner, rng):
+    match parameter.annotation, parameter.name:
+        case "int", name:
+            return rng.choice(NUMBERS.get(name, [1, 2, 2, 3, 4]))
+        case "bool", _:
+            return rng.random() < 0.4
+        case "str", name:
+            return rng.choice(WORDS.get(name) or list(plan.program.tensors))
+        case "Fixed", "condition":
+            return call("le", rng.choice(plan.program.symbols), rng.choice([9, 1000]))
+        case "Fixed", _:
+            return rng.choice([*plan.program.symbols, *map(integer, (2, 3, 4, 5, 16))])
+        case "Loop", "inner" | "host":
+            return rng.choice([owner, *loops(owner.body)])
+    found = list(handles(parameter.annotation, plan, owner).values())
+    likely = [x for x in found if isinstance(x, Load | Store | Read | Component)]
+    likely += [x for x in found if isinstance(x, Call) and x.op == "select"]
+    return rng.choice(likely if likely and rng.random() < 0.7 else found or [None])
+
+
+def transformed_at_random(plan, level, rng):
+    apply = rng.choice([apply for its, apply in TRANSFORMATIONS.values() if its is level])
+    args, options = [], {}
+    for parameter in list(inspect.signature(apply).parameters.values())[1:]:
+        if (value := argument(parameter, plan, args[0] if args else None, rng)) is None:
+            return plan
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            options[parameter.name] = value
+        else:
+            args.append(value)
+    # A fixed size would rule out most of the calls that test the schedule.
+    is_wanted = apply.__name__ != "specialize" or rng.random() < 0.1
+    return attempt(apply, plan, *args, **options) if is_wanted else plan
+
+
+def random_plan(program, target, seed):
+    """Scheduled up to vector code. The verifier sees the nest after every step on the way."""
+    rng = random.Random(seed)
+    stretches = any(tensor.broadcast and tensor.shape for tensor in program.arguments)
+    plan = Plan(program, target, tuned=True, stretches=stretches)
+    goal = Goal(rows=rng.choice([1, 1, 4]), chunked=rng.random() < 0.15)
+    goal = replace(goal, joins_groups=rng.random() < 0.5)
+    trust = rng.choice([0.3, 0.6, 0.9])
+    for step in PASSES:
+        if step.name == "widen":
+            break
+        before = plan
+        if isinstance(step, Pass):
+            plan = step.run(plan)
+        elif rng.random() < trust:
+            plan = step.run(plan, goal)
+        else:
+            for _ in range(rng.randint(0, TRIES_A_LEVEL)):
+                plan = transformed_at_random(plan, step.level, rng)
+        if plan.body is not before.body:
+            for each in (*(x.plan for x in plan.steps[len(before.steps) + 1 :]), plan):
+                verify(each.body)
+    return plan
+
+
+def text_of(plan):
+    """As a variant that every call takes if it can."""
+    steps = [x for x in plan.steps if x.name != "prefer"]
+    return f"{Schedule('drawn', tuple(map(directive_of, steps)))}\n    prefer(True)"

@@ -1,0 +1,86 @@
+"""Random schedules of the idioms, held against the reference.
+
+NPUGEN_SEEDS=0:500 draws so many schedules of each idiom. A failure prints the schedule.
+"""
+
+import functools
+import os
+
+import numpy as np
+import pytest
+from kernels.formulas import BATCH
+from kernels.idioms import IDIOMS, check_idiom, tried_operators
+from kernels.operators import compiled
+from kernels.trials import assert_close, draw_values
+from lower.schedules import random_plan, text_of
+
+from npugen.ir import evaluate
+from npugen.ir.grid import Precision
+from npugen.ir.reference import Evaluation
+from npugen.loops.interpreter import Interpreter
+from npugen.runtime.cpu import usable_targets
+from npugen.runtime.targets import TARGETS
+
+SEEDS = range(*map(int, os.environ.get("NPUGEN_SEEDS", "0:4").split(":")))
+ATTRS = {"stride": 1, "shift": 1, "scale": 2.0, "weights": [1, -2, 3]}
+SIZES = [(4, 4, 4), (5, 2, 3), (2, 7, 1), (3, 1, 6), (2, 3, 4), (1, 2, 2)]
+
+
+@functools.cache
+def program_of(name):
+    return compiled(tried_operators(IDIOMS[name])[0].text)[1]
+
+
+@functools.cache
+def call_of(name, sizes):
+    """Inputs, and the reference's outputs or the kind of its error."""
+    rng, bound = np.random.default_rng(0), dict(zip("ABC", sizes, strict=True)) | {BATCH: (2,)}
+    tensors = tried_operators(IDIOMS[name])[0].inputs
+    inputs = {key: draw_values(tensor, bound, rng, False) for key, tensor in tensors.items()}
+    try:
+        return inputs, evaluate(program_of(name), inputs, ATTRS)
+    except (ValueError, IndexError) as fault:
+        return inputs, type(fault)
+
+
+def is_interpreted(name, plan, sizes, seed):
+    """False if the call is not one for this plan."""
+    inputs, wanted = call_of(name, sizes)
+    if wanted is ValueError:
+        return False
+    call = Evaluation(program_of(name), Precision())
+    call.bind(inputs, ATTRS)
+    interpreter = Interpreter(call, seed)
+    if not all(map(interpreter.holds, plan.assumptions)):
+        return False
+    if wanted is IndexError:
+        with pytest.raises(IndexError):
+            interpreter.run(plan.body)
+        return True
+    for output, got in interpreter.run(plan.body).items():
+        assert_close(output, got, wanted[output], 0)
+    return True
+
+
+@pytest.mark.parametrize("name", IDIOMS)
+def test_the_interpreter_agrees_with_the_reference(name):
+    served = 0
+    for seed in SEEDS:
+        plan = random_plan(program_of(name), TARGETS[f"x86-64-v{2 + seed % 2}"], f"{name} {seed}")
+        sizes = SIZES[seed % 3 :] + SIZES[: seed % 3]
+        try:
+            served += any(is_interpreted(name, plan, each, seed) for each in sizes)
+        except BaseException:
+            print(seed, text_of(plan))
+            raise
+    assert served
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_compiled_kernel_agrees_with_the_reference(seed, build_specs):
+    name = list(IDIOMS)[seed * 7 % len(IDIOMS)]
+    plan = random_plan(program_of(name), TARGETS[usable_targets()[0]], f"{name} {seed}")
+    general = "with variant(general):\n    pass"
+    schedule = "\n".join([IDIOMS[name].get("schedule", ""), text_of(plan), general])
+    check_idiom(IDIOMS[name] | {"schedule": schedule.strip()}, build_specs, trials=12)

@@ -1,0 +1,36 @@
+"""The variables that stand for what the caller passes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from npugen.ir.arith.algebra import ZERO
+from npugen.ir.expr import Expr, Var, rewriter
+from npugen.loops.blocks import map_exprs
+from npugen.loops.plan import Plan
+
+
+class AttrValue(Var):
+    """Item `position` of the attribute `attr`."""
+
+    attr: str = ""
+    position: int = 0
+
+
+class Extent(Var):
+    """The size of a stored axis of the argument `tensor`; the last axis is -1."""
+
+    tensor: str = ""
+    axis: int = -1
+
+
+class Derived(Var):
+    """A size that stands for `value`, which would clutter the loops and the proofs about them."""
+
+    value: Expr = ZERO
+
+
+def define_sizes(plan: Plan) -> Plan:
+    rewrite = rewriter(lambda node: node.value if isinstance(node, Derived) else node)
+    assumptions = tuple(map(rewrite, plan.assumptions))
+    return replace(plan, body=map_exprs(plan.body, rewrite), assumptions=assumptions)

@@ -1,1 +1,0 @@
-"""Passes that build and arrange scalar loops."""

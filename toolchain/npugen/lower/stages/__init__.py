@@ -1,1 +1,0 @@
-"""Passes over stages, before there are loops."""

@@ -1,1 +1,0 @@
-"""Passes that choose vector loops and threads, and write them out."""

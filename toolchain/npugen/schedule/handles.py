@@ -1,0 +1,53 @@
+"""The names by which a directive points at a loop, a stage or a value.
+
+Each is called by its counter, its result or its operation. `j[1]` is the second that is called `j`.
+"""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from npugen.ir.expr import Call, Component, Expr, Read
+from npugen.ir.program import Result, Stage
+from npugen.loops.blocks import loops, nodes
+from npugen.loops.names import stem_of
+from npugen.loops.nest import Load, Loop, Store
+from npugen.loops.plan import Plan, stage_nodes
+
+Handled = Loop | Stage | Store | Expr
+
+
+def handles(kind: str, plan: Plan, owner: object) -> dict[str, Handled]:
+    """All the loops or stages of `plan`, or else the stores and values in `owner`."""
+    found: Iterable[Handled]
+    if kind == "Loop":
+        found = loops(plan.body)
+    elif kind == "Stage":
+        found = plan.program.stages
+    elif isinstance(owner, Loop):
+        found = (*(x for x in owner.accesses if isinstance(x, Store)), *nodes(owner.body))
+    else:
+        found = stage_nodes(owner) if isinstance(owner, Stage) else ()
+    named: dict[str, Handled] = {}
+    seen = Counter[str]()
+    for each in found:
+        if label := _label(each):
+            named[f"{label}[{seen[label]}]" if seen[label] else label] = each
+            seen[label] += 1
+    return named
+
+
+def _label(each: Handled) -> str | None:
+    match each:
+        case Loop(var=var) | Load(buffer=var) | Store(buffer=var):
+            return stem_of(var)
+        case Stage(results=(Result(tensor=name), *_)) | Read(tensor=name) | Call(op=name):
+            pass
+        case Component(reduction=reduction):
+            name = reduction.reducer.name
+        case _:
+            return None
+    return re.sub(r"\W+", "_", name) + "_" * keyword.iskeyword(name)

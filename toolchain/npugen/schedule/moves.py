@@ -1,0 +1,68 @@
+"""Which accesses of a vector loop can go through a tile, and sending them there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from npugen.ir.arith.algebra import ZERO, constant, replace_in
+from npugen.ir.expr import TRUE, Expr, Var, substitute
+from npugen.ir.program import Role
+from npugen.loops.blocks import buffers_in, path_to, transform
+from npugen.loops.lanes import Lanes
+from npugen.loops.layout import dense_strides, is_unit
+from npugen.loops.nest import Block, Buffer, Load, Loop, Mode, Statement, Store, load
+from npugen.loops.plan import Plan
+from npugen.schedule.transformation import Illegal
+
+
+@dataclass(frozen=True)
+class Moves:
+    """`strides` are those that are constants when the arguments are contiguous."""
+
+    lanes: Lanes
+    strides: Mapping[Var, Expr]
+
+    @staticmethod
+    def around(plan: Plan, loop: Loop) -> Moves:
+        """For the vector loop that `loop` is, or is in."""
+        nest = (x for x in path_to(plan.body, loop) if isinstance(x, Loop))
+        vector = next((x for x in nest if x.mode is Mode.VECTOR), None)
+        if vector is None or vector.when is not TRUE:
+            raise Illegal("a loop in a vector loop")
+        return Moves(Lanes.of(vector, plan.target), dense_strides(buffers_in([vector])))
+
+    def dense(self, expr: Expr | None) -> int | None:
+        return None if expr is None else constant(replace_in(expr, self.strides))
+
+    def lane_step(self, access: Load | Store) -> int | None:
+        return self.dense(self.lanes.step(access.subscripts[0]))
+
+    def is_contiguous(self, access: Load | Store) -> bool:
+        return self.is_unit(self.lanes.step(access.subscripts[0]))
+
+    def is_unit(self, step: Expr | None) -> bool:
+        return step is not None and is_unit(replace_in(step, self.strides))
+
+    def is_movable(self, access: Load | Store) -> bool:
+        """Whether each lane has its own run of elements, all of which exist."""
+        if isinstance(access, Load) and access.when is not TRUE:
+            return False
+        # An offset may read a tile by now, and so differ between lanes in ways unknown here.
+        if any(isinstance(x, Buffer) and x.role is Role.LOCAL for x in access.subscripts[0].free):
+            return False
+        step = self.lanes.step(access.subscripts[0])
+        return access.buffer not in self.lanes.varying and step is not None and step is not ZERO
+
+
+def redirected(block: Block, places: Mapping[Load | Store, Expr], tile: Buffer) -> Block:
+    loads = {old: load(tile, at) for old, at in places.items() if isinstance(old, Load)}
+    stores = {(x.buffer, x.subscripts): at for x, at in places.items() if isinstance(x, Store)}
+
+    def rule(statement: Statement) -> Iterator[Statement]:
+        if isinstance(statement, Store) and (statement.buffer, statement.subscripts) in stores:
+            place = stores[statement.buffer, statement.subscripts]
+            statement = Store(tile, (place,), statement.value)
+        yield statement.map_exprs(lambda expr: substitute(expr, loads))
+
+    return transform(block, rule)

@@ -1,0 +1,76 @@
+"""Ordering loops, and marking those whose iterations run side by side."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from npugen.ir.expr import TRUE
+from npugen.loops.blocks import (
+    loops,
+    loops_around,
+    nested,
+    outer_states,
+    perfect_nest,
+    position,
+    statements,
+)
+from npugen.loops.dependence import can_repeat
+from npugen.loops.nest import OUTER_INDEX, Allocate, Loop, Mode, Order
+from npugen.loops.plan import Plan
+from npugen.schedule.transformation import Level, require, require_within, transformation
+
+_MOST_COPIES = 16
+
+
+@transformation(Level.VECTORS)
+def reorder(plan: Plan, loop: Loop, inner: Loop) -> Plan:
+    """Moves `loop` to just inside `inner`."""
+    nest = perfect_nest(loop)
+    require(any(x is inner for x in nest[1:]), "an inner loop of one nest of independent loops")
+    passed = nest[1 : position(tuple(nest), inner) + 1]
+    is_open = (x.mode is Mode.SERIAL and x.when is TRUE and not x.pinned for x in (loop, *passed))
+    require(all(is_open), "loops that no other directive has marked")
+    return plan.replacing(loop, *nested([*passed, loop], inner.body))
+
+
+@transformation(Level.VECTORS)
+def vectorize(plan: Plan, loop: Loop, *, copies: int = 1, predicated: bool = False) -> Plan:
+    """`copies` vectors at a time. A `predicated` loop masks every turn, and takes less code."""
+    require(loop.mode is Mode.VECTOR or can_vectorize(loop), "a plain loop that may be reordered")
+    others = (*loops_around(plan.body, loop), *loops(loop.body))
+    is_alone = all(x.mode is not Mode.VECTOR for x in others)
+    require(is_alone and not any(x.parallel for x in loops(loop.body)), "one vector loop to a nest")
+    require_within("copies", copies, 1, _MOST_COPIES)
+    return plan.replacing(
+        loop, replace(loop, mode=Mode.VECTOR, copies=copies, predicated=predicated)
+    )
+
+
+def can_vectorize(loop: Loop) -> bool:
+    is_plain = loop.mode is Mode.SERIAL and loop.var.name != OUTER_INDEX.name
+    return is_plain and loop.order is not Order.KEPT
+
+
+@transformation(Level.VECTORS)
+def unroll_and_jam(plan: Plan, loop: Loop, copies: int) -> Plan:
+    """`copies` iterations share the loops inside. The last group repeats one to be full."""
+    is_outermost = all(x.mode is not Mode.JAM for x in loops_around(plan.body, loop))
+    require(
+        can_jam(loop) and is_outermost, "a plain loop, whose inner loops are alike in each turn"
+    )
+    require_within("copies", copies, 2, _MOST_COPIES)
+    return plan.replacing(loop, replace(loop, mode=Mode.JAM, copies=copies))
+
+
+def can_jam(loop: Loop) -> bool:
+    if loop.mode is not Mode.SERIAL or loop.pinned or loop.when is not TRUE:
+        return False
+    if any(x.mode is Mode.JAM or x.pinned or loop.var in x.control for x in loops(loop.body)):
+        return False
+    if not can_repeat(loop):
+        return False
+    compound = tuple(x for x in loop.body if x.children)
+    # Updates of an outer state stay in sequence only if no loop inside interleaves them.
+    return not outer_states(compound) and not any(
+        isinstance(x, Allocate) for x in statements(compound)
+    )

@@ -1,0 +1,1 @@
+"""Rewrites of expressions that every schedule gets."""

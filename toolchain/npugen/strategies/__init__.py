@@ -1,0 +1,1 @@
+"""Which schedule to ask for. Strategies decide, and rewrite only through transformations."""

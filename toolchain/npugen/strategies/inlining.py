@@ -1,0 +1,84 @@
+"""Which stages dissolve into their readers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from npugen.ir.arith.polynomial import slope
+from npugen.ir.costs import cycles_of, is_indexing
+from npugen.ir.expr import TRUE, Axis, Call, Component, Const, Expr, Kind, Read, Var, walk
+from npugen.ir.program import Stage
+from npugen.loops.plan import Plan
+from npugen.passes.substitution import DEEPEST, matches
+from npugen.schedule.inline import depth_of, inline, is_local, readers_of
+from npugen.strategies.goal import Goal, for_each_stage
+
+# Up to this many cycles a vector, computing a value again beats storing and loading it.
+_CHEAP = 2.5
+
+
+def inline_cheap_stages(plan: Plan, goal: Goal) -> Plan:
+    def choose(plan: Plan, stage: Stage) -> Plan:
+        is_open = is_local(plan, stage) and not plan.is_scheduled(stage)
+        if is_open and depth_of(stage) <= DEEPEST and _pays(stage, readers_of(plan, stage), goal):
+            return inline(plan, stage)
+        return plan
+
+    return for_each_stage(plan, choose)
+
+
+def _pays(stage: Stage, readers: Sequence[Stage], goal: Goal) -> bool:
+    uses: dict[tuple[int, tuple[Expr, ...]], bool] = {}
+    for at, reader in enumerate(readers):
+        for read, axes in _reads_in_place(reader):
+            for result in (r for r in stage.results if r.tensor == read.tensor):
+                match = matches(result, read)
+                if not isinstance(match, Const):
+                    return False
+                if match is TRUE:
+                    pairs = zip(result.subscripts, read.subscripts, strict=True)
+                    place = tuple(got for own, got in pairs if isinstance(own, Var))
+                    repeats = not all(axis.var in read.free for axis in axes)
+                    uses[at, place] = uses.get((at, place), False) or repeats
+    values = list(walk(result.value for result in stage.results))
+    if any(isinstance(node, Component) for node in values):
+        cycles = float("inf")
+    elif not stage.axes and not any(isinstance(node, Read) for node in values):
+        return True
+    else:
+        cycles = sum(cycles_of(node) for node in values if not is_indexing(node))
+    if any(uses.values()):
+        return cycles < float("inf") and all(map(_only_moves, values))
+    # Passes over a row that each need several loads do better to share one stored row.
+    loads = sum(isinstance(node, Read) and bool(node.free) for node in values)
+    is_plain = all(isinstance(x, Var) for _, place in uses for x in place)
+    if loads > 1 and is_plain and len({at for at, _ in uses}) > 1 and not goal.chunked:
+        return False
+    return cycles <= _CHEAP or (len(uses) == 1 and _is_one_to_one(next(iter(uses))[1]))
+
+
+def _only_moves(node: Expr) -> bool:
+    return not isinstance(node, Call) or node.op == "select" or is_indexing(node)
+
+
+def _is_one_to_one(subscripts: Iterable[Expr]) -> bool:
+    for subscript in subscripts:
+        indices = [var for var in subscript.free if var.kind is Kind.INDEX]
+        slopes = [slope(subscript, var) for var in indices]
+        # `i * N + j` visits each element once, and `i + j` does not.
+        if None in slopes or len(set(slopes)) < len(slopes):
+            return False
+    return True
+
+
+def _reads_in_place(stage: Stage) -> Iterable[tuple[Read, tuple[Axis, ...]]]:
+    limits = [limit for axis in stage.axes for limit in (axis.start, axis.stop)]
+    pending = [(expr, stage.axes) for expr in (*limits, *(r.value for r in stage.results))]
+    seen = set(pending)
+    for node, axes in pending:
+        if isinstance(node, Read):
+            yield node, axes
+        inner = axes + node.reduction.axes if isinstance(node, Component) else axes
+        new = [item for operand in node.operands if (item := (operand, inner)) not in seen]
+        seen.update(new)
+        pending += new

@@ -1,0 +1,221 @@
+"""Choosing the loops to vectorise, and the register tile that goes with each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
+
+from npugen.ir.arith.algebra import ONE, ZERO, constant
+from npugen.ir.arith.polynomial import slope
+from npugen.ir.costs import cycles_of, is_slow
+from npugen.ir.expr import TRUE, Call, Expr, Var, walk
+from npugen.loops.blocks import (
+    accesses,
+    loops,
+    nested,
+    nodes,
+    perfect_nest,
+    statements,
+    transform,
+    widest_output,
+)
+from npugen.loops.lanes import Lanes
+from npugen.loops.nest import (
+    Assign,
+    Block,
+    Check,
+    Fold,
+    Load,
+    Loop,
+    Mode,
+    Order,
+    Statement,
+    Store,
+)
+from npugen.loops.plan import Plan
+from npugen.runtime.targets import LINE_BYTES, Target
+from npugen.schedule.specialize import assume
+from npugen.schedule.transformation import attempt
+from npugen.schedule.vectorize import can_jam, can_vectorize, reorder, unroll_and_jam, vectorize
+from npugen.strategies.chains import copies_for_chains
+from npugen.strategies.cost import estimate
+from npugen.strategies.goal import Goal, loop_at, loop_paths
+from npugen.strategies.groups import group_rows
+
+_MOST_ROWS = 6
+_PICKED_AT_ONCE = 64  # elements of a row
+_MOST_DOUBLED, _MOST_QUADRUPLED = 80, 24  # values in a body
+
+
+@dataclass(frozen=True)
+class _Aim:
+    """Only the main variant spends code, and so compile time, freely."""
+
+    target: Target
+    tuned: bool
+    goal: Goal
+
+
+def choose_vector_axes(plan: Plan, goal: Goal) -> Plan:
+    """Rates sketches of the nest with other marks, and asks for those of the best."""
+    sketch = _chosen(plan.body, _Aim(plan.target, plan.tuned, replace(goal, rows=1)))
+    sketch, assumed = group_rows(sketch, goal.rows, plan.target)
+    return reduce(assume, dict.fromkeys(assumed), marked_like(plan, sketch))
+
+
+def marked_like(plan: Plan, sketch: Block) -> Plan:
+    for path in sorted(loop_paths(sketch)):
+        loop, wanted = loop_at(plan.body, path), loop_at(sketch, path)
+        if loop.var is not wanted.var:
+            plan = reorder(plan, loop, perfect_nest(loop)[-1])
+            loop = loop_at(plan.body, path)
+        if wanted.mode is Mode.VECTOR:
+            plan = vectorize(plan, loop, copies=wanted.copies, predicated=wanted.predicated)
+        elif wanted.mode is Mode.JAM:
+            plan = attempt(unroll_and_jam, plan, loop, wanted.copies)
+    return plan
+
+
+def _chosen(block: Block, aim: _Aim) -> Block:
+    return tuple(_best(statement, aim) for statement in block)
+
+
+def _best(statement: Statement, aim: _Aim) -> Statement:
+    if not isinstance(statement, Loop):
+        return statement.map_blocks(lambda body: _chosen(body, aim))
+    if statement.mode is Mode.VECTOR:
+        return _vectorised(statement, aim, jam=False)
+    serial = replace(statement, body=_chosen(statement.body, aim))
+    options = [serial, *_options(statement, aim)]
+    if len(options) == 1:
+        return serial
+    return min(options, key=lambda loop: estimate((loop,), aim.target).guess(aim.goal.short))
+
+
+@lru_cache(maxsize=1 << 8)
+def _options(loop: Loop, aim: _Aim) -> tuple[Statement, ...]:
+    """Ways to vectorise this loop, or to move it inside the last loop of its nest."""
+    if any(x.mode is Mode.VECTOR or x.parallel for x in loops(loop.body)):
+        return ()
+    found: Block = ()
+    *outer, last = nest = perfect_nest(loop)
+    is_free = all(not x.pinned and x.when is TRUE for x in nest)
+    is_dense = any(loop.var in _fastest_subscript(access).free for access in accesses(loop.body))
+    may_move = aim.tuned and is_free and can_vectorize(loop) and can_vectorize(last)
+    if outer and may_move and (is_dense or any(loops(last.body))):
+        moved = _vectorised(replace(last, body=nested([loop], last.body)), aim, jam=True)
+        # The cost leaves out the caches, so the order of memory is given up only for a tile.
+        if estimate((moved,), aim.target).has_tiles or _has_jam(moved):
+            found += nested(outer[1:], (moved,))
+    if can_vectorize(loop) and (is_dense or len(nest) <= 2):
+        found += tuple(_vectorised(loop, aim, jam) for jam in (False, True))
+    return tuple(dict.fromkeys(found))
+
+
+def _fastest_subscript(access: Load | Store) -> Expr:
+    """The last subscript in memory that is not a literal."""
+    stored = (access.subscripts[axis.axis] for axis in reversed(access.buffer.stored_axes))
+    return next((subscript for subscript in stored if subscript.free), TRUE)
+
+
+def _has_jam(loop: Loop) -> bool:
+    return any(inner.mode is Mode.JAM for inner in loops(loop.body))
+
+
+def _vectorised(loop: Loop, aim: _Aim, jam: bool) -> Loop:
+    target, loop = aim.target, replace(loop, mode=Mode.VECTOR)
+    lanes = Lanes.of(loop, target)
+    ragged = any(not lanes.varying.isdisjoint(inner.control) for inner in loops(loop.body))
+    checks = any(isinstance(x, Check) for x in statements(loop.body))
+    if not aim.tuned or ragged or loop.extent in aim.goal.short:
+        return replace(loop, predicated=True)
+    if checks:
+        return replace(loop, predicated=any(loops(loop.body)))
+    if jam:
+        loop = replace(loop, body=transform(loop.body, lambda x: _jammed(x, lanes)))
+    # Tiles serve any number of lanes alike, so a second body would gain little.
+    if aim.goal.short and not _has_jam(loop) and estimate((loop,), target).has_tiles:
+        return replace(loop, predicated=True)
+    copies = _copies(loop, lanes, target)
+    if aim.goal.chunked and _is_heavy(list(nodes(loop.body))):
+        copies = min(copies, 2)
+    extent = constant(loop.extent)
+    return replace(loop, copies=min(copies, max(extent // target.lanes, 1)) if extent else copies)
+
+
+def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
+    """Enough independent vectors to hide latency, as far as registers and code size allow."""
+    values = [node for node in nodes(loop.body) if lanes.varies(node)]
+    halves = 2 if any(n.dtype.is_float and n.dtype.itemsize == 8 for n in values) else 1
+    if _has_jam(loop):
+        return target.registers // 8 // halves
+    cycles = halves * sum(cycles_of(node) for node in values if node.dtype.is_float)
+    repeated = [loop] if loop.order is Order.FOLDED else list(loops(loop.body))
+    updates = [x for x in statements(repeated) if isinstance(x, Assign)]
+    if not updates:
+        return _copies_of_a_map(loop, values, cycles, target)
+    states = halves * len({var for update in updates for var in update.vars})
+    room = 1 << int(math.log2(max(target.registers // (2 * states), 1)))
+    if _picks_rows(loop, values) and not _is_heavy(list(nodes(repeated))):
+        return min(room, _PICKED_AT_ONCE // target.lanes)
+    return min(room, 4 if cycles <= 10 else 2 if cycles <= 24 else 1)
+
+
+def _copies_of_a_map(loop: Loop, values: list[Expr], cycles: float, target: Target) -> int:
+    has_edges = any(isinstance(n, Load) and n.when is not TRUE for n in values)
+    is_small = cycles <= 3 and len(values) <= 24 and not any(loops(loop.body))
+    if has_edges or len(values) > _MOST_DOUBLED:
+        return 1
+    line = _vectors_in_a_line(loop, target)
+    if is_small:
+        # The loop's own counting would be much of a tiny body's time.
+        is_tiny = len(values) <= 12 and not any(x.children for x in loop.body)
+        return min(max(2 * line if is_tiny else line, 2), 4)
+    chains = copies_for_chains(values, target) if len(values) <= _MOST_QUADRUPLED else 1
+    return max(2 if line == 2 else 1, chains)
+
+
+def _picks_rows(loop: Loop, values: list[Expr]) -> bool:
+    """Whether data picks the rows that it reads. Memory serves those best whole."""
+    rows = (x for x in values if isinstance(x, Load) and x.subscripts[-1:] == (loop.var,))
+    is_picked = any(isinstance(node, Load) for row in rows for node in walk(row.subscripts))
+    return is_picked and loop.order is Order.FREE
+
+
+def _vectors_in_a_line(loop: Loop, target: Target) -> int:
+    """Of the widest output. Writing part of a cache line at a time is slow with several outputs."""
+    return LINE_BYTES // (target.lanes * (widest_output(loop.body) or LINE_BYTES))
+
+
+def _jammed(loop: Statement, lanes: Lanes) -> Iterator[Statement]:
+    """Several iterations at once, if their reductions load the same vectors or shifted ones."""
+    if isinstance(loop, Loop) and can_jam(loop):
+        inner = [x for fold in loop.body if isinstance(fold, Fold) for x in loops(fold.body)]
+        hot = [node for x in inner for node in nodes(x.body) if x.var in node.free]
+        own = {var for var in loop.changes if var not in {x.var for x in inner}}
+        loaded = [node for node in hot if isinstance(node, Load) and lanes.varies(node)]
+        apart = [node for node in loaded if not own.isdisjoint(node.free)]
+        are_shifted = all(_is_shifted(node, loop.var, lanes.loop.var, own) for node in apart)
+        if len(apart) < len(loaded) and are_shifted and not _is_heavy(hot):
+            states = sum(len(fold.targets) for fold in loop.body if isinstance(fold, Fold))
+            rows = _even_share(constant(loop.extent), _MOST_ROWS // states)
+            loop = replace(loop, mode=Mode.JAM, copies=rows) if rows > 1 else loop
+    yield loop
+
+
+def _is_shifted(load: Load, shift: Var, lane: Var, own: set[Var]) -> bool:
+    """Whether each turn of `shift` reads the same row, an element further along or back."""
+    *row, column = load.subscripts
+    is_near = slope(column, lane) is ONE and constant(slope(column, shift) or ZERO) in (1, -1)
+    return is_near and all(own.isdisjoint(x.free) for x in row)
+
+
+def _even_share(count: int | None, most: int) -> int:
+    """The last group repeats iterations to be full, so groups should divide a known count."""
+    return math.ceil(count / math.ceil(count / most)) if count and count > 0 and most else most
+
+
+def _is_heavy(values: list[Expr]) -> bool:
+    return any(isinstance(node, Call) and is_slow(node) for node in values)
