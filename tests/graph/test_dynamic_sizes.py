@@ -212,7 +212,8 @@ def assert_agree(found, expected, feed):
         np.testing.assert_allclose(ours, theirs, 1e-4, 2e-5 * scale, err_msg=sizes)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+# In 260, sizes are tied together unless another is 0.
+@pytest.mark.parametrize("seed", dict.fromkeys([*SEEDS, 260]))
 def test_lifted_regions_take_what_the_nodes_took(seed):
     """The regions are those of `optimize`, and the NumPy reference stands in for their kernels."""
     drawn = Drawn(seed)

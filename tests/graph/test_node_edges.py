@@ -166,7 +166,9 @@ def tensorflow_cases():
     yield from each("Sum Prod Mean", ROWS, [1])
     yield from each("Max Min", ROWS, [1], case=either_zero)
     yield from each("ArgMax ArgMin", ROWS, 1)
-    yield from each("Softmax LogSoftmax", ROWS)
+    yield Case("LogSoftmax", [ROWS])
+    # Beside an infinity or a NaN, TensorFlow gives 0 with oneDNN and NaN without.
+    yield Case("Softmax", [ROWS[(ROWS < INF).all(axis=1)]])
     yield Case("MatMul", [ROWS, MATRIX])
     yield from each("BatchMatMul BatchMatMulV2", CUBE, np.stack([MATRIX] * 4))
 
@@ -290,6 +292,14 @@ def test_extrema_of_onnx_heed_nan(tmp_path, kind, function):
     case = either_zero(kind, [ROWS], {"axis": 1} if "Arg" in kind else {"axes": [1]}, opset=17)
     path, feed, _ = in_onnx(case, tmp_path)
     assert_both_agree(case, path, feed, [function(ROWS, axis=1, keepdims=True)])
+
+
+def test_softmax_of_tensorflow_spreads_nan_as_numpy_does(tmp_path):
+    case = Case("Softmax", [ROWS])
+    path, feed, _ = in_tensorflow(case, tmp_path)
+    with np.errstate(all="ignore"):
+        powers = np.exp(ROWS - ROWS.max(axis=1, keepdims=True))
+    assert_both_agree(case, path, feed, [powers / powers.sum(axis=1, keepdims=True)])
 
 
 def test_the_logarithm_of_erfc_keeps_its_tail(tmp_path):

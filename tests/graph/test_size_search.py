@@ -16,6 +16,7 @@ from npugen.runtime.dtypes import DType
         "P == M * V * 3 + 1",
         "5 * P == 3 * M + 700 + V or M == 0",
         "(P + 1) // 2 == 9 * M + max(V - 2, 0)",
+        "M > 0 and (V > 10**5 or P == 9 * M + 400)",
         "P % 37 == 19 and P > M * V",
     ],
 )

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from npugen.ir.expr import Component, Const, Expr, Kind, Read, Var, walk
+from npugen.ir.arith.algebra import replace_in
+from npugen.ir.expr import FALSE, Call, Component, Const, Expr, Kind, Read, Var, integer, walk
 from npugen.ir.grid import Grid
 from npugen.ir.reference import Evaluation
+from npugen.runtime.dtypes import DType
 
 # No larger number in a spec is taken for a size, and the search gives up after so many tries.
 _LONGEST, _MOST_TRIES = 1 << 20, 5000
@@ -19,7 +21,9 @@ _MOST_SOLUTIONS = 4
 def search_sizes(call: Evaluation, free: Sequence[Var]) -> None:
     """Changes these symbols until the requirements hold and no axis is empty, if it can."""
     program = call.program
-    conditions = [requirement.condition for requirement in program.requires]
+    # No size is tried at 0, so `P == 2 * M or Q == 0` need not wait for `Q`.
+    not_empty = {Call(DType.BOOL, "eq", (symbol, integer(0))): FALSE for symbol in free}
+    conditions = [replace_in(each.condition, not_empty) for each in program.requires]
     conditions += [size for tensor in program.tensors.values() for size in tensor.shape]
     # Each condition is tested once its last symbol has a value.
     due: dict[Var, list[Expr]] = {symbol: [] for symbol in free}
@@ -74,5 +78,5 @@ def _scan(call: Evaluation, symbol: Var, conditions: Sequence[Expr], stop: int) 
         # A reduction would be as long as the size, for each of the sizes.
         if not any(isinstance(part, Component) for part in walk([condition])):
             grid = Grid(call.variables | {symbol: sizes}, rank=1, precision=call.precision)
-            sizes = sizes[grid.value(condition) > 0]
+            sizes = sizes[np.broadcast_to(grid.value(condition) > 0, sizes.shape)]
     return [int(size) for size in sizes[:_MOST_SOLUTIONS]]

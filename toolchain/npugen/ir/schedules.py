@@ -22,13 +22,13 @@ def read_schedule(text: Text, report: Report) -> tuple[tuple[Directive, ...], tu
         for statement in formula.statements:
             with report.catching():
                 if isinstance(statement, ast.With):
-                    variants.append(_variant(formula, statement))
+                    variants.append(_variant(formula, statement, variants))
                 else:
                     directives += _chain(formula, statement)
     return tuple(directives), tuple(variants)
 
 
-def _variant(formula: Formula, block: ast.With) -> Schedule:
+def _variant(formula: Formula, block: ast.With, earlier: list[Schedule]) -> Schedule:
     head = block.items[0].context_expr
     match block.items:
         case [ast.withitem(ast.Call(ast.Name("variant"), [ast.Name(name)], keywords), None)]:
@@ -40,9 +40,12 @@ def _variant(formula: Formula, block: ast.With) -> Schedule:
         example = f'variant(main, target="{max(TARGETS)}", column=1)'
         help = f"write `with {example}:`, where the target and the column are optional"
         raise formula.error("bad-statement", "this does not name a variant", head, help)
+    place = name, target or None, column or None
+    if place in [(x.variant, x.target, x.column) for x in earlier]:
+        raise formula.error("bad-statement", f"`{name}` is written twice", head, "keep one block")
     lines = (x for x in block.body if not isinstance(x, ast.Pass))
     directives = tuple(x for line in lines for x in _line(formula, line))
-    return Schedule(name, directives, target or None, column or None, formula.span(head))
+    return Schedule(name, directives, *place[1:], formula.span(head))
 
 
 def _line(formula: Formula, statement: ast.stmt) -> list[Directive]:

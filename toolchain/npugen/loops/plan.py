@@ -118,12 +118,6 @@ def all_axes(stage: Stage) -> dict[Var, Axis]:
     return {axis.var: axis for axis in found}
 
 
-def depth_in(stage: Stage) -> Callable[[Expr], int]:
-    """The place in `all_axes` of the innermost one that an expression uses, or -1."""
-    order = list(all_axes(stage))
-    return lambda expr: max((order.index(var) for var in expr.free if var in order), default=-1)
-
-
 def is_rectangular(axis: Axis) -> bool:
     """Whether it runs from 0 to a size that is known when the call starts."""
     return axis.start is ZERO and is_fixed(axis.stop)

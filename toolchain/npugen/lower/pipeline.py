@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 from npugen.ir.program import Directive
 from npugen.loops.arguments import define_sizes
@@ -30,14 +30,10 @@ from npugen.schedule.inline import inline_on_request
 from npugen.schedule.streams import fence_streams
 from npugen.schedule.transformation import Level
 from npugen.schedule.unroll import unroll_scheduled_loops
-from npugen.simplify.decays import use_decays
-from npugen.simplify.limits import put_limits_last
-from npugen.simplify.narrow_lanes import narrow_lanes
-from npugen.simplify.powers import use_roots
-from npugen.simplify.quotients import narrow_quotients
-from npugen.simplify.reciprocals import use_reciprocals
-from npugen.simplify.small_sums import narrow_sums
-from npugen.simplify.windows import anchor_windows
+from npugen.simplify.engine import Rule, apply_rule
+from npugen.simplify.floats import put_limit_last, use_decay, use_reciprocal, use_roots
+from npugen.simplify.integers import narrow_lanes, narrow_quotient, narrow_sum
+from npugen.simplify.windows import anchor_window
 from npugen.strategies.axes import collapse_axes, cut_reductions, join_groups, reduce_channels_first
 from npugen.strategies.columns import sweep_columns
 from npugen.strategies.cost import with_cycles
@@ -78,22 +74,26 @@ class Strategy:
     run: Callable[[Plan, Goal], Plan]
 
 
+def _rule(name: str, rule: Rule) -> Pass:
+    return Pass(name, partial(apply_rule, rule))
+
+
 PASSES = (
     # On stages.
     Pass("prepare", prepare),
     Strategy("specialise", Level.SIZES, specialise),
     Pass("bounds", check_reads),  # while each read still stands under the guards of its stage
-    Pass("windows", anchor_windows),
-    Pass("roots", use_roots),
-    Pass("limits", put_limits_last),  # before inlining, so that a zero has one sign everywhere
-    Pass("decays", use_decays),
+    _rule("windows", anchor_window),
+    _rule("roots", use_roots),
+    _rule("limits", put_limit_last),  # before inlining, so that a zero has one sign everywhere
+    _rule("decays", use_decay),
     Pass("monoids", make_monoids),  # still before inlining, for its fused multiply-adds
     Pass("prune", inline_on_request),
     Strategy("inline", Level.INLINING, inline_cheap_stages),
-    Pass("lanes", narrow_lanes),  # after inlining, which shows what the integers are made of
-    Pass("narrow", narrow_sums),
-    Pass("quotients", narrow_quotients),
-    Pass("reciprocals", use_reciprocals),
+    _rule("lanes", narrow_lanes),  # after inlining, which shows what the integers are made of
+    _rule("narrow", narrow_sum),
+    _rule("quotients", narrow_quotient),
+    _rule("reciprocals", use_reciprocal),
     Strategy("grouped", Level.STAGES, join_groups),
     Strategy("channels", Level.STAGES, reduce_channels_first),
     Strategy("collapse", Level.STAGES, collapse_axes),

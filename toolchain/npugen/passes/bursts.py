@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from npugen.ir.arith.algebra import call, cast
+from npugen.ir.arith.narrowing import unwidened
 from npugen.ir.expr import Call, Const, Expr, Var
 from npugen.loops.blocks import strip_mined, transform
 from npugen.loops.nest import Assign, Fold, Let, Loop, Statement, twin
 from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
-from npugen.simplify.small_sums import unwidened
 
 
 def sum_in_bursts(plan: Plan) -> Plan:

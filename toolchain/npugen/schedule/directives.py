@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from npugen.ir.program import Directive
@@ -40,13 +41,11 @@ def follow(plan: Plan, directive: Directive) -> Plan:
     """Raises `SpecError` at the directive if it does not fit the plan."""
     _, apply = TRANSFORMATIONS[directive.name]
     signature = inspect.signature(apply)
-    usage = ", ".join(
-        str(x.replace(annotation=x.empty)) for x in [*signature.parameters.values()][1:]
-    )
     try:
         bound = signature.bind(plan, *directive.args, **dict(directive.options))
     except TypeError:
-        help = f"write `{directive.name}({usage})`"
+        listed = (str(x.replace(annotation=x.empty)) for x in signature.parameters.values())
+        help = f"write `{directive.name}({', '.join(islice(listed, 1, None))})`"
         raise refuse(directive, "these are not its arguments", help) from None
     args: list[object] = []
     options = {}

@@ -58,7 +58,10 @@ def transformation(level: Level) -> Callable[[Transformation[_Args]], Transforma
         @wraps(function)
         def recorded(plan: Plan, /, *args: _Args.args, **options: _Args.kwargs) -> Plan:
             done = function(plan, *args, **options)
-            is_general = not plan.tuned and (done.assumptions or done.wanted)
+            # Tiles rest on the strides that a later pass assumes.
+            is_general = not plan.tuned and (
+                done.assumptions or done.wanted or level is Level.TILES
+            )
             require(not is_general, "a variant that may assume things of a call")
             return replace(done, steps=(*plan.steps, Step(function.__name__, plan, args, options)))
 

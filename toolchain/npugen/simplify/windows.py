@@ -3,28 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 
 from npugen.ir.arith.algebra import ZERO, add, all_of, call, is_tame, replace_in, sub
-from npugen.ir.expr import TRUE, Axis, Call, Component, Expr, Kind, Reduction, rewriter
-from npugen.loops.plan import Plan, map_stage
+from npugen.ir.expr import TRUE, Axis, Call, Component, Expr, Kind, Reduction
+from npugen.simplify.engine import Context
 
 
-def anchor_windows(plan: Plan) -> Plan:
+def anchor_window(node: Expr, context: Context) -> Expr | None:
     """`k in range(max(i - 2, 0), i + 1)` becomes `i - 2 + k for k in 3 if i - 2 + k >= 0`."""
-
-    def rule(node: Expr) -> Expr:
-        if not isinstance(node, Component):
-            return node
-        reduction = node.reduction
-        for at in range(len(reduction.axes)):
-            reduction = _anchored(reduction, at)
-        return replace(node, reduction=reduction)
-
-    rewrite = rewriter(rule)
-    # A schedule names the loops as they were written.
-    return plan.with_stages(
-        stage if plan.has_named_loops(stage) else map_stage(stage, rewrite)
-        for stage in plan.program.stages
+    if not isinstance(node, Component) or context.plan.has_named_loops(context.stage):
+        return None
+    return replace(
+        node, reduction=reduce(_anchored, range(len(node.reduction.axes)), node.reduction)
     )
 
 

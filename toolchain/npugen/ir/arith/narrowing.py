@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 
 from npugen.ir.arith.algebra import cast
-from npugen.ir.expr import Call, Const, Expr
+from npugen.ir.expr import Call, Cast, Const, Expr
 from npugen.runtime.dtypes import DType
 
 # The low bits of these results depend only on the low bits of the operands.
@@ -35,3 +35,11 @@ def low_word(value: Expr, fits: Test, is_worthwhile: Test) -> Expr:
         return cast(DType.INT32, node)
 
     return narrowed(value)
+
+
+def unwidened(value: Expr) -> Expr | None:
+    """The int32 that a 64-bit integer was made from."""
+    match value:
+        case Cast(to=DType.INT64 | DType.UINT64, value=Expr(dtype=DType.INT32 | DType.BOOL) as x):
+            return cast(DType.INT32, x)
+    return None

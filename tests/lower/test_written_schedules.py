@@ -1,0 +1,142 @@
+"""A schedule that is written out: as `lower --schedule` prints it, or by hand."""
+
+import functools
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from formulas import program, spec_text, underlined
+from support import ROOT
+
+from npugen.codegen.kernel import render_kernel
+from npugen.ir import compile_program
+from npugen.lower import check_schedule, lower
+from npugen.resources import OPS
+from npugen.runtime.targets import TARGETS
+from npugen.spec import SpecError, load_specs
+from npugen.spec.source import Text
+
+SPECS = load_specs([OPS, ROOT / "benchmarks" / "specs"])
+QUICK = ("softmax", "staged", "decode_bbox_v2", "sobel")
+AVX512 = TARGETS["x86-64-v4"]
+TWO_STAGES = (
+    "t[i] = sum(x[i, k] for k in N)\ny[i, j] = x[i, j] * t[i] + exp(x[0, j])",
+    {"x": "float32 M, N"},
+    {"y": "float32 M, N"},
+)
+
+
+def code(kernel, target):
+    """Without the comments that say what each variant is for."""
+    return re.sub(r"For .*", "", render_kernel(kernel, target, "spec"))
+
+
+def schedule_of(text, spec=TWO_STAGES):
+    return lower(program(*spec, schedule=text), AVX512).schedule()
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in SPECS.operators]
+)
+def test_a_printed_schedule_makes_the_same_kernel(name):
+    operator, target = SPECS.operators[name], TARGETS[f"x86-64-v{3 + len(name) % 2}"]
+    compiled = functools.partial(
+        compile_program, column=operator.columns[0], reducers=SPECS.reducers
+    )
+    chosen = lower(compiled(operator), target)
+    again = lower(compiled(replace(operator, schedule=Text(chosen.schedule()))), target)
+    assert again.schedule() == chosen.schedule()
+    assert code(again, target) == code(chosen, target)
+
+
+def test_a_variant_gets_nothing_but_its_directives():
+    text = 'with variant(general, target="x86-64-v4"):\n    vectorize(j, predicated=True)'
+    assert schedule_of(text) == text
+
+
+def test_a_block_takes_the_place_of_the_usual_variant_of_its_name():
+    block = 'with variant(main, target="x86-64-v4"):\n    y.split(j, a, b, 8)\n    parallel(i)\n'
+    usual, mixed = (re.split("(?m)^(?=with)", schedule_of(x)) for x in ("", block))
+    assert mixed == [block if x.startswith("with variant(main") else x for x in usual]
+
+
+@pytest.mark.parametrize("where", ['target="x86-64-v3"', "column=2"])
+def test_a_block_for_another_target_or_column_is_left_out(where):
+    assert schedule_of(f"with variant(main, {where}):\n    pass") == schedule_of("")
+
+
+def test_the_levels_may_come_in_any_order():
+    lines = ["    parallel(i)", "    vectorize(k)", "    specialize(N, 64)"]
+    forward, backward = ("\n".join(["with variant(main):", *x]) for x in (lines, lines[::-1]))
+    assert schedule_of(forward) == schedule_of(backward)
+
+
+@pytest.mark.parametrize(
+    "kept",
+    ["hoist(y, exp)", "collapse(a, 0)", "interleave(i, 4, shift)", "rfactor(s, sum, chunks)"],
+)
+def test_a_directive_leaves_the_other_stages_their_optimisations(kept):
+    formula = """
+        t[m] = u[m] + 1
+        y[i, j] = (x[i, j] + x[i + 1, j] + x[i + 2, j]) * exp(x[0, j])
+        s = sum(a[p, q] for p in P for q in Q)
+    """
+    inputs = {"u": "float32 L", "x": "float32 M + 2, N", "a": "float32 P, Q"}
+    spec = formula, inputs, {"t": "float32 L", "y": "float32 M, N", "s": "float32"}
+    assert kept in schedule_of("t.split(m, a, b, 8)", spec)
+
+
+@pytest.mark.parametrize(
+    ("line", "problem", "help"),
+    [
+        ("vectorise(j)", "no such directive", "did you mean `vectorize`?"),
+        ("vectorize()", "not its arguments", "`vectorize(loop, copies=1, predicated=False)`"),
+        ("vectorize(q)", "does not apply", "`i`, `k`, `i[1]`, `j`"),
+        ("vectorize(j, copies=0)", "does not apply", "`copies` to be from 1 to 16"),
+        ("vectorize(j, copies=many)", "does not apply", "of type int"),
+        ("parallel(k)", "does not apply", "independent elements"),
+        ("unroll(j)", "does not apply", "a fixed extent"),
+        ("inline(y)", "does not apply", "local stage"),
+        ("reorder(i, k)", "does not apply", "independent loops"),
+        ("compute_with(k, j)", "does not apply", "beside"),
+        ("assume(N)", "does not apply", "a condition"),
+        ("assume(N < 0.5)", "does not apply", "one type"),
+        ("assume(x[0] > 1)", "does not apply", "M, N, x_stride0"),
+        ("assume(print('hello'))", "does not apply", "print('hello')"),
+        ("specialize(N, 0)", "does not apply", "from 1"),
+    ],
+)
+def test_a_directive_that_does_not_fit_is_refused_at_its_line(line, problem, help):
+    with pytest.raises(SpecError) as caught:
+        check_schedule(program(*TWO_STAGES, schedule=f"with variant(main):\n    {line}"))
+    (found,) = caught.value.diagnostics
+    assert (found.code, problem in found.message) == ("illegal-schedule", True)
+    assert help in found.help
+    assert underlined(found)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("with variant(general):\n    assume(N > 4)", "does not apply"),
+        ("with variant(general):\n    cache_strips(k, 8, x)", "does not apply"),
+        ("with variant(main, target='z80'):\n    pass", "does not name a variant"),
+        ("with open(main):\n    pass", "does not name a variant"),
+        ("with variant(a):\n    pass\nwith variant(a):\n    pass", "twice"),
+        ("vectorize(j)", "calls a directive"),
+    ],
+)
+def test_a_faulty_block_is_refused(text, message):
+    with pytest.raises(SpecError, match=message):
+        check_schedule(program(*TWO_STAGES, schedule=text))
+
+
+def test_calls_that_a_variant_does_not_serve_go_to_the_others(build_text):
+    schedule = "with variant(best):\n    specialize(N, 5)\n    vectorize(i)\n    prefer(True)"
+    general = "\nwith variant(general):\n    pass"
+    kernel = build_text(spec_text(*TWO_STAGES, schedule=schedule + general)).f
+    for n in (4, 5, 6):
+        x = np.random.default_rng(n).standard_normal((19, n), np.float32)
+        expected = x * x.sum(axis=1, keepdims=True) + np.exp(x[0])
+        np.testing.assert_allclose(kernel(x), expected, 1e-5, 1e-5)
