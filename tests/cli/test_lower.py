@@ -6,6 +6,7 @@ from support import ROOT, recipe
 
 from npugen.lower.pipeline import PASS_NAMES
 from npugen.resources import OPS
+from npugen.schedule.transformation import TRANSFORMATIONS
 
 TARGET = "--target", "x86-64-v4"
 
@@ -23,6 +24,7 @@ def test_the_manual_shows_what_lower_prints(cli):
     for command, shown in sessions:
         assert cli(*command.replace("ops/", f"{OPS}/").split()).stdout == shown
     assert all(f"`{name}`" in page for name in PASS_NAMES)
+    assert all(f"`{name}(" in page for name in TRANSFORMATIONS)
 
 
 @pytest.mark.parametrize("name", PASS_NAMES)

@@ -50,13 +50,16 @@ class KernelBuilder:
     def plan(self, operator: Operator, specs: Specs, report: Report) -> tuple[Json, list[Kernel]]:
         """The operator's entry, and the kernels that it waits for: none if nothing has changed."""
         spec, name = fingerprint.of_spec(operator, specs), source_name(operator.document)
-        hashes = {"digest": spec, "fingerprint": digest([spec, name, self._toolchain])}
+        tuned = operator.tuned and operator.tuned.value
+        hashes = {"digest": spec, "fingerprint": digest([spec, name, tuned, self._toolchain])}
         previous = self._output.previous.get("operators", {}).get(operator.name, {})
         if previous.get("fingerprint") == hashes["fingerprint"] and self._output.holds(previous):
             return previous, []
 
         translator.start()
-        plan = plan_binaries(operator, specs.reducers)
+        from npugen.lower.tuned import with_tuned
+
+        plan = with_tuned(plan_binaries(operator, specs.reducers))
         report.add(*plan.warnings)
         binaries: Json = {}
         kernels = []

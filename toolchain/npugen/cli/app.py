@@ -19,6 +19,7 @@ from npugen.cli.optimize import optimize
 from npugen.cli.scopes import scopes
 from npugen.cli.table import table
 from npugen.cli.test import test
+from npugen.cli.tune import tune
 from npugen.cli.validate import validate
 
 COMMANDS: list[Callable[..., None]] = [
@@ -29,6 +30,7 @@ COMMANDS: list[Callable[..., None]] = [
     table,
     test,
     bench,
+    tune,
     scopes,
     fuse,
     extract,

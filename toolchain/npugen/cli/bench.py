@@ -1,13 +1,20 @@
 from __future__ import annotations
 
-import json
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import npugen
 from npugen.cli import output
-from npugen.cli.options import AsJson, OperatorNames, SpecPaths, spec_paths
+from npugen.cli.options import (
+    AsJson,
+    Attrs,
+    OperatorNames,
+    SpecPaths,
+    Threads,
+    call_settings,
+    spec_paths,
+)
 
 if TYPE_CHECKING:
     from npugen.workflows.bench import Timing
@@ -26,23 +33,16 @@ def bench(
             show_default="grown to 1 MB, then to 128 MB",
         ),
     ] = None,
-    attrs: Annotated[
-        list[str] | None,
-        typer.Option("--attr", metavar="NAME=VALUE", help="Set an attribute, to a JSON value."),
-    ] = None,
-    threads: Annotated[
-        int | None, typer.Option(min=1, help="Threads to use.", show_default="the cores")
-    ] = None,
+    attrs: Attrs = None,
+    threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
     """Time every column, and show its GB/s beside the bandwidth of this machine's memory."""
-    from npugen.workflows.bench import Settings, time_kernels
+    from npugen.workflows.bench import time_kernels
     from npugen.workflows.timing import measure_bandwidth
     from npugen.workflows.validate import validate_operators
 
-    settings = Settings(_assignments(sizes, "--size"), _assignments(attrs, "--attr"))
-    if not all(type(size) is int and 0 <= size < 2**40 for size in settings.sizes.values()):
-        raise typer.BadParameter("a size is a whole number from 0 to 2**40", param_hint="--size")
+    settings = call_settings(sizes, attrs)
     validation = validate_operators(spec_paths(specs), names or ())
     output.print_diagnostics(validation.diagnostics)
     npugen.set_num_threads(threads or npugen.get_num_threads())
@@ -61,17 +61,6 @@ def bench(
         f"On {output.counted(threads, 'thread')}, memory reads {memory.read / 1e9:.1f} GB/s and"
         f" copies {memory.copy / 1e9:.1f} GB/s. What fits in a cache can pass that."
     )
-
-
-def _assignments(given: list[str] | None, option: str) -> dict[str, Any]:
-    values = {}
-    for text in given or ():
-        name, _, value = text.partition("=")
-        try:
-            values[name.strip()] = json.loads(value.lower())
-        except ValueError:
-            raise typer.BadParameter(f"{text!r} is not NAME=VALUE", param_hint=option) from None
-    return values
 
 
 def _data(timing: Timing, memory: Bandwidth) -> dict[str, Any]:

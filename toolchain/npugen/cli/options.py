@@ -1,9 +1,13 @@
 """Arguments and options that several commands take."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from npugen.workflows.settings import Settings
 
 SpecPaths = Annotated[
     list[Path] | None,
@@ -14,7 +18,34 @@ OperatorNames = Annotated[
     typer.Option("--op", metavar="NAME", help="Only this operator. May be given several times."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+Attrs = Annotated[
+    list[str] | None,
+    typer.Option("--attr", metavar="NAME=VALUE", help="Set an attribute, to a JSON value."),
+]
+Threads = Annotated[
+    int | None, typer.Option(min=1, help="Threads to use.", show_default="the cores")
+]
 
 
 def spec_paths(given: list[Path] | None) -> list[Path]:
     return given or [Path("ops")]
+
+
+def call_settings(sizes: list[str] | None, attrs: list[str] | None) -> "Settings":
+    from npugen.workflows.settings import Settings
+
+    settings = Settings(_assignments(sizes, "--size"), _assignments(attrs, "--attr"))
+    if not all(type(size) is int and 0 <= size < 2**40 for size in settings.sizes.values()):
+        raise typer.BadParameter("a size is a whole number from 0 to 2**40", param_hint="--size")
+    return settings
+
+
+def _assignments(given: list[str] | None, option: str) -> dict[str, Any]:
+    values = {}
+    for text in given or ():
+        name, _, value = text.partition("=")
+        try:
+            values[name.strip()] = json.loads(value.lower())
+        except ValueError:
+            raise typer.BadParameter(f"{text!r} is not NAME=VALUE", param_hint=option) from None
+    return values

@@ -48,7 +48,9 @@ def render_kernel(kernel: Kernel, target: Target, source_name: str) -> str:
     module = _Module(kernel)
     for variant in module.kernel.variants:
         _Function(module, f"run_{variant.name}", f"For {variant.purpose}.").write(variant.plan.body)
-    _Function(module, "choose_variant", "Picks the variant for this call.").write(module.kernel.entry)
+    _Function(module, "choose_variant", "Picks the variant for this call.").write(
+        module.kernel.entry
+    )
     return render(
         "kernel.pyx.j2",
         operator=kernel.program.name,

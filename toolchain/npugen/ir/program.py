@@ -101,16 +101,20 @@ class Directive:
 
 @dataclass(frozen=True)
 class Schedule:
-    """All the directives of one variant of a kernel, for one target or for any."""
+    """All the directives of one variant of a kernel.
+
+    It may be meant for one `target`, for one `column`, or for the `formula` with that digest.
+    """
 
     variant: str
     directives: tuple[Directive, ...]
     target: str | None = None
     column: int | None = None
+    formula: str | None = None
     span: Span | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
-        where = {"target": self.target, "column": self.column}
+        where = {"target": self.target, "column": self.column, "formula": self.formula}
         head = [self.variant, *(f"{key}={json.dumps(x)}" for key, x in where.items() if x)]
         lines = [f"    {directive}" for directive in self.directives] or ["    pass"]
         return "\n".join([f"with variant({', '.join(head)}):", *lines])

@@ -36,12 +36,13 @@ def _variant(formula: Formula, block: ast.With, earlier: list[Schedule]) -> Sche
         case _:
             where = {"": None}
     target, column = where.pop("target", ""), where.pop("column", 0)
-    if where or target not in ("", *TARGETS) or not isinstance(column, int):
+    digest = where.pop("formula", "")
+    if where or target not in ("", *TARGETS) or (type(column), type(digest)) != (int, str):
         example = f'variant(main, target="{max(TARGETS)}", column=1)'
         help = f"write `with {example}:`, where the target and the column are optional"
         raise formula.error("bad-statement", "this does not name a variant", head, help)
-    place = name, target or None, column or None
-    if place in [(x.variant, x.target, x.column) for x in earlier]:
+    place = name, target or None, column or None, digest or None
+    if place in [(x.variant, x.target, x.column, x.formula) for x in earlier]:
         raise formula.error("bad-statement", f"`{name}` is written twice", head, "keep one block")
     lines = (x for x in block.body if not isinstance(x, ast.Pass))
     directives = tuple(x for line in lines for x in _line(formula, line))

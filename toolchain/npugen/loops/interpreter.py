@@ -66,7 +66,8 @@ class Interpreter:
                 self._lay_out(tensor)
 
     def holds(self, condition: Expr) -> bool:
-        return bool(self._value(condition, {}))
+        with np.errstate(all="ignore"):
+            return bool(self._value(condition, {}))
 
     def run(self, block: Block) -> dict[str, Array]:
         """The outputs of a nest that has been laid out. Raises `IndexError` as a kernel does."""

@@ -58,11 +58,11 @@ def lower(program: Program, target: Target) -> Kernel:
 
 
 def _entry(variants: tuple[Variant, ...]) -> Iterator[If | Run]:
-    """A variant that is wanted goes first; then the cheapest whose assumptions hold."""
+    """A wanted variant goes first, a written one before others; then the cheapest that may run."""
     *tuned, general = (variant for variant in variants if not variant.plan.redoes_folds)
     valid = {variant.name: all_of(variant.plan.assumptions) for variant in tuned}
     by_size = [variant for variant in tuned if not variant.plan.wanted]
-    for variant in tuned:
+    for variant in sorted(tuned, key=lambda variant: isinstance(variant.guide, Goal)):
         if wanted := variant.plan.wanted:
             yield If(call("and", valid[variant.name], wanted), (Run(variant.name),))
     for at, variant in enumerate(by_size):

@@ -81,14 +81,16 @@ def plan_variants(program: Program, target: Target) -> list[Variant]:
 
 def written_variant(program: Program, target: Target, schedule: Schedule) -> Variant:
     own = tuple(x for x in schedule.directives if x.tensor)
-    start = _start(replace(program, schedule=program.schedule + own), target, schedule.variant)
+    start = starting_plan(
+        replace(program, schedule=program.schedule + own), target, schedule.variant
+    )
     check_directives(start.program)
     guide = [x for x in schedule.directives if not x.tensor]
     purpose = "the calls that its schedule serves"
     return Variant(schedule.variant, purpose, start, guide, run(start, guide, through="cost"))
 
 
-def _start(program: Program, target: Target, name: str) -> Plan:
+def starting_plan(program: Program, target: Target, name: str) -> Plan:
     stretches = any(tensor.broadcast and tensor.shape for tensor in program.arguments)
     tuned = name not in (GENERAL, IN_ORDER)
     return Plan(program, target, tuned, redoes_folds=name == IN_ORDER, stretches=stretches)
@@ -102,11 +104,11 @@ def _may_give_nan(program: Program) -> bool:
 class _Planner:
     def __init__(self, program: Program, target: Target) -> None:
         self.program, self.target = program, target
-        self.start = _start(program, target, "main")
+        self.start = starting_plan(program, target, "main")
 
     def variant(self, name: str, purpose: str, goal: Goal, scalar: Plan | None = None) -> Variant:
         """Goals that differ only in what they vectorise share their `scalar` nest."""
-        start = _start(self.program, self.target, name)
+        start = starting_plan(self.program, self.target, name)
         plan = run(scalar or start, goal, "masks" if scalar else None, "cost")
         return Variant(name, purpose, start, goal, plan)
 

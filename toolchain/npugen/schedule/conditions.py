@@ -22,6 +22,7 @@ def _variables(plan: Plan) -> dict[str, Var]:
     sizes = [size for tensor in program.tensors.values() for size in tensor.shape]
     used = [*walk(sizes), *(node for stage in program.stages for node in stage_nodes(stage))]
     strides = (stride(x, at) for x in program.arguments for at in range(len(x.stored_axes)))
+    used += walk(plan.assumptions)
     found = (*program.symbols, *(x for x in used if isinstance(x, Var)), *strides)
     names = Names()
     return {names(var): var for var in found if is_call_wide(var)}

@@ -9,15 +9,17 @@ import keyword
 import re
 from collections import Counter
 from collections.abc import Iterable
+from typing import TypeVar
 
 from npugen.ir.expr import Call, Component, Expr, Read
 from npugen.ir.program import Result, Stage
 from npugen.loops.blocks import loops, nodes
 from npugen.loops.names import stem_of
-from npugen.loops.nest import Load, Loop, Store
+from npugen.loops.nest import Block, Load, Loop, Store
 from npugen.loops.plan import Plan, stage_nodes
 
 Handled = Loop | Stage | Store | Expr
+_Any = TypeVar("_Any", bound=Handled)
 
 
 def handles(kind: str, plan: Plan, owner: object) -> dict[str, Handled]:
@@ -31,7 +33,15 @@ def handles(kind: str, plan: Plan, owner: object) -> dict[str, Handled]:
         found = (*(x for x in owner.accesses if isinstance(x, Store)), *nodes(owner.body))
     else:
         found = stage_nodes(owner) if isinstance(owner, Stage) else ()
-    named: dict[str, Handled] = {}
+    return _named(found)
+
+
+def named_loops(block: Block) -> dict[str, Loop]:
+    return _named(loops(block))
+
+
+def _named(found: Iterable[_Any]) -> dict[str, _Any]:
+    named = {}
     seen = Counter[str]()
     for each in found:
         if label := _label(each):

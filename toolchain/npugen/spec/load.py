@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from npugen.spec.fusion_reader import parse_fusion
 from npugen.spec.model import Operator, ReducerSpec
 from npugen.spec.operators import parse_operator, parse_reducer, plain_data, refuse_future_features
 from npugen.spec.schema import check_schema
-from npugen.spec.source import Document, Source, leftovers, read_source
+from npugen.spec.source import Document, Place, Source, Text, leftovers, read_source
 from npugen.spec.toml_reader import read_toml
 from npugen.spec.yaml_reader import read_yaml
 
@@ -71,6 +71,12 @@ def read_specs(paths: Iterable[str | os.PathLike[str]], report: Report) -> Specs
     if files and not documents and not report.errors:
         report.error("no-specs", f"{files[0]} is empty", None, "start a spec with `op: NAME`")
     specs = _collect(documents, report)
+    for name, operator in specs.operators.items():
+        if operator.tuned_path and operator.tuned_path.is_file():
+            with report.catching():
+                source = read_source(operator.tuned_path)
+                text = Text(source.text, Place(source, 0, len(source.text)))
+                specs.operators[name] = replace(operator, tuned=text)
     for path in sorted(sources.keys() & {found.span.path for found in report.errors if found.span}):
         report.add(*leftovers(sources[path]))
     return specs

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
 from npugen.runtime.dtypes import DType
@@ -162,10 +163,17 @@ class Operator:
     examples: tuple[Example, ...]
     columns: tuple[Column, ...]
     document: Document = field(repr=False)
+    # What `npugen tune` wrote for it.
+    tuned: Text | None = None
 
     @property
     def place(self) -> Place:
         return self.document.place
+
+    @property
+    def tuned_path(self) -> Path | None:
+        source = self.place.source
+        return source.path.with_name(f"{self.name}.schedule") if source else None
 
     @property
     def tensors(self) -> dict[str, TensorSpec]:

@@ -6,35 +6,24 @@ import functools
 import itertools
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 import npugen
 from npugen.build import build
-from npugen.runtime.dtypes import DType
 from npugen.runtime.errors import NpugenError
-from npugen.spec import Attribute, Column, Operator, Specs
+from npugen.spec import Column, Operator, Specs
 from npugen.workflows.samples import Sampler
+from npugen.workflows.settings import BATCH, Settings, as_operator, size_names
 from npugen.workflows.timing import median_seconds
-
-# The name by which all the axes of `...` are given one size.
-BATCH = "batch"
 
 # Sizes grow until a call moves each of these many bytes in turn, or becomes too slow.
 _GOALS = (1 << 20, 128 << 20)
 _SLOW_SECONDS = 0.1
 _MOST_DOUBLINGS = 48
 _TIMED_SECONDS = 0.2
-
-
-@dataclass(frozen=True)
-class Settings:
-    """Sizes and attributes by name. Each applies to the operators that have it."""
-
-    sizes: Mapping[str, int] = field(default_factory=dict)
-    attrs: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -65,12 +54,8 @@ def time_kernels(
         for operator in specs.operators.values()
         for column in operator.columns
     ]
-    _check_names("size", settings.sizes, [name for each in samplers for name in _size_names(each)])
-    _check_names("attribute", settings.attrs, [n for each in samplers for n in each.operator.attrs])
-    for operator in specs.operators.values():
-        for name in settings.attrs.keys() & operator.attrs.keys():
-            _check_value(operator.attrs[name], settings.attrs[name])
-    alone = [_as_operator(sampler.operator, sampler.column) for sampler in samplers]
+    settings.check(samplers)
+    alone = [as_operator(x, f"{x.operator.name}_{x.column.number}") for x in samplers]
     timings: list[Timing] = []
     with tempfile.TemporaryDirectory(prefix="npugen-bench-") as folder:
         columns = Specs({operator.name: operator for operator in alone}, specs.reducers)
@@ -82,41 +67,11 @@ def time_kernels(
     return timings
 
 
-def _as_operator(operator: Operator, column: Column) -> Operator:
-    """A call with no `out` could not reach a column that only its outputs set apart."""
-    only = Column(1, column.signature, column.signature)
-    return replace(operator, name=f"{operator.name}_{column.number}", columns=(only,))
-
-
-def _size_names(sampler: Sampler) -> list[str]:
-    batched = any(tensor.is_batched for tensor in sampler.program.arguments)
-    return [BATCH] * batched + [symbol.name for symbol in sampler.program.symbols]
-
-
-def _check_names(kind: str, given: Mapping[str, Any], known: list[str]) -> None:
-    for name in given.keys() - known:
-        listed = ", ".join(dict.fromkeys(known)) or "none"
-        raise NpugenError(f"no operator here has the {kind} {name!r}; they have {listed}")
-
-
-def _check_value(attr: Attribute, value: Any) -> None:
-    def fits(item: Any) -> bool:
-        if type(item) is int and attr.type.dtype is not DType.BOOL:
-            return abs(item) < 2**63
-        return type(item) is {DType.BOOL: bool, DType.FLOAT64: float}.get(attr.type.dtype)
-
-    items = value if isinstance(value, list) else [value]
-    length = attr.length if isinstance(attr.length, int) else len(items)
-    if attr.type.is_list != (items is value) or len(items) != length or not all(map(fits, items)):
-        kind = f"{attr.type} of length {length}" if isinstance(attr.length, int) else attr.type
-        raise NpugenError(f"the attribute {attr.name!r} has the type {kind}, and {value} does not")
-
-
 def _time_column(
     kernel: Callable[..., Any], sampler: Sampler, settings: Settings
 ) -> Iterator[Timing]:
     shaping = {v.name for t in sampler.program.arguments for size in t.shape for v in size.free}
-    names = [name for name in _size_names(sampler) if name == BATCH or name in shaping]
+    names = [name for name in size_names(sampler) if name == BATCH or name in shaping]
     free = {name: 8 for name in reversed(names) if name not in settings.sizes}
     goals, turns = list(_GOALS), itertools.cycle(free)
     for doublings_left in reversed(range(_MOST_DOUBLINGS)):

@@ -12,6 +12,7 @@ from npugen.ir import BinaryPlan, plan_binaries
 from npugen.ir.expr import Component, walk
 from npugen.ir.laws import check_uncalled
 from npugen.lower import check_schedule
+from npugen.lower.tuned import with_tuned
 from npugen.spec import Diagnostic, Operator, Report, SpecError, Specs, read_specs
 from npugen.spec.diagnostics import error, suggest
 from npugen.workflows.examples import example_case
@@ -98,7 +99,7 @@ def check_specs(specs: Specs, report: Report) -> Validation:
 
 
 def _check_operator(operator: Operator, specs: Specs, report: Report) -> BinaryPlan:
-    plan = plan_binaries(operator, specs.reducers)
+    plan = with_tuned(plan_binaries(operator, specs.reducers))
     report.add(*plan.warnings)
     for program in plan.built.values():
         describe(operator, program)
