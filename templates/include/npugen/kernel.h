@@ -103,6 +103,7 @@ static inline int32_t npg_status(int32_t fault, const char **message) {
     return NPG_NO_MEMORY;
 }
 
+#include "dense.h"
 #include "partition.h"
 
 #endif

@@ -202,6 +202,10 @@ class _Function:
                 yield from self._allocate(statement)
             case Parallel():
                 yield from self._parallel(statement)
+            case Run(name=name, cycles=Expr() as cycles):
+                sizes = "".join(str(x.dtype.itemsize) for x in self.program.with_role(Role.INPUT))
+                tensors = f'b"{sizes}", {len(self.program.arguments)}, {text(cycles)}'
+                yield f"return npg_copy_or_run(frame, {self.name}, run_{name}, {tensors})"
             case Run(name=name):
                 yield f"return run_{name}(frame)"
             case _:

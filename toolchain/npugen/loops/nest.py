@@ -380,6 +380,11 @@ class Do(Statement):
 
 @dataclass(frozen=True)
 class Run(Statement):
-    """Hands the whole call to the variant `name`."""
+    """Hands the whole call to the variant `name`.
+
+    If its `cycles` are given, the inputs that repay a dense copy get one, and the choice of a
+    variant starts again.
+    """
 
     name: str
+    cycles: Expr | None = None
