@@ -104,6 +104,8 @@ def test_a_directive_leaves_the_other_stages_their_optimisations(kept):
         ("assume(N < 0.5)", "does not apply", "one type"),
         ("assume(x[0] > 1)", "does not apply", "M, N, x_stride0"),
         ("assume(print('hello'))", "does not apply", "print('hello')"),
+        ("assume(N / 2 > 1)", "does not apply", "`div`"),
+        ("specialize(N + 1, 4)", "does not apply", "a size"),
         ("specialize(N, 0)", "does not apply", "from 1"),
     ],
 )
@@ -140,3 +142,13 @@ def test_calls_that_a_variant_does_not_serve_go_to_the_others(build_text):
         x = np.random.default_rng(n).standard_normal((19, n), np.float32)
         expected = x * x.sum(axis=1, keepdims=True) + np.exp(x[0])
         np.testing.assert_allclose(kernel(x), expected, 1e-5, 1e-5)
+
+
+def test_written_variants_compete_by_their_costs(build_text):
+    chunks = "rfactor(t, sum, chunks)"
+    blocks = {"a": chunks, "b": f"{chunks}; prefer(CHUNKS > 2)", "c": "pass", "general": "pass"}
+    schedule = "\n".join(f"with variant({name}):\n    {line}" for name, line in blocks.items())
+    kernel = build_text(spec_text(*TWO_STAGES, schedule=schedule)).f
+    for n in (9, 70_000):
+        x = np.ones((2, n), np.float32)
+        np.testing.assert_allclose(kernel(x), np.full((2, n), n + np.e), 1e-6)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from npugen.ir import interface, numbers
-from npugen.ir.expr import Expr, Kind, Var, integer
-from npugen.ir.linear import linear
+from npugen.ir.arith.polynomial import polynomial
+from npugen.ir.expr import Expr, Kind, integer
 from npugen.ir.program import Program, Role, is_callers_own
 from npugen.ir.promotion import Type
 from npugen.ir.rules import Rules
@@ -88,7 +88,7 @@ def _declared_shapes(scope: Scope) -> dict[str, tuple[Expr, ...]]:
         with report.catching():
             shapes[name] = interface.shape(scope, spec)
             for size, text in zip(shapes[name][spec.batched :], spec.shape or (), strict=True):
-                if not _is_natural(size):
+                if not polynomial(size).is_natural:
                     scope.require(
                         numbers.call(DType.BOOL, "ge", size, integer(0)),
                         f"the size `{text.value}` of `{name}` must not be negative",
@@ -113,10 +113,3 @@ def _check_sizes_reach_the_kernel(
                 message = "a size with a reduction or a float power cannot reach the kernel here"
                 help = "it must also be the size of an input's or output's axis that is not blocked"
                 report.error("bad-shape", message, text.place.span, help)
-
-
-def _is_natural(size: Expr) -> bool:
-    return all(
-        coefficient >= 0 and (term is None or (isinstance(term, Var) and term.kind is Kind.SIZE))
-        for term, coefficient in linear(size).items()
-    )

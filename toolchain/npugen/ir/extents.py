@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from functools import reduce
 
 from npugen.ir import numbers
+from npugen.ir.arith.polynomial import Polynomial, polynomial
 from npugen.ir.expr import Axis, Const, Expr, Kind, Var
-from npugen.ir.linear import Linear, combine, constant_of, difference, linear
 from npugen.ir.printer import format_expr
 from npugen.ir.scope import Access, Reader
 from npugen.spec.diagnostics import Report
@@ -25,12 +25,9 @@ def inferred_extent(index: Var, reader: Reader) -> Expr | None:
 
 
 def _smaller(a: Expr, b: Expr) -> Expr:
-    excess = combine((1, linear(a)), (-1, linear(b)))
-    if all(term is None or (isinstance(term, Var) and term.kind is Kind.SIZE) for term in excess):
-        if all(coefficient <= 0 for coefficient in excess.values()):
-            return a
-        if all(coefficient >= 0 for coefficient in excess.values()):
-            return b
+    for small, large in ((a, b), (b, a)):
+        if (polynomial(large) - polynomial(small)).is_natural:
+            return small
     return numbers.call(numbers.INT64, "min", a, b)
 
 
@@ -58,23 +55,23 @@ def _always_leaves(subscript: Expr, size: Expr, access: Access, outer: tuple[Axi
         return False
     if any(_may_skip(axis) for axis in axes):
         return False
-    form = linear(subscript)
-    least = constant_of(_extreme(form, axes, -1))
-    excess = constant_of(combine((1, _extreme(form, axes, 1)), (-1, linear(size))))
-    return (least is not None and least < 0) or (excess is not None and excess >= 0)
+    least = _extreme(polynomial(subscript), axes, -1)
+    excess = _extreme(polynomial(subscript), axes, 1) - polynomial(size)
+    is_below = least.is_constant and least.constant < 0
+    return is_below or (excess.is_constant and excess.constant >= 0)
 
 
 def _may_skip(axis: Axis) -> bool:
     """Whether the axis can be empty just where another index is at its extreme."""
-    length = difference(axis.stop, axis.start)
-    variables = axis.start.free | axis.stop.free
-    return (length is not None and length <= 0) or any(v.kind is Kind.INDEX for v in variables)
+    length = polynomial(axis.stop) - polynomial(axis.start)
+    is_empty = length.is_constant and length.constant <= 0
+    return is_empty or any(var.kind is Kind.INDEX for var in axis.start.free | axis.stop.free)
 
 
-def _extreme(form: Linear, axes: Iterable[Axis], direction: int) -> Linear:
+def _extreme(form: Polynomial, axes: Iterable[Axis], direction: int) -> Polynomial:
     for axis in axes:
-        if factor := form.get(axis.var, 0):
-            last = combine((1, linear(axis.stop)), (-1, {None: 1}))
-            end = last if factor * direction > 0 else linear(axis.start)
-            form = combine((1, form), (-factor, {axis.var: 1}), (factor, end))
+        slope, rest = form.split(axis.var)
+        if slope.is_constant:
+            is_last = slope.constant * direction > 0
+            form = rest + slope * (polynomial(axis.stop) - 1 if is_last else polynomial(axis.start))
     return form

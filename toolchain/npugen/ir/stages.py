@@ -7,9 +7,9 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from npugen.ir import numbers, pieces
+from npugen.ir.arith.polynomial import polynomial
 from npugen.ir.expr import BATCH_INDEX, BATCH_SIZE, Axis, Const, Expr, Read, Var, integer
 from npugen.ir.extents import check_ranges, inferred_extent
-from npugen.ir.linear import difference
 from npugen.ir.numbers import Value
 from npugen.ir.printer import format_expr
 from npugen.ir.program import Result, Role, Stage, Tensor
@@ -213,7 +213,7 @@ class Stages:
             if (shape := self._known_shape(target.name)) and index is not BATCH_INDEX
         ]
         for size, target in known[1:]:
-            if difference(size, known[0][0]) != 0:
+            if polynomial(size) != polynomial(known[0][0]):
                 message = (
                     f"`{index.name}` runs over {format_expr(known[0][0])} in "
                     f"`{known[0][1].name}`, but over {format_expr(size)} in `{target.name}`"

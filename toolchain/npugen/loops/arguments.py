@@ -31,6 +31,10 @@ class Derived(Var):
 
 
 def define_sizes(plan: Plan) -> Plan:
-    rewrite = rewriter(lambda node: node.value if isinstance(node, Derived) else node)
-    assumptions = tuple(map(rewrite, plan.assumptions))
-    return replace(plan, body=map_exprs(plan.body, rewrite), assumptions=assumptions)
+    def rule(node: Expr) -> Expr:
+        return rewrite(node.value) if isinstance(node, Derived) else node
+
+    rewrite = rewriter(rule)
+    wanted, cycles = (x and rewrite(x) for x in (plan.wanted, plan.cycles))
+    plan = replace(plan, assumptions=tuple(map(rewrite, plan.assumptions)))
+    return replace(plan, body=map_exprs(plan.body, rewrite), wanted=wanted, cycles=cycles)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from functools import partial, reduce
 
-from npugen.ir.arith.algebra import call, cast, is_call_wide
+from npugen.ir.arith.algebra import COMPARISONS, all_of, call, cast, is_call_wide
 from npugen.ir.expr import Call, Const, Expr, Var, integer, substitute, walk
-from npugen.ir.operations import OPERATIONS, Typing
+from npugen.ir.operations import OPERATIONS
 from npugen.ir.printer import format_expr
 from npugen.ir.translate import OPERATORS
 from npugen.loops.layout import stride
@@ -15,6 +15,22 @@ from npugen.loops.names import Names
 from npugen.loops.plan import Plan, stage_nodes
 from npugen.runtime.dtypes import DType
 from npugen.schedule.transformation import Illegal, require
+
+# By the types of their operands.
+_OPERATIONS = {
+    (DType.BOOL,): ("and", "or", "not", "flag", "select"),
+    (DType.INT64, DType.FLOAT64): (
+        "add",
+        "sub",
+        "mul",
+        "neg",
+        "min",
+        "max",
+        "select",
+        *COMPARISONS,
+    ),
+    (DType.INT64,): ("floordiv", "mod"),
+}
 
 
 def _variables(plan: Plan) -> dict[str, Var]:
@@ -38,13 +54,13 @@ def parse_fixed(plan: Plan, text: str) -> Expr:
 
     def applied(op: str, *operands: ast.expr) -> Expr:
         values = [read(operand) for operand in operands]
-        alike = {value.dtype for value in values[op == "select" :]}
-        is_logic = OPERATIONS[op].typing is Typing.LOGICAL or op == "flag"
-        require(len(alike) == 1 and (DType.BOOL in alike) == is_logic, "operands of one type")
+        dtype, *others = {value.dtype for value in values[op == "select" :]}
+        is_known = any(op in ops and dtype in dtypes for dtypes, ops in _OPERATIONS.items())
+        require(is_known and not others, f"operands of one type that `{op}` takes in a condition")
         require(op != "select" or values[0].dtype is DType.BOOL, "a condition after `if`")
-        if op == "flag" or OPERATIONS[op].arity != 2:
-            return Call(DType.BOOL, op, (values[0],)) if op == "flag" else call(op, *values)
-        return reduce(partial(call, op), values)
+        if op == "flag":
+            return Call(DType.BOOL, op, (all_of(values),))
+        return reduce(partial(call, op), values) if OPERATIONS[op].arity == 2 else call(op, *values)
 
     def read(node: ast.expr) -> Expr:
         match node:

@@ -78,6 +78,7 @@ def _written(kind: str, step: Step, value: Any) -> str | int:
 
 
 def _resolved(parameter: inspect.Parameter, plan: Plan, owner: object, value: str | int) -> object:
+    """The parameter's annotation, as it is written, says what the text names."""
     kind = parameter.annotation
     if kind in ("int", "bool", "str"):
         require(type(value).__name__ == kind, f"`{parameter.name}` to be of type {kind}")

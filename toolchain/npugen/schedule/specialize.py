@@ -24,9 +24,9 @@ from npugen.schedule.transformation import (
 
 @transformation(Level.SIZES)
 def specialize(plan: Plan, size: Fixed, value: int) -> Plan:
-    is_integer = isinstance(size, Var) and size.kind in (Kind.SIZE, Kind.SMALL)
-    require(is_integer, "a size or an integer attribute")
-    require_within("value", value, *((1, 1 << 31) if size.kind is Kind.SIZE else (-SMALL, SMALL)))  # type: ignore[attr-defined]
+    is_size = size in plan.program.symbols
+    require(is_size or (isinstance(size, Var) and size.kind is Kind.SMALL), "a size or an integer")
+    require_within("value", value, *((1, 1 << 31) if is_size else (-SMALL, SMALL)))
     values: dict[Any, Expr] = {size: integer(value)}
     program = map_program(plan.program, lambda expr: replace_in(expr, values))
     # Reads that a fixed value makes needless must still be checked.

@@ -70,6 +70,12 @@ class Polynomial:
         return not any(monomial for monomial, _ in self.terms)
 
     @property
+    def is_natural(self) -> bool:
+        """Whether it only adds and multiplies sizes, and so is never negative."""
+        are_sizes = all(isinstance(x, Var) and x.kind is Kind.SIZE for x in self.atoms)
+        return are_sizes and all(factor > 0 for _, factor in self.terms)
+
+    @property
     def degree(self) -> int:
         return max((len(monomial) for monomial, _ in self.terms), default=0)
 
