@@ -62,7 +62,10 @@ def is_interpreted(name, plan, sizes, seed):
     return True
 
 
-@pytest.mark.parametrize("name", IDIOMS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(x, marks=[pytest.mark.slow] * (at % 4 > 0)) for at, x in enumerate(IDIOMS)],
+)
 def test_the_interpreter_agrees_with_the_reference(name):
     served = 0
     for seed in SEEDS:
