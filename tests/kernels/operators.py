@@ -219,5 +219,8 @@ def random_operator(seed):
             raise
         if stages.chance(0.4):
             text += block("schedule", stages.schedule(program))
+        if "compute_at" in text:
+            # Each turn may compute a whole stage again, which takes the square of a size.
+            stages.sizes |= {size: min(stages.sizes[size], 3000) for size in "ABC"}
         errors = {name: tensor.element.error for name, tensor in stages.outputs.items()}
         return TriedOperator(text, stages.sizes, stages.inputs, errors)
