@@ -9,14 +9,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 import npugen
 from npugen.build import build
-from npugen.runtime.errors import NpugenError
 from npugen.spec import Column, Operator, Specs
 from npugen.workflows.samples import Sampler
-from npugen.workflows.settings import BATCH, Settings, as_operator, size_names
+from npugen.workflows.settings import Settings, as_operator, call_sampled, shaping_names
 from npugen.workflows.timing import median_seconds
 
 # Sizes grow until a call moves each of these many bytes in turn, or becomes too slow.
@@ -70,8 +67,7 @@ def time_kernels(
 def _time_column(
     kernel: Callable[..., Any], sampler: Sampler, settings: Settings
 ) -> Iterator[Timing]:
-    shaping = {v.name for t in sampler.program.arguments for size in t.shape for v in size.free}
-    names = [name for name in size_names(sampler) if name == BATCH or name in shaping]
+    names = shaping_names(sampler)
     free = {name: 8 for name in reversed(names) if name not in settings.sizes}
     goals, turns = list(_GOALS), itertools.cycle(free)
     for doublings_left in reversed(range(_MOST_DOUBLINGS)):
@@ -88,26 +84,12 @@ def _time_column(
 def _try_call(
     kernel: Callable[..., Any], sampler: Sampler, settings: Settings, free: Mapping[str, int]
 ) -> tuple[Callable[[], Any], Timing]:
-    operator = sampler.operator
-    case = sampler.draw(
-        np.random.default_rng(0),
-        sizes=settings.sizes,
-        near=free,
-        attrs=operator.attr_defaults | {**settings.attrs},
-        batch=({**free, **settings.sizes}.get(BATCH, 1),),
-        elements=np.inf,
-    )
+    case = settings.draw(sampler, free)
     call = functools.partial(kernel, **case.arguments())
-    try:
-        results = call()
-    except (ValueError, IndexError, TypeError) as fault:
-        raise NpugenError(
-            f"{operator.name} refuses the sampled {case}: {fault}; say what is valid with"
-            " `sample` or `requires`, or give other sizes or attributes"
-        ) from None
+    results = call_sampled(call, case)
     outputs = results if isinstance(results, tuple) else (results,)
     return call, Timing(
-        operator,
+        sampler.operator,
         sampler.column,
         shapes={name: x.shape for name, x in case.inputs.items()},
         attrs=case.attrs,

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from npugen.runtime.dtypes import DType
 from npugen.runtime.errors import NpugenError
 from npugen.spec import Attribute, Column, Operator
 from npugen.spec.source import Text
-from npugen.workflows.samples import Sampler
+from npugen.workflows.samples import Case, Sampler
 
 # The name by which all the axes of `...` are given one size.
 BATCH = "batch"
@@ -24,11 +26,33 @@ class Settings:
     attrs: Mapping[str, Any] = field(default_factory=dict)
 
     def check(self, samplers: Sequence[Sampler]) -> None:
-        _check_names("size", self.sizes, [name for x in samplers for name in size_names(x)])
+        _check_names("size", self.sizes, [name for x in samplers for name in _size_names(x)])
         _check_names("attribute", self.attrs, [name for x in samplers for name in x.operator.attrs])
         for operator in (sampler.operator for sampler in samplers):
             for name in self.attrs.keys() & operator.attrs.keys():
                 _check_value(operator.attrs[name], self.attrs[name])
+
+    def draw(self, sampler: Sampler, free: Mapping[str, int] | None = None) -> Case:
+        """The same call each time. The sizes that are left open lie near those in `free`."""
+        return sampler.draw(
+            np.random.default_rng(0),
+            sizes=self.sizes,
+            near=free,
+            attrs=sampler.operator.attr_defaults | {**self.attrs},
+            batch=({**(free or {}), **self.sizes}.get(BATCH, 1),),
+            elements=np.inf,
+        )
+
+
+def call_sampled(call: Callable[[], Any], case: Case) -> Any:
+    """Its results, or an error that says how to get a call that the operator takes."""
+    try:
+        return call()
+    except (ValueError, IndexError, TypeError) as fault:
+        raise NpugenError(
+            f"{case.operator.name} refuses the sampled {case}: {fault}; say what is valid with"
+            " `sample` or `requires`, or give other sizes or attributes"
+        ) from None
 
 
 def as_operator(sampler: Sampler, name: str) -> Operator:
@@ -39,7 +63,13 @@ def as_operator(sampler: Sampler, name: str) -> Operator:
     return replace(sampler.operator, name=name, schedule=schedule, columns=columns)
 
 
-def size_names(sampler: Sampler) -> list[str]:
+def shaping_names(sampler: Sampler) -> list[str]:
+    """The sizes that the shape of some argument depends on."""
+    shaping = {v.name for x in sampler.program.arguments for size in x.shape for v in size.free}
+    return [name for name in _size_names(sampler) if name == BATCH or name in shaping]
+
+
+def _size_names(sampler: Sampler) -> list[str]:
     batched = any(tensor.is_batched for tensor in sampler.program.arguments)
     return [BATCH] * batched + [symbol.name for symbol in sampler.program.symbols]
 

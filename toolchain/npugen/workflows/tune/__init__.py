@@ -9,8 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from npugen.ir import BinaryPlan
 from npugen.ir.expr import BATCH_SIZE, Kind
 from npugen.ir.grid import Precision
@@ -22,7 +20,7 @@ from npugen.runtime.errors import NpugenError
 from npugen.runtime.targets import TARGETS
 from npugen.spec import Report, Specs
 from npugen.workflows.samples import Sampler
-from npugen.workflows.settings import BATCH, Settings, size_names
+from npugen.workflows.settings import Settings, call_sampled, shaping_names
 from npugen.workflows.timing import median_seconds
 from npugen.workflows.tune.candidates import Space
 from npugen.workflows.tune.search import Search
@@ -76,9 +74,7 @@ def _sampler(plan: BinaryPlan, column: int, specs: Specs) -> Sampler:
 
 
 def _check_sizes(sampler: Sampler, settings: Settings) -> None:
-    shaping = {v.name for x in sampler.program.arguments for size in x.shape for v in size.free}
-    needed = [name for name in size_names(sampler) if name == BATCH or name in shaping]
-    if missing := [name for name in needed if not settings.sizes.get(name)]:
+    if missing := [name for name in shaping_names(sampler) if not settings.sizes.get(name)]:
         options = " ".join(f"--size {name}=..." for name in missing)
         raise NpugenError(f"{sampler.operator.name} needs each size, and above 0: add {options}")
 
@@ -91,13 +87,7 @@ def _tune(
     progress: Callable[[], None],
 ) -> Outcome:
     operator, program, target = sampler.operator, sampler.program, usable_targets()[0]
-    case = sampler.draw(
-        np.random.default_rng(0),
-        sizes=settings.sizes,
-        attrs=operator.attr_defaults | {**settings.attrs},
-        batch=(settings.sizes.get(BATCH, 1),),
-        elements=np.inf,
-    )
+    case = settings.draw(sampler)
     call = Evaluation(program, Precision())
     call.bind(operator.input_defaults | case.inputs, case.attrs)
     sizes = {x: int(n) for x, n in call.variables.items() if x.kind is Kind.SIZE}
@@ -106,13 +96,8 @@ def _tune(
     space = Space(program, TARGETS[target], sizes, case.attrs)
     with tempfile.TemporaryDirectory(prefix="npugen-tune-") as folder:
         search = Search(sampler, case, validation.specs, Path(folder))
-        try:
-            usual = median_seconds(search.default, _TIMED_SECONDS, least_calls=3)
-        except (ValueError, IndexError) as fault:
-            raise NpugenError(
-                f"{operator.name} refuses the sampled {case}: {fault}; say what is valid with"
-                " `sample` or `requires`, or give other sizes or attributes"
-            ) from None
+        call_sampled(search.default, case)
+        usual = median_seconds(search.default, _TIMED_SECONDS, least_calls=3)
         best = search.best(space, deadline, progress)
         schedule = best and Schedule(
             "tuned", best.directives, target, None, formula_digest(program)
@@ -126,10 +111,8 @@ def _tune(
 
 def _keep(plan: BinaryPlan, new: Schedule) -> Path:
     """It takes the place of one for the same calls, and of those for earlier formulas."""
-    formulas, path = (
-        {formula_digest(program) for program in plan.programs},
-        plan.operator.tuned_path,
-    )
+    formulas = {formula_digest(program) for program in plan.programs}
+    path = plan.operator.tuned_path
     assert path is not None
 
     def calls(schedule: Schedule) -> object:
