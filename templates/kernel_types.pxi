@@ -21,6 +21,10 @@ cdef extern from "npugen/kernel.h" nogil:
         pass
     ctypedef struct vu64:
         pass
+    ctypedef struct vu8:
+        pass
+    ctypedef struct vu16:
+        pass
     ctypedef struct vbool:
         pass
 
@@ -57,7 +61,6 @@ cdef extern from "npugen/kernel.h" nogil:
     i64 npg_outer_size(const npg_tensor *, i64 batch)
     i64 npg_batch_offset(const npg_tensor *, i64 batch, i64 index)
     void *npg_reserve(npg_frame *, f64 size)
-    void npg_fetch_ahead(const void *, i64 bytes)
     void npg_fetch_far(const void *, i64 bytes)
     npg_axis npg_cut(i64 extent, i64 grain)
     i32 npg_share(const npg_call *, npg_part, const npg_slot *, npg_axis *, i64 rank, f64 cycles)

@@ -47,11 +47,8 @@ def test_cheaper_forms_give_what_they_stand_for():
             ("mod_small", (top, bottom), top % bottom),
             ("highest", (a, b), np.maximum(a, b)),
             ("lowest", (a, b), np.minimum(a, b)),
-            ("max3", (a, b, c), np.max([a, b, c], axis=0)),
-            ("min3", (a, b, c), np.min([a, b, c], axis=0)),
             ("round_f16", (a,), a.astype(np.float16).astype(np.float32)),
             ("round_bf16", (a,), a.astype(ml_dtypes.bfloat16).astype(np.float32)),
-            ("flag", (a < b,), a < b),
         ]
     for op, operands, expected in cases:
         assert_array_equal(apply(op, *operands), expected, op, strict=True)

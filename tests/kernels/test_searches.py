@@ -1,4 +1,4 @@
-"""argmax and argmin along rows that are long enough to be skimmed."""
+"""argmax and argmin along rows that are many vectors long."""
 
 import itertools
 

@@ -2,12 +2,11 @@
 
 import inspect
 import random
-from dataclasses import replace
 
 from npugen.ir.arith.algebra import call
 from npugen.ir.expr import Call, Component, Read, integer
 from npugen.ir.program import Schedule
-from npugen.loops.blocks import loops
+from npugen.loops.blocks import loops, loops_around
 from npugen.loops.nest import Load, Store
 from npugen.loops.plan import Plan
 from npugen.loops.verifier import verify
@@ -17,8 +16,8 @@ from npugen.schedule.handles import handles
 from npugen.schedule.transformation import TRANSFORMATIONS, attempt
 from npugen.strategies.goal import Goal
 
-WORDS = {"parts": ["chunks", "channels"], "tail": ["none", "shift"]}
-NUMBERS = {"axis": [-2, -1, 0, 1, 2], "length": [2, 3, 4, 12], "vectors": [2, 4]}
+WORDS = {"tail": ["none", "shift"]}
+NUMBERS = {"axis": [-2, -1, 0, 1, 2], "length": [2, 3, 4, 12]}
 TRIES_A_LEVEL = 6
 
 
@@ -34,8 +33,12 @@ def argument(parameter, plan, owner, rng):
             return call("le", rng.choice(plan.program.symbols), rng.choice([9, 1000]))
         case "Fixed", _:
             return rng.choice([*plan.program.symbols, *map(integer, (2, 3, 4, 5, 16))])
-        case "Loop", "inner" | "host":
+        case "Loop", "inner":
             return rng.choice([owner, *loops(owner.body)])
+        case "Loop", "along":
+            return rng.choice([owner, *loops_around(plan.body, owner)])
+        case "Loop", "host" if rng.random() < 0.6:
+            return owner
     found = list(handles(parameter.annotation, plan, owner).values())
     likely = [x for x in found if isinstance(x, Load | Store | Read | Component)]
     likely += [x for x in found if isinstance(x, Call) and x.op == "select"]
@@ -63,7 +66,6 @@ def random_plan(program, target, seed):
     stretches = any(tensor.broadcast and tensor.shape for tensor in program.arguments)
     plan = Plan(program, target, tuned=True, stretches=stretches)
     goal = Goal(rows=rng.choice([1, 1, 4]), chunked=rng.random() < 0.15)
-    goal = replace(goal, joins_groups=rng.random() < 0.5)
     trust = rng.choice([0.3, 0.6, 0.9])
     for step in PASSES:
         if step.name == "widen":

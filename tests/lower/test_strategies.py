@@ -22,22 +22,15 @@ SOFTMAX = (
     MATRIX,
     SAME,
 )
-GROUPS = (
-    "y[g] = sum(x[p, g, k] for p in P for k in K)",
-    {"x": "float32 P, G, K"},
-    {"y": "float32 G"},
-)
 BYTES = {"x": "uint8 N"}, {"y": "int32 N"}
 
 # A formula, its variant, and a directive that the strategy asks for there.
 STRATEGIES = {
     "specialise": (SUMS, "records_3", "specialize(N, 3)"),
     "inline": (("t[i] = x[i] + 1\ny[i] = t[i] * 2", VECTOR, MAP), "main", "inline(t)"),
-    "grouped": (GROUPS, "short_groups", "collapse_groups(x)"),
-    "channels": (GROUPS, "short_groups", "rfactor(y, sum, channels)"),
     "collapse": (COPY, "main", "collapse(x, 0)"),
     "lift": (("y[i, j] = x[i, j] * exp(x[0, j])", MATRIX, SAME), "main", "hoist(y, exp)"),
-    "chunks": (SUMS, "long_rows", "rfactor(y, sum, chunks)"),
+    "chunks": (SUMS, "long_rows", "rfactor(y, sum)"),
     "unroll": ((SUMS[0].replace("N", "3"), {"x": "float32 M, 3"}, ROWS), "main", "unroll(k)"),
     "fuse": (SOFTMAX, "main", "compute_with(i, i[1])"),
     "partition": (
@@ -56,13 +49,7 @@ STRATEGIES = {
     "transposes": (TRANSPOSE, "main", "cache_strips("),
     "quads": (TRANSPOSE, "main", "cache_in_registers("),
     "streams": (COPY, "main", "stream(i_j, y)"),
-    "prefetch": (SUMS, "main", "prefetch(k, x)"),
-    "skims": (
-        ("y[i], z[i] = argmax((k, x[i, k]) for k in N)", MATRIX, {"y": "int64 M", "z": "x M"}),
-        "main",
-        "skim(k, 8)",
-    ),
-    "overlap": (SOFTMAX, "main", "pipeline(i, "),
+    "prefetch": (SUMS, "main", "prefetch(k, x, k, k)"),
 }
 
 # A formula, and what the rule leaves in its stages.
@@ -101,7 +88,7 @@ def test_a_strategy_asks_for_its_directive(name, monkeypatch):
 
     def schedule():
         found = variant(spec, serves)
-        done = found and replace(found, plan=found.through("overlap"))
+        done = found and replace(found, plan=found.through("prefetch"))
         return str(done and done.schedule(done.start.program))
 
     assert directive in schedule()

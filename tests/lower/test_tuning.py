@@ -46,13 +46,6 @@ def test_lanes_run_along_neighbouring_records_though_a_factor_is_shared_across_r
     assert [x.var.name for x in loops(main.plan.body) if x.mode is Mode.VECTOR] == ["f"]
 
 
-@pytest.mark.parametrize(("factor", "joined"), [("w[g]", True), ("w[k]", False)])
-def test_groups_are_joined_unless_the_place_within_one_is_needed(factor, joined):
-    line = f"y[g] = sum(x[p, g, k] * {factor} for p in P for k in K)"
-    lowered = program(line, {"x": "float32 P, G, K", "w": "float32 G + K"}, {"y": "float32 G"})
-    assert ("short_groups" in {x.name for x in plan_variants(lowered, AVX2)}) is joined
-
-
 def test_an_attribute_that_divides_the_last_index_gets_variants_for_small_values():
     tensors = {"x": "float32 H, W"}, {"y": "float32 H, W * scale"}
     attrs = {"scale": {"type": "int", "minimum": 1}}
@@ -64,13 +57,6 @@ def test_a_quotient_and_a_remainder_by_a_size_get_a_loop_each():
     lowered = program("y[q] = x[q // N, q % N]", {"x": "float32 M, N"}, {"y": "float32 M * N"})
     main, *_ = plan_variants(lowered, AVX2)
     assert [x.var.name for x in loops(main.plan.body)] == ["q_high", "q_low"]
-
-
-def test_a_stencil_fetches_the_rows_that_it_will_write_and_a_map_does_not():
-    tensors = {"x": "float32 H + 2, W"}, {"y": "float32 H, W"}
-    stencil = program("y[i, j] = x[i, j] + x[i + 1, j] + x[i + 2, j]", *tensors)
-    assert {hint.buffer.name for hint in hints(stencil, AVX2)} == {"x", "y"}
-    assert {hint.buffer.name for hint in hints(vector_map("x[i] + 1"), AVX2)} == {"x"}
 
 
 def test_shifts_along_one_row_make_a_register_tile_of_equal_groups():

@@ -74,7 +74,7 @@ def test_the_levels_may_come_in_any_order():
 
 @pytest.mark.parametrize(
     "kept",
-    ["hoist(y, exp)", "collapse(a, 0)", "interleave(i, 4, shift)", "rfactor(s, sum, chunks)"],
+    ["hoist(y, exp)", "collapse(a, 0)", "interleave(i, 4, shift)", "rfactor(s, sum)"],
 )
 def test_a_directive_leaves_the_other_stages_their_optimisations(kept):
     formula = """
@@ -101,7 +101,7 @@ def test_a_directive_leaves_the_other_stages_their_optimisations(kept):
         ("reorder(i, k)", "does not apply", "independent loops"),
         ("compute_with(k, j)", "does not apply", "beside"),
         ("assume(N)", "does not apply", "a condition"),
-        ("assume(N < 0.5)", "does not apply", "one type"),
+        ("assume(N < 0.5)", "does not apply", "`0.5`"),
         ("assume(x[0] > 1)", "does not apply", "M, N, x_stride0"),
         ("assume(print('hello'))", "does not apply", "print('hello')"),
         ("assume(N / 2 > 1)", "does not apply", "`div`"),
@@ -145,7 +145,7 @@ def test_calls_that_a_variant_does_not_serve_go_to_the_others(build_text):
 
 
 def test_written_variants_compete_by_their_costs(build_text):
-    chunks = "rfactor(t, sum, chunks)"
+    chunks = "rfactor(t, sum)"
     blocks = {"a": chunks, "b": f"{chunks}; prefer(CHUNKS > 2)", "c": "pass", "general": "pass"}
     schedule = "\n".join(f"with variant({name}):\n    {line}" for name, line in blocks.items())
     kernel = build_text(spec_text(*TWO_STAGES, schedule=schedule)).f

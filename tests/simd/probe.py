@@ -55,7 +55,7 @@ def signatures():
         for stem in ("floor", "ceil", "round", "sqrt", "rsqrt", *MATH):
             yield stem, t, t, (t,)
         yield from (("div", t, t, (t, t)), ("isnan", t, "bool", (t,)))
-        yield from ((stem, t, t, (t, t, t)) for stem in ("fma", "muladd", "min3", "max3"))
+        yield from ((stem, t, t, (t, t, t)) for stem in ("fma", "muladd"))
         yield from ((stem, t, t, (t, t)) for stem in ("lowest", "highest"))
         yield "differs", t, "bool", (t, t)
     for t in INTEGERS:
@@ -118,8 +118,8 @@ def packed_calls():
         wide, p = WIDE.get(s, s), f"({element(s)} *)a[1] + k[0]"
         values = (f"load_v{wide}(AT({element(wide)}, 0) + {n} * NPG_LANES)" for n in range(count))
         arguments = ", ".join([p, *values])
-        for verb in ("store", "stream"):
-            yield f"{verb}_packed_{s}", f"{verb}_packed_v{s}({arguments}); stream_fence();"
+        for far, verb in enumerate(("store", "stream")):
+            yield f"{verb}_packed_{s}", f"store_packed_v{s}({arguments}, {far}); stream_fence();"
 
 
 def tile_calls():

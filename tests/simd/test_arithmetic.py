@@ -71,15 +71,6 @@ def test_min_and_max_keep_nan_and_the_first_of_equals(probe, t):
     assert_same(probe.apply(f"max_{t}", a, b), np.where(a == b, a, np.maximum(a, b)))
 
 
-@pytest.mark.parametrize("t", FLOATS)
-def test_the_extreme_of_three_keeps_nan_and_the_first_of_equals(probe, t):
-    values = np.array([0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan], DTYPES[t])
-    operands = np.array([grid.ravel() for grid in np.meshgrid(values, values, values)])
-    for stem, place in (("min3", np.argmin), ("max3", np.argmax)):
-        wanted = np.choose(place(operands, axis=0), operands)
-        assert_same(probe.apply(f"{stem}_{t}", *operands), wanted, stem, *operands)
-
-
 @pytest.mark.parametrize("narrow", ["i8", "u8", "i16", "u16"])
 def test_casts_to_narrow_integers_saturate(probe, narrow):
     (values,), info = operands_of("f32"), np.iinfo(DTYPES[narrow])

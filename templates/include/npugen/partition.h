@@ -59,6 +59,7 @@ static __attribute__((unused)) void npg_run_task(void *argument, int64_t index) 
     }
     npg_frame frame = {job->call, NULL};
     int32_t fault = npg_leave(&frame, job->part(&frame, job->shared, begin, end));
+    stream_fence(); /* Streaming stores must be visible before their task ends. */
     if (fault) __atomic_store_n(&job->fault, fault, __ATOMIC_RELAXED);
 }
 

@@ -24,6 +24,7 @@
 #include "simd/division.h"
 #include "simd/memory.h"
 #include "simd/packs.h"
+#include "simd/narrow.h"
 #include "simd/transpose.h"
 #include "simd/math_f64.h"
 #include "simd/math_f32.h"

@@ -6,14 +6,13 @@ import keyword
 import math
 import re
 
-from npugen.ir.arith.algebra import COMPARISONS, ZERO
+from npugen.ir.arith.algebra import COMPARISONS, ZERO, number
 from npugen.ir.expr import TRUE, Call, Cast, Const, Expr, Var
 from npugen.ir.program import Program
 from npugen.loops.layout import BatchOffset
 from npugen.loops.names import Names
 from npugen.loops.nest import Buffer, Load
 from npugen.runtime.dtypes import DType
-from npugen.vectorise.primitives import number
 from npugen.vectorise.values import Address, address, is_vector
 
 _CYTHON_WORDS = """
@@ -173,7 +172,7 @@ class Expressions:
         if op.endswith(("_tile", "_records")) and memory is not None:
             widest = max(arg.dtype.itemsize for arg in args if isinstance(arg, Address))
             name = f"{op}_{8 * widest}"
-        elif op.startswith("lanes_") or op == "stream_fence":
+        elif op.startswith("lanes_"):
             name = op
         elif memory is not None:
             name = f"{op}_{suffix(memory.dtype, True)}"

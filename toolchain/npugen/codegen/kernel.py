@@ -176,8 +176,7 @@ class _Function:
                         f"store_{suffix(buffer.dtype)}", "void", address(buffer, offset), value
                     )
             case Prefetch(buffer=buffer, offset=offset):
-                fetch = "npg_fetch_far" if statement.far else "npg_fetch_ahead"
-                yield f"{fetch}({text(buffer)}, {buffer.dtype.itemsize} * ({text(offset)}))"
+                yield f"npg_fetch_far({text(buffer)}, {buffer.dtype.itemsize} * ({text(offset)}))"
             case Do(effect=Call() as effect):
                 yield text.call(effect, "void")
             case Loop(var=var, start=start, stop=stop, step=step):

@@ -80,10 +80,8 @@ def fma(a: Array, b: Array, c: Array) -> Any:
 def running_extreme(beats: np.ufunc) -> Callable[..., Array]:
     """A maximum or minimum that keeps the first operand's bits in a tie, and has only one NaN."""
 
-    def extreme(best: Array, *items: Array) -> Array:
-        for item in items:
-            best = np.where(np.isnan(item), np.nan, np.where(beats(item, best), item, best))
-        return best
+    def extreme(best: Array, item: Array) -> Array:
+        return np.where(np.isnan(item), np.nan, np.where(beats(item, best), item, best))
 
     return extreme
 

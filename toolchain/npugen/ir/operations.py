@@ -209,8 +209,6 @@ OPERATIONS |= {
     # so that `differs(highest(best, x), best)` says whether `x` beats `best`.
     "highest": _internal(2, numerics.running_extreme(np.greater)),
     "lowest": _internal(2, numerics.running_extreme(np.less)),
-    "max3": _internal(3, numerics.running_extreme(np.greater)),
-    "min3": _internal(3, numerics.running_extreme(np.less)),
     "differs": _internal(2, numerics.bits_differ, result=DType.BOOL),
     # A float32 rounded to a narrow float, and held as a float32.
     "round_f16": _internal(1, partial(cast_wide, dtype=DType.FLOAT16)),
@@ -222,8 +220,6 @@ OPERATIONS |= {
     "round_within": _internal(
         3, lambda x, low, high: numerics.truncate_within(np.rint(x), low, high), result=DType.INT32
     ),
-    # A condition that the C compiler must keep, and not compute again in each loop that tests it.
-    "flag": _internal(1, np.asarray),
 }
 
 

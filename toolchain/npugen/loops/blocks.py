@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from npugen.ir.arith.algebra import add, call, replace_in
 from npugen.ir.costs import is_slow
-from npugen.ir.expr import TRUE, Expr, Kind, Var, walk
+from npugen.ir.expr import TRUE, Expr, Kind, Var, rewriter, walk
 from npugen.ir.program import Role
 from npugen.loops.nest import (
     Allocate,
@@ -22,7 +22,6 @@ from npugen.loops.nest import (
     Loop,
     Mode,
     Order,
-    Prefetch,
     Statement,
     Store,
     fresh,
@@ -78,17 +77,6 @@ def widest_output(block: Block) -> int | None:
     """The most bytes in an element of the outputs that it stores."""
     sizes = (x.buffer.dtype.itemsize for x in accesses(block) if is_output_store(x))
     return max(sizes, default=None)
-
-
-def is_hint(statement: Statement) -> bool:
-    """Whether it does nothing but fetch ahead."""
-    if isinstance(statement, If):
-        return all(map(is_hint, statement.body))
-    return isinstance(statement, Prefetch)
-
-
-def stores_only_outputs(block: Block) -> bool:
-    return all(is_output_store(x) for x in accesses(block) if isinstance(x, Store))
 
 
 def transform(block: Block, rule: Callable[[Statement], Iterable[Statement]]) -> Block:
@@ -211,3 +199,18 @@ def side_by_side(
         return write(statement)
 
     return tuple(result for statement in block for result in visit(statement))
+
+
+def redirected(block: Block, place: Callable[[Load | Store], Expr | None]) -> Block:
+    """`place` gives the element or the variable that stands for an access, if it is to move."""
+
+    def writes(statement: Statement) -> Iterator[Statement]:
+        if isinstance(statement, Store) and (new := place(statement)):
+            if isinstance(new, Var):
+                statement = Let(new, statement.value)
+            elif isinstance(new, Load):
+                statement = Store(new.buffer, new.subscripts, statement.value)
+        yield statement
+
+    reads = rewriter(lambda node: (isinstance(node, Load) and place(node)) or node)
+    return transform(map_exprs(block, reads), writes)

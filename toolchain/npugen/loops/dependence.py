@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from npugen.ir.expr import Var
-from npugen.loops.blocks import declared, loops, statements
-from npugen.loops.lanes import dependents
-from npugen.loops.nest import Assign, Block, Buffer, Fold, Loop, Statement, Store
+from npugen.loops.blocks import declared, statements
+from npugen.loops.nest import Buffer, Loop, Statement, Store
 
 
 def depends_on(later: Statement, earlier: Statement) -> bool:
@@ -32,33 +31,3 @@ def plain_axes(statement: Statement, buffer: Var, counter: Var) -> list[set[int]
         for access in statement.accesses
         if access.buffer is buffer
     ]
-
-
-def per_iteration(loop: Loop) -> frozenset[Var]:
-    """The variables that iterations side by side cannot share."""
-    differing = dependents(loop.body, [loop.var], of_lanes=False)
-    return differing - _common_components(loop.body, differing)
-
-
-def _common_components(block: Block, differing: frozenset[Var]) -> frozenset[Var]:
-    """Components that are the same in every copy though their siblings differ, like a count."""
-    common: set[Var] = set()
-    for fold in (statement for statement in block if isinstance(statement, Fold)):
-        if any(not differing.isdisjoint(loop.control) for loop in loops(fold.body)):
-            continue
-        for monoid, state in zip(fold.monoids, fold.states, strict=True):
-            updates = [
-                x for x in statements(fold.body) if isinstance(x, Assign) and x.vars == state
-            ]
-            if len(state) == 1 or any(not differing.isdisjoint(x.when.free) for x in updates):
-                continue
-            merges = monoid.merged(state, state) if monoid.combine else state
-            needs = {
-                var: merges[at].free.union(*(update.values[at].free for update in updates))
-                for at, var in enumerate(state)
-            }
-            kept = set(state)
-            while lost := {var for var in kept if (needs[var] - kept) & differing}:
-                kept -= lost
-            common |= kept
-    return frozenset(common)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -15,6 +15,7 @@ from npugen.loops.nest import (
     Assign,
     Block,
     Boundary,
+    Fold,
     Let,
     Loop,
     Mode,
@@ -32,7 +33,10 @@ LANE = Var(DType.INT64, "lane", Kind.INDEX, serial=1 << 62)
 
 
 def dependents(block: Block, seeds: Iterable[Var], *, of_lanes: bool = True) -> frozenset[Var]:
-    """`seeds`, with the variables and own buffers of `block` that depend on them."""
+    """`seeds`, with the variables and own buffers of `block` that depend on them.
+
+    Lanes hold a state whole. Iterations side by side may share a part of one, such as a count.
+    """
     found = set(seeds := tuple(seeds))
     inside = tuple(x for loop in loops(block) if loop.var in found for x in loop.body) or block
     own = {x.buffer for x in statements(inside) if isinstance(x, Allocate)}
@@ -53,6 +57,13 @@ def dependents(block: Block, seeds: Iterable[Var], *, of_lanes: bool = True) -> 
                 pass
             case Let() if uses:
                 found.add(statement.var)
+            case Fold(monoids=monoids, states=states) if not of_lanes:
+                for monoid, state in (
+                    (m, x) for m, x in zip(monoids, states, strict=True) if m.combine
+                ):
+                    found.update(_reached(state, monoid.merged(state, state), found))
+            case Assign(when=when) if not (of_lanes or controlled or when.free & found):
+                found.update(_reached(statement.vars, statement.values, found))
             case Assign() if uses or (controlled and _is_update(statement)):
                 found.update(statement.vars)
             case Store() if uses or controlled:
@@ -67,6 +78,10 @@ def dependents(block: Block, seeds: Iterable[Var], *, of_lanes: bool = True) -> 
         for statement in block:
             visit(statement, False)
     return frozenset(found)
+
+
+def _reached(state: Sequence[Var], values: Sequence[Expr], found: set[Var]) -> list[Var]:
+    return [var for var, value in zip(state, values, strict=True) if value.free & found]
 
 
 def _is_update(statement: Statement) -> bool:
@@ -93,7 +108,7 @@ def aligned_vars(block: Block, width: int) -> frozenset[Var]:
     return frozenset(aligned)
 
 
-def block_size(node: Expr, width: int) -> int | None:
+def _block_size(node: Expr, width: int) -> int | None:
     """The divisor of a `//` or `%`, if that is a whole number of vectors."""
     match node:
         case Call(op="floordiv" | "mod", args=(_, Const(value=int(block)))):
@@ -105,7 +120,7 @@ def within_blocks(expr: Expr, width: int, aligned: frozenset[Var]) -> Expr:
     """An aligned vector never straddles a block, so `//` and `%` by its size act on lane 0."""
 
     def rule(node: Expr) -> Expr:
-        if isinstance(node, Call) and (block := block_size(node, width)):
+        if isinstance(node, Call) and (block := _block_size(node, width)):
             index = node.args[0]
             first = sub(index, LANE) if LANE in index.free and is_tame(index) else LANE
             if LANE not in first.free and is_multiple(first, width, aligned):

@@ -28,8 +28,6 @@ _AnyVar = TypeVar("_AnyVar", bound=Var)
 # The last batch axis has a stride and can be vectorised. The others, however many, count as one.
 OUTER_INDEX = Var(DType.INT64, "...outer", Kind.INDEX)
 OUTER_SIZE = Var(DType.INT64, "...outer", Kind.SIZE)
-# In the body of a jammed loop, which of the iterations side by side this is.
-COPY = Var(DType.INT64, "copy", Kind.INDEX, serial=1 << 61)
 
 
 def fresh(name: str, dtype: DType = DType.INT64, kind: Kind = Kind.INDEX) -> Var:
@@ -109,10 +107,6 @@ class Monoid(Reducer):
     @property
     def is_float_sum(self) -> bool:
         return self.name == "sum" and self.left[0].dtype.is_float
-
-    @property
-    def is_float_extreme(self) -> bool:
-        return self.name in ("min", "max") and self.left[0].dtype.is_float
 
 
 @dataclass(frozen=True)
@@ -333,12 +327,8 @@ class Transfer(Statement):
 
 @dataclass(frozen=True)
 class Prefetch(Statement):
-    """`offset` takes `every` iterations to advance by an element. `far` is from main memory."""
-
     buffer: Buffer
     offset: Expr
-    every: int = 1
-    far: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from npugen.ir.expr import Component, Expr, Read, Var, walk
 from npugen.ir.program import Role
 from npugen.loops.blocks import declared, outer_states, statements
 from npugen.loops.nest import (
-    COPY,
     Allocate,
     Assign,
     Block,
@@ -81,8 +80,6 @@ class _Verifier:
 def _bound_by(statement: Statement) -> set[Var]:
     if isinstance(statement, Parallel):
         return {*statement.begins, *statement.ends}
-    if isinstance(statement, Loop) and statement.mode is Mode.JAM:
-        return {statement.var, COPY}
     return set(statement.targets) if isinstance(statement, Loop | Fold | Let | Allocate) else set()
 
 

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from npugen.ir.arith.algebra import all_of, call
+from npugen.ir.costs import is_series
 from npugen.ir.expr import Expr
 from npugen.ir.program import Program
+from npugen.loops.blocks import is_register_tile, loops, nodes
 from npugen.loops.nest import Block, If, Run
 from npugen.loops.plan import Plan
 from npugen.lower.pipeline import run
@@ -15,7 +17,6 @@ from npugen.lower.variants import Variant, plan_variants, written_variant
 from npugen.passes.nesting import check_directives
 from npugen.passes.values import named
 from npugen.runtime.targets import TARGETS, Target
-from npugen.strategies.chains import gains_from_interleaving
 from npugen.strategies.goal import Goal
 
 
@@ -44,7 +45,7 @@ def check_schedule(program: Program) -> None:
         check_directives(program)
         run(Plan(program, TARGETS[anywhere], tuned=False), Goal(), through="place")
     for schedule in program.variants:
-        written_variant(program, TARGETS[schedule.target or anywhere], schedule).through("overlap")
+        written_variant(program, TARGETS[schedule.target or anywhere], schedule).through("prefetch")
 
 
 def lower(program: Program, target: Target) -> Kernel:
@@ -54,15 +55,18 @@ def lower(program: Program, target: Target) -> Kernel:
     variants = tuple(replace(variant, plan=variant.through()) for variant in planned)
     general = replace(variants[-1].plan.program, schedule=program.schedule)
     entry = named(tuple(_entry(variants)))
-    return Kernel(general, variants, entry, gains_from_interleaving(nests, target))
+    has_chains = target.has_short_window and any(map(is_series, nodes(nests)))
+    # A register tile has no registers to spare, and would be spilled.
+    interleave = has_chains and not any(map(is_register_tile, loops(nests)))
+    return Kernel(general, variants, entry, interleave)
 
 
 def _entry(variants: tuple[Variant, ...]) -> Iterator[If | Run]:
-    """A wanted variant goes first, a written one before others; then the cheapest that may run."""
+    """A wanted variant goes first, and then the cheapest that may run."""
     *tuned, general = (variant for variant in variants if not variant.plan.redoes_folds)
     valid = {variant.name: all_of(variant.plan.assumptions) for variant in tuned}
     by_size = [variant for variant in tuned if not variant.plan.wanted]
-    for variant in sorted(tuned, key=lambda variant: isinstance(variant.guide, Goal)):
+    for variant in tuned:
         if wanted := variant.plan.wanted:
             yield If(call("and", valid[variant.name], wanted), (Run(variant.name),))
     for at, variant in enumerate(by_size):

@@ -12,47 +12,38 @@ from npugen.loops.lanes import rebase_ragged_loops
 from npugen.loops.layout import flatten
 from npugen.loops.plan import Plan
 from npugen.lower.tasks import make_tasks
-from npugen.passes.bursts import sum_in_bursts
 from npugen.passes.checks import check_reads
-from npugen.passes.forward import forward_stores
 from npugen.passes.jam import jam_loops
 from npugen.passes.masks import mask_loads
 from npugen.passes.monoids import make_monoids
 from npugen.passes.nans import watch_folds
 from npugen.passes.placement import place_stages
 from npugen.passes.prepare import prepare
-from npugen.passes.storage import allocate_locals
+from npugen.passes.storage import allocate_locals, forward_stores
 from npugen.passes.strides import settle_tiles
-from npugen.passes.sums import compensate_sums
+from npugen.passes.sums import sum_in_bursts
 from npugen.passes.values import hoist_allocations, name_values
 from npugen.schedule.directives import follow, level_of
 from npugen.schedule.inline import inline_on_request
-from npugen.schedule.streams import fence_streams
 from npugen.schedule.transformation import Level
 from npugen.schedule.unroll import unroll_scheduled_loops
 from npugen.simplify.engine import Rule, apply_rule
 from npugen.simplify.floats import put_limit_last, use_decay, use_reciprocal, use_roots
 from npugen.simplify.integers import narrow_lanes, narrow_quotient, narrow_sum
 from npugen.simplify.windows import anchor_window
-from npugen.strategies.axes import collapse_axes, cut_reductions, join_groups, reduce_channels_first
+from npugen.strategies.axes import collapse_axes, cut_reductions
 from npugen.strategies.columns import sweep_columns
-from npugen.strategies.cost import with_cycles
 from npugen.strategies.fusion import fuse_loops
 from npugen.strategies.goal import Goal
 from npugen.strategies.inlining import inline_cheap_stages
 from npugen.strategies.invariants import hoist_invariants
-from npugen.strategies.memory import overlap_rows, prefetch_streams, skim_searches, stream_outputs
+from npugen.strategies.memory import prefetch_streams, stream_outputs
 from npugen.strategies.sizes import specialise
-from npugen.strategies.stencils import share_rows
 from npugen.strategies.subscripts import straighten_subscripts
-from npugen.strategies.threads import share_outer_loops
+from npugen.strategies.threads import share_outer_loops, with_cycles
 from npugen.strategies.transposes import choose_tiles, transpose_in_registers
-from npugen.strategies.unrolling import unroll_short_loops
+from npugen.strategies.unrolling import share_rows, unroll_short_loops
 from npugen.strategies.vectors import choose_vector_axes
-from npugen.vectorise.branches import branch_on_size
-from npugen.vectorise.extremes import pair_extremes
-from npugen.vectorise.packs import pack_stores
-from npugen.vectorise.panels import fill_panels
 from npugen.vectorise.primitives import use_primitives
 from npugen.vectorise.widen import widen
 
@@ -94,8 +85,6 @@ PASSES = (
     _rule("narrow", narrow_sum),
     _rule("quotients", narrow_quotient),
     _rule("reciprocals", use_reciprocal),
-    Strategy("grouped", Level.STAGES, join_groups),
-    Strategy("channels", Level.STAGES, reduce_channels_first),
     Strategy("collapse", Level.STAGES, collapse_axes),
     Strategy("lift", Level.STAGES, hoist_invariants),
     Strategy("chunks", Level.STAGES, cut_reductions),
@@ -104,9 +93,7 @@ PASSES = (
     Strategy("unroll", Level.NESTS, unroll_short_loops),  # fusing joins the copies' loops again
     Strategy("fuse", Level.NESTS, fuse_loops),
     Pass("storage", allocate_locals),
-    Strategy(
-        "partition", Level.ITERATIONS, straighten_subscripts
-    ),  # pieces would fuse with nothing
+    Strategy("partition", Level.ITERATIONS, straighten_subscripts),
     Strategy("rows", Level.ITERATIONS, share_rows),
     Pass("forward", forward_stores),
     Pass("masks", mask_loads),  # once the reads are where they will stay
@@ -124,20 +111,12 @@ PASSES = (
     Strategy("quads", Level.MEMORY, transpose_in_registers),
     Strategy("streams", Level.MEMORY, stream_outputs),
     Strategy("prefetch", Level.MEMORY, prefetch_streams),
-    Strategy("skims", Level.MEMORY, skim_searches),
-    Pass("fences", fence_streams),
-    Pass("panels", fill_panels),
-    Pass("sums", compensate_sums),  # after the transformations that cut loops, as it counts steps
-    Pass("bursts", sum_in_bursts),
+    Pass("sums", sum_in_bursts),  # after the transformations that cut loops, as it counts steps
     Pass("primitives", use_primitives),
     Pass("jam", jam_loops),
-    Strategy("overlap", Level.OVERLAP, overlap_rows),
     Pass("nans", watch_folds),
     # On vectors.
     Pass("widen", widen),
-    Pass("extremes", pair_extremes),
-    Pass("branches", branch_on_size),
-    Pass("packs", pack_stores),
     Pass("sizes", define_sizes),
     Pass("scratch", hoist_allocations),
     Pass("values", name_values),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from npugen.ir.arith.algebra import ZERO, add, select
+from npugen.ir.arith.algebra import ZERO, add, number, select
 from npugen.ir.expr import TRUE, Axis, Call, Component, Expr, Read, Var, rewriter
 from npugen.ir.printer import format_expr
 from npugen.ir.program import Program, Role, Stage
@@ -31,7 +31,6 @@ from npugen.loops.nest import (
     While,
 )
 from npugen.loops.plan import CheckStage, Plan, written
-from npugen.vectorise.primitives import number
 from npugen.vectorise.values import Address
 
 

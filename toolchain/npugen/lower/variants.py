@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 
-from npugen.ir.arith.algebra import any_of, constant
+from npugen.ir.arith.algebra import constant
 from npugen.ir.costs import cycles_of
 from npugen.ir.expr import Component, Expr, Var
 from npugen.ir.program import Program, Role, Schedule
@@ -22,13 +22,10 @@ from npugen.runtime.targets import Target
 from npugen.schedule.directives import directive_of
 from npugen.schedule.parallel import shared_loops
 from npugen.schedule.rfactor import rfactor
-from npugen.schedule.specialize import prefer
-from npugen.strategies.axes import group_joins
-from npugen.strategies.columns import crowded_columns
 from npugen.strategies.cost import SHORT, estimate
 from npugen.strategies.goal import Goal
 from npugen.strategies.sizes import factor_attributes, step_attributes, uniform_choices
-from npugen.strategies.threads import starved_nests
+from npugen.strategies.threads import slowdowns
 
 _MOST_BY_SIZE = 3
 _MOST_UNIFORM = 4
@@ -63,9 +60,6 @@ class Variant:
         own = self.start.program.schedule[len(program.schedule) :]
         steps = map(directive_of, self.plan.steps)
         return Schedule(self.name, (*own, *steps), self.plan.target.name, column)
-
-    def preferred(self, condition: Expr) -> Variant:
-        return replace(self, plan=prefer(self.plan, condition))
 
 
 def plan_variants(program: Program, target: Target) -> list[Variant]:
@@ -116,8 +110,7 @@ class _Planner:
         return self.variant(IN_ORDER, "calls in which a reordered fold gives NaN", Goal())
 
     def variants(self) -> list[Variant]:
-        staged = run(self.start, Goal(), through="grouped")
-        scalar = run(staged, Goal(), "grouped", "masks")
+        scalar = run(self.start, Goal(), through="masks")
         main = self.variant("main", "dense tensors", Goal(), scalar)
         found = [*self._for_layouts(main), *self._for_short_axes(scalar, main.plan)]
         found += self._for_records([variant.plan for variant in found])
@@ -125,11 +118,6 @@ class _Planner:
         grouped = self.variant("short_rows", purpose, Goal(rows=_ROWS), scalar)
         found += [grouped] if grouped.plan.body != main.plan.body else []
         found += self._for_attributes(main.plan)
-        for _, pays in islice(group_joins(staged), 1):
-            purpose = "small groups of channels, reduced channel by channel"
-            found.append(
-                self.variant("short_groups", purpose, Goal(joins_groups=True)).preferred(pays)
-            )
         found += self._for_long_rows(main.plan)
         return [*found, self.variant(GENERAL, "any strides and sizes", Goal())]
 
@@ -190,13 +178,13 @@ class _Planner:
             yield self.variant("stride_2", "windows that move by 2", goal)
 
     def _for_long_rows(self, main: Plan) -> Iterator[Variant]:
-        if cases := [*starved_nests(main), *crowded_columns(main)]:
+        if any(slowdowns(main)):
             outer = (loop for statement in main.body for loop in shared_loops(statement))
             few = frozenset(loop.extent for loop in outer if loop.mode is not Mode.VECTOR)
             goal, purpose = Goal(chunked=True, short=few), "long reductions, cut into pieces"
             variant = self.variant("long_rows", purpose, goal)
             if not any(loop.pinned for loop in loops(main.body)) or _is_cut(variant.plan):
-                yield variant.preferred(any_of(cases))
+                yield variant
 
 
 def _is_cut(plan: Plan) -> bool:

@@ -6,8 +6,7 @@ This pass only reports. Memory is kept safe by `masks`, wherever the reads end u
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import replace
 
 from npugen.ir.arith.algebra import (
     ZERO,
@@ -29,24 +28,8 @@ from npugen.ir.program import Result, Role, Stage
 from npugen.loops.nest import OUTER_SIZE
 from npugen.loops.plan import CheckStage, Plan, map_stage, reads, unused_name, written
 from npugen.passes.masks import value_ranges
+from npugen.passes.places import Place, evaluations
 from npugen.passes.substitution import expander, with_fresh_indices
-
-
-@dataclass(frozen=True)
-class _Place:
-    """The loops and the conditions under which the formula evaluates something."""
-
-    axes: tuple[Axis, ...]
-    guards: tuple[Expr, ...] = ()
-
-    def given(self, condition: Expr) -> _Place:
-        if condition is TRUE or condition in self.guards:
-            return self
-        return replace(self, guards=(*self.guards, condition))
-
-    def simplified(self) -> _Place:
-        axes = tuple(Axis(x.var, simplify(x.start), simplify(x.stop)) for x in self.axes)
-        return reduce(_Place.given, map(simplify, self.guards), _Place(axes))
 
 
 def check_reads(plan: Plan) -> Plan:
@@ -71,7 +54,11 @@ class _Checker:
         self.expand = expander(plan.program)
 
     def checks(self, stage: Stage) -> Iterator[Stage]:
-        found = ((node, place) for node, place in _evaluations(stage) if isinstance(node, Read))
+        found = (
+            (node, place)
+            for node, place in evaluations(stage, guards=True)
+            if isinstance(node, Read)
+        )
         for node, place in ((node, place.simplified()) for node, place in found):
             shape = self.plan.program.tensors[node.tensor].shape
             subscripts = map(simplify, node.subscripts)
@@ -83,7 +70,7 @@ class _Checker:
                 where = f"axis {axis} of `{node.tensor}`{' after `...`' if batch_axes else ''}"
                 yield from self._check(self.expand(subscript), size, place, where)
 
-    def _check(self, subscript: Expr, size: Expr, place: _Place, where: str) -> Iterator[Stage]:
+    def _check(self, subscript: Expr, size: Expr, place: Place, where: str) -> Iterator[Stage]:
         guards = [self.expand(guard) for guard in place.guards]
         ranges = [fact for axis in place.axes for fact in in_range(axis)]
         limits = value_ranges(subscript, lambda read: self.plan.program.tensors[read].dtype)
@@ -148,40 +135,10 @@ def _check_stage(condition: Expr, axes: Sequence[Axis], message: str) -> Stage:
     return CheckStage(tuple(reversed(kept)), (result,), message=message)
 
 
-def _evaluations(stage: Stage) -> Iterator[tuple[Expr, _Place]]:
-    pending = [(result.value, _Place(stage.axes)) for result in reversed(stage.results)]
-    seen = set()
-    while pending:
-        item = pending.pop()
-        if item not in seen:
-            seen.add(item)
-            yield item
-            pending += reversed(list(_operand_places(*item)))
-
-
-def _operand_places(node: Expr, place: _Place) -> Iterator[tuple[Expr, _Place]]:
-    match node:
-        case Call(op="select", args=(condition, a, b)):
-            yield from ((condition, place), (a, place.given(condition)))
-            yield b, place.given(call("not", condition))
-        case Call(op="and" | "or" as op, args=args):
-            for arg in args:
-                yield arg, place
-                place = place.given(arg if op == "and" else call("not", arg))
-        case Component(reduction=reduction):
-            for axis in reduction.axes:
-                yield from ((axis.start, place), (axis.stop, place))
-                place = replace(place, axes=(*place.axes, axis))
-            yield reduction.when, place
-            yield from ((value, place.given(reduction.when)) for value in reduction.values)
-        case _:
-            yield from ((operand, place) for operand in node.operands)
-
-
 def _with_guarded_ranges(stage: Stage) -> Stage:
     """Both sides of a condition are computed, so a range that it rules out must become empty."""
     wanted: dict[Axis, list[Expr]] = {}
-    for node, place in _evaluations(stage):
+    for node, place in evaluations(stage, guards=True):
         for axis in node.reduction.axes if isinstance(node, Component) else ():
             if not (is_tame(axis.start) and is_tame(axis.stop)):
                 wanted.setdefault(axis, []).append(all_of(place.guards))

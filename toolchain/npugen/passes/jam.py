@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from npugen.ir.arith.algebra import add, call, constant, sub
-from npugen.ir.expr import TRUE, integer
+from npugen.ir.expr import TRUE
 from npugen.loops.blocks import (
     declared,
     rename,
     side_by_side,
     transform,
 )
-from npugen.loops.dependence import per_iteration
-from npugen.loops.nest import COPY, Assign, Fold, Loop, Mode, Statement, twin
+from npugen.loops.lanes import dependents
+from npugen.loops.nest import Assign, Fold, Loop, Mode, Statement, twin
 from npugen.loops.plan import Plan
 
 
@@ -28,7 +28,7 @@ def jam_loops(plan: Plan) -> Plan:
 
 def _jammed(loop: Loop) -> Loop:
     """Past the end, a copy repeats the last iteration, and leaves the outer states alone."""
-    differing = per_iteration(loop)
+    differing = dependents(loop.body, [loop.var], of_lanes=False)
     own = [var for var in declared(loop.body) if var in differing]
     # Every update of an outer state counts, even one that is the same for all iterations.
     outer = {var for x in loop.body if isinstance(x, Assign) for var in x.vars}
@@ -37,7 +37,7 @@ def _jammed(loop: Loop) -> Loop:
     last = sub(loop.stop, 1)
     twins = [{var: twin(var) for var in own} for _ in indices]
     copies = [
-        {loop.var: index if fits or not at else call("min", index, last), COPY: integer(at)} | own
+        {loop.var: index if fits or not at else call("min", index, last)} | own
         for at, (index, own) in enumerate(zip(indices, twins, strict=True))
     ]
 

@@ -104,10 +104,6 @@ def _built_in(name: str, identity: tuple[Expr, ...], dtype: DType) -> Monoid:
     return Monoid(name, identity, (a,), (b,), combine, items=(b,), step=combine)
 
 
-def least_of(dtype: DType) -> Monoid:
-    return _built_in("min", (Const(dtype, dtype.highest),), dtype)
-
-
 def plain_monoid(reduction: Reduction) -> Reduction:
     reducer, (value,) = reduction.reducer, reduction.values
     monoid = _built_in(reducer.name, reducer.identity, value.dtype)
@@ -132,8 +128,7 @@ def _written(reduction: Reduction) -> Reduction:
     literals = {
         b: x for b, x in zip(old.right, reduction.values, strict=True) if isinstance(x, Const)
     }
-    step = tuple(substitute(value, literals) for value in old.combine)
-    step = _contracted(_with_counts_together(old.left, step))
+    step = _contracted(tuple(substitute(value, literals) for value in old.combine))
     a_seen, b_seen = (Var(DType.BOOL, f"{side}.seen", serial=-1) for side in "ab")
     merged = (
         select(a_seen, select(b_seen, both, a), b)
@@ -150,22 +145,6 @@ def _written(reduction: Reduction) -> Reduction:
         step=(*step, TRUE),
     )
     return replace(reduction, reducer=monoid)
-
-
-def _with_counts_together(state: tuple[Var, ...], step: tuple[Expr, ...]) -> tuple[Expr, ...]:
-    """Factors that no data reaches are multiplied first, so that rows can share their product."""
-    counts = set(state)
-    while lost := counts & {var for var, x in zip(state, step, strict=True) if x.free - counts}:
-        counts -= lost
-
-    def rule(node: Expr) -> Expr:
-        match node:
-            case Call(op="mul", args=(Call(op="mul", args=(x, a)), b)) if x.free - counts:
-                if a.free and b.free and a.free | b.free <= counts:
-                    return call("mul", x, call("mul", a, b))
-        return node
-
-    return tuple(map(rewriter(rule), step))
 
 
 def _contracted(values: tuple[Expr, ...]) -> tuple[Expr, ...]:
@@ -207,7 +186,7 @@ def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]
     a, b = _variables("a", **dtypes), _variables("b", **dtypes)
     nowhere = Const(position.dtype, -1)
     unset = call("eq", a[1], nowhere)
-    is_better = beats(reduction.reducer.name, b[0], a[0])
+    is_better = _beats(reduction.reducer.name, b[0], a[0])
     take = is_better if mend_later else call("or", is_better, unset)
     earlier = all_of(
         [call("not", substitute(is_better, {a[0]: b[0], b[0]: a[0]})), call("lt", b[1], a[1])]
@@ -245,7 +224,7 @@ def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]
     return cast(label.dtype, found), state[0]
 
 
-def beats(name: str, new: Expr, old: Expr) -> Expr:
+def _beats(name: str, new: Expr, old: Expr) -> Expr:
     if new.dtype is DType.BOOL:
         winner, loser = (new, old) if name == "argmax" else (old, new)
         return call("and", winner, call("not", loser))

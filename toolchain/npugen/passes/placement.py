@@ -8,10 +8,10 @@ from dataclasses import replace
 from npugen.ir.arith.algebra import ZERO, add, call, is_tame, replace_in, sub
 from npugen.ir.arith.intervals import bound, greatest
 from npugen.ir.arith.prover import in_range, proves
-from npugen.ir.expr import Axis, Expr, Kind, Var, rewriter
+from npugen.ir.expr import Axis, Expr, Kind, Var
 from npugen.ir.program import Directive, Program, Result, Role, Stage
-from npugen.loops.blocks import loops, map_exprs, nodes, transform
-from npugen.loops.nest import Allocate, Block, Buffer, Load, Loop, Mode, Statement, Store
+from npugen.loops.blocks import loops, nodes, redirected, transform
+from npugen.loops.nest import Allocate, Block, Buffer, Load, Loop, Mode, Statement, Store, load
 from npugen.loops.plan import CheckStage, Plan, reads, written
 from npugen.loops.refusals import choices, refuse
 from npugen.passes.nesting import directives_of, is_placement
@@ -149,20 +149,11 @@ class _Placer:
             shape.append(_largest(extent, size, around))
         new = replace(old, shape=tuple(shape))
 
-        def moved(subscripts: Sequence[Expr]) -> tuple[Expr, ...]:
-            return tuple(map(sub, subscripts, starts))
+        def moved(access: Load | Store) -> Load | None:
+            return load(new, *map(sub, access.subscripts, starts)) if access.buffer is old else None
 
-        def reads_new(node: Expr) -> Expr:
-            if isinstance(node, Load) and node.buffer is old:
-                return replace(node, buffer=new, subscripts=moved(node.subscripts))
-            return node
-
-        def writes_new(statement: Statement) -> Iterator[Statement]:
-            if isinstance(statement, Store) and statement.buffer is old:
-                statement = Store(new, moved(statement.subscripts), statement.value)
-            yield Allocate(new, new.shape) if statement == Allocate(old, ()) else statement
-
-        self.body = transform(map_exprs(self.body, rewriter(reads_new)), writes_new)
+        before, after = Allocate(old, ()), Allocate(new, new.shape)
+        self.body = transform(redirected(self.body, moved), lambda x: [after if x == before else x])
         self.buffers[result.tensor] = new
 
 

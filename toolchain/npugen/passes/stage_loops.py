@@ -8,7 +8,7 @@ from dataclasses import replace
 from npugen.ir.arith.algebra import add, constant
 from npugen.ir.arith.intervals import bound
 from npugen.ir.expr import Axis, Component, Expr, Kind, Read, Reduction, Var, walk
-from npugen.ir.program import Directive, Role, Stage
+from npugen.ir.program import Directive, Result, Role, Stage, Tensor
 from npugen.loops.blocks import copy_of, nested, rename
 from npugen.loops.nest import (
     OUTER_INDEX,
@@ -30,6 +30,7 @@ from npugen.loops.nest import (
 from npugen.loops.plan import CheckStage, accesses_of
 from npugen.loops.refusals import choices, refuse
 from npugen.passes.nesting import Nesting
+from npugen.passes.places import outermost_folds
 from npugen.passes.stored_states import StoredStates
 
 # Fixed axes up to this long go innermost and are unrolled, which turns them into record fields.
@@ -65,6 +66,31 @@ def _monoid(reduction: Reduction) -> Monoid:
 def _order(reduction: Reduction) -> Order:
     laws = reduction.reducer
     return Order.FOLDED if laws.associative and laws.commutative else Order.KEPT
+
+
+def memory_order(
+    tensors: Mapping[str, Tensor | Buffer], stage: Stage, inner: tuple[Axis, ...] = ()
+) -> tuple[Axis, ...]:
+    """The stage's axes, or those of a reduction, as the argument with most of them stores them."""
+    axes = inner or stage.axes
+    mine = {axis.var for axis in axes}
+    if isinstance(stage, CheckStage) or any(mine & (x.start.free | x.stop.free) for x in axes):
+        return axes
+
+    def places(access: Read | Result) -> dict[Var, int]:
+        stored = reversed(list(enumerate(tensors[access.tensor].stored_axes)))
+        return {var: at for at, x in stored for var in mine & access.subscripts[x.axis].free}
+
+    found = accesses_of(stage)
+    best = places(
+        max(found, key=lambda x: (len(places(x)), tensors[x.tensor].role is not Role.LOCAL))
+    )
+
+    def key(axis: Axis) -> tuple[bool, bool, int]:
+        is_short = not inner and 0 < (constant(axis.stop) or 0) <= SHORT_AXIS
+        return axis.var.name != OUTER_INDEX.name, is_short, best.get(axis.var, -1)
+
+    return tuple(sorted(axes, key=key))
 
 
 class _Scope:
@@ -105,7 +131,7 @@ class _Builder:
     def build(self, region: Region, site: Sequence[Loop]) -> Block:
         if isinstance(self.stage, CheckStage):
             return self._loops(self.stage.axes, Order.FREE, self._check)
-        axes = self.stage.axes if self.directives else self._memory_order(self.stage.axes, True)
+        axes = self.stage.axes if self.directives else memory_order(self.buffers, self.stage)
         outer = [self._loop(axis, Order.FREE) for axis in axes]
         outer = [replace(x, stop=region[x.var][1]) if x.var in region else x for x in outer]
         shift = {var: add(start, var) for var, (start, _) in region.items()}
@@ -148,7 +174,7 @@ class _Builder:
     def fold_loops(self, reduction: Reduction, state: tuple[Var, ...]) -> Block:
         axes = reduction.axes
         if _order(reduction) is Order.FOLDED and not _monoid(reduction).in_order:
-            axes = self._memory_order(axes, False)
+            axes = memory_order(self.buffers, self.stage, axes)
         return self._loops(axes, _order(reduction), lambda: self._update(reduction, state))
 
     def _update(self, reduction: Reduction, state: tuple[Var, ...]) -> Block:
@@ -168,35 +194,11 @@ class _Builder:
         check = Check(scope(self.stage.results[0].value), self.stage.message)
         return (*scope.statements, check)
 
-    def _memory_order(self, axes: tuple[Axis, ...], short_last: bool) -> tuple[Axis, ...]:
-        """The axes as the argument that has the most of them stores them."""
-        mine = {axis.var for axis in axes}
-        if any(mine & (axis.start.free | axis.stop.free) for axis in axes):
-            return axes
-        best: dict[Var, int] = {}
-        best_score = (0, False)
-        for access in accesses_of(self.stage):
-            buffer = self.buffers[access.tensor]
-            places: dict[Var, int] = {}
-            for position, stored in reversed(list(enumerate(buffer.stored_axes))):
-                places |= dict.fromkeys(mine & access.subscripts[stored.axis].free, position)
-            if (score := (len(places), buffer.role is not Role.LOCAL)) > best_score:
-                best, best_score = places, score
-
-        def key(axis: Axis) -> tuple[bool, bool, int]:
-            short = short_last and 0 < (constant(axis.stop) or 0) <= SHORT_AXIS
-            return axis.var.name != OUTER_INDEX.name, short, best.get(axis.var, -1)
-
-        return tuple(sorted(axes, key=key))
-
     def _main_reduction(self) -> Reduction | None:
         """The one reduction whose loops a schedule can name, if the stage has such a one."""
-        values = list(walk(result.value for result in self.stage.results))
-        found = dict.fromkeys(node.reduction for node in values if isinstance(node, Component))
-        parts = [Component(r.values[0].dtype, r, 0).operands for r in found]
-        inside = {n.reduction for p in parts for n in walk(p) if isinstance(n, Component)}
+        found = dict.fromkeys(fold.reduction for fold in outermost_folds(self.stage))
         # Inlined reductions have qualified indices.
-        own = [r for r in found if r not in inside and "." not in r.axes[0].var.name]
+        own = [r for r in found if "." not in r.axes[0].var.name]
         if len(own) != 1:
             return None
         limits = walk(limit for axis in own[0].axes for limit in (axis.start, axis.stop))

@@ -4,13 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from npugen.ir.arith.algebra import ONE, ZERO, constant
 from npugen.ir.arith.intervals import bound
-from npugen.ir.expr import Axis, Const, Expr, Kind, Var, rewriter
+from npugen.ir.expr import Axis, Const, Expr, Kind, substitute
 from npugen.ir.program import Role
-from npugen.loops.blocks import accesses, loops, map_exprs, statements, transform
-from npugen.loops.nest import Allocate, Block, Buffer, Let, Load, Loop, Statement, Store, fresh
+from npugen.loops.blocks import accesses, loops, map_exprs, nodes, redirected, statements
+from npugen.loops.nest import (
+    Allocate,
+    Block,
+    Buffer,
+    Let,
+    Load,
+    Loop,
+    Statement,
+    Store,
+    fresh,
+    load,
+)
 from npugen.loops.plan import Plan
 
 
@@ -52,30 +64,35 @@ def _contracted(block: Block, buffer: Buffer, around: tuple[Axis, ...]) -> Block
     places = dict.fromkeys(tuple(use.subscripts[at] for at in kept) for use in uses)
     stores = [use for use in uses if isinstance(use, Store)]
     is_set_once = len(stores) == len(places) and all(store in block for store in stores)
+    cells = {}
     if is_set_once and all(isinstance(x, Const) for place in places for x in place):
         names = {p: "".join([buffer.name, *(f"[{constant(x)}]" for x in p)]) for p in places}
         cells = {place: fresh(name, buffer.dtype, Kind.VALUE) for place, name in names.items()}
-        return _moved(block, buffer, kept, cells)
     sizes = (buffer.shape[at] for at in kept)
     small = replace(buffer, shape=tuple(bound(n, around, upper=True) or n for n in sizes))
-    return (Allocate(small, small.shape), *_moved(block, buffer, kept, small))
+
+    def moved(access: Load | Store) -> Expr | None:
+        if access.buffer is not buffer:
+            return None
+        place = tuple(access.subscripts[at] for at in kept)
+        return cells.get(place) or load(small, *place)
+
+    return (*([] if cells else [Allocate(small, small.shape)]), *redirected(block, moved))
 
 
-def _moved(
-    block: Block, old: Buffer, kept: list[int], new: Buffer | dict[tuple[Expr, ...], Var]
-) -> Block:
-    def reads(node: Expr) -> Expr:
-        if not isinstance(node, Load) or node.buffer is not old:
-            return node
-        place = tuple(node.subscripts[at] for at in kept)
-        return new[place] if isinstance(new, dict) else replace(node, buffer=new, subscripts=place)
+def forward_stores(plan: Plan) -> Plan:
+    return replace(plan, body=tuple(_forwarded(plan.body)))
 
-    def writes(statement: Statement) -> Iterator[Statement]:
-        if isinstance(statement, Store) and statement.buffer is old:
-            place, value = tuple(statement.subscripts[at] for at in kept), statement.value
-            statement = (
-                Let(new[place], value) if isinstance(new, dict) else Store(new, place, value)
-            )
-        yield statement
 
-    return transform(map_exprs(block, rewriter(reads)), writes)
+def _forwarded(block: Block) -> Iterator[Statement]:
+    while block:
+        statement, block = block[0], block[1:]
+        if isinstance(statement, Store):
+            stored = load(statement.buffer, *statement.subscripts)
+            users = [x for x in block if statement.buffer in x.mentions]
+            if stored in nodes(users) and not any(statement.buffer in x.changes for x in users):
+                var = fresh(f"{statement.buffer.name}_value", stored.dtype, Kind.VALUE)
+                block = map_exprs(block, partial(substitute, values={stored: var}))
+                yield Let(var, statement.value)
+                statement = replace(statement, value=var)
+        yield statement.map_blocks(lambda body: tuple(_forwarded(body)))

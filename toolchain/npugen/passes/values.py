@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, walk
 from npugen.ir.program import Role
-from npugen.loops.blocks import transform
+from npugen.loops.blocks import statements, transform
 from npugen.loops.nest import (
     Allocate,
     Block,
@@ -42,21 +42,12 @@ def hoist_allocations(plan: Plan) -> Plan:
 
 
 def _allocating_first(block: Block) -> Block:
-    found: dict[Var, Allocate] = {}
-
-    def without(body: Block) -> Block:
-        kept = []
-        for statement in body:
-            if isinstance(statement, Allocate):
-                found[statement.buffer] = statement
-            else:
-                kept.append(
-                    statement if isinstance(statement, Parallel) else statement.map_blocks(without)
-                )
-        return tuple(kept)
-
-    rest = without(block)
-    return (*found.values(), *rest)
+    own = (x for root in block if not isinstance(root, Parallel) for x in statements([root]))
+    found = dict.fromkeys(x for x in own if isinstance(x, Allocate))
+    return (
+        *found,
+        *transform(block, lambda x: [] if isinstance(x, Allocate) and x in found else [x]),
+    )
 
 
 def name_values(plan: Plan) -> Plan:
@@ -95,11 +86,8 @@ class _Namer:
     def _statement(self, statement: Statement) -> Statement:
         here = len(self.scopes) - 1
         if isinstance(statement, While):
-            # The condition is tested anew each time, so only its invariant parts get names.
-            self.scopes.append(_Scope(statement.changes, False))
-            condition = self._invariants(statement.condition, here)
-            self.scopes.pop()
-            return While(condition, self.block(statement.body, statement.changes, False))
+            # The condition is tested anew each time, so it gets no name.
+            return replace(statement, body=self.block(statement.body, statement.changes, False))
         if isinstance(statement, Do):
             effect = statement.effect
             args = (self._value(arg, here)[0] for arg in effect.operands)
@@ -111,11 +99,6 @@ class _Namer:
             is_branch = isinstance(statement, If)
             return result.map_blocks(lambda body: self.block(body, statement.changes, is_branch))
         return result
-
-    def _invariants(self, expr: Expr, outer: int) -> Expr:
-        if self._home(expr) <= outer:
-            return self._value(expr, outer + 1)[0]
-        return expr.with_operands(tuple(self._invariants(x, outer) for x in expr.operands))
 
     def _changed_in(self, expr: Expr) -> int:
         scopes = enumerate(self.scopes)

@@ -16,8 +16,6 @@ class Target:
     flags: tuple[str, ...]
     # A register has several parts of four words, to load and shuffle by themselves.
     has_quads: bool = False
-    # A masked store costs no more than a plain one.
-    has_masks: bool = False
     # A division takes longer than the product and correction of `div_by_vf32`.
     divides_slowly: bool = False
     # The core sees too few instructions at once to overlap one math function with the next.
@@ -49,7 +47,6 @@ TARGETS = {
             registers=32,
             flags=("-march=x86-64-v4",),
             has_quads=True,
-            has_masks=True,
             divides_slowly=True,
             prefetch_bytes=8192,
         ),

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
-from npugen.ir.expr import Axis, Component, Expr, Read, substitute
+from npugen.ir.expr import Component, Expr, Read, substitute
 from npugen.ir.program import Result, Role, Stage, Tensor
 from npugen.loops.plan import Plan, all_axes, is_rectangular, map_stage, unused_name
+from npugen.passes.stage_loops import memory_order
 from npugen.passes.substitution import with_fresh_indices
 from npugen.schedule.transformation import Level, require, transformation
 
@@ -15,7 +16,11 @@ from npugen.schedule.transformation import Level, require, transformation
 def hoist(plan: Plan, stage: Stage, value: Expr) -> Plan:
     require(not plan.has_named_loops(stage), "a stage whose loops no directive names")
     inner = list(all_axes(stage).values())[len(stage.axes) :]
-    axes = tuple(axis for axis in (*stored_order(plan, stage), *inner) if axis.var in value.free)
+    axes = tuple(
+        axis
+        for axis in (*memory_order(plan.program.tensors, stage), *inner)
+        if axis.var in value.free
+    )
     require(all(map(is_rectangular, axes)), "a value whose indices have fixed ranges")
     values: list[Expr] = [value]
     if isinstance(value, Component):
@@ -33,15 +38,3 @@ def hoist(plan: Plan, stage: Stage, value: Expr) -> Plan:
     first = with_fresh_indices(Stage(axes, tuple(results)))
     second = map_stage(stage, partial(substitute, values=stored))
     return plan.replacing_stage(stage, first, second, tensors=tensors.values())
-
-
-def stored_order(plan: Plan, stage: Stage) -> tuple[Axis, ...]:
-    """The stage's axes in the order of its first result in memory, as the loops will be."""
-    result = stage.results[0]
-    tensor = plan.program.tensors.get(result.tensor)
-    if tensor is None or not all(map(is_rectangular, stage.axes)):
-        return stage.axes
-    stored = enumerate(tensor.stored_axes)
-    places = {result.subscripts[x.axis]: at for at, x in stored}
-    is_placed = all(axis.var in places for axis in stage.axes)
-    return tuple(sorted(stage.axes, key=lambda x: places[x.var])) if is_placed else stage.axes

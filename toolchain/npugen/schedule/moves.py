@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from npugen.ir.arith.algebra import ZERO, constant, replace_in
-from npugen.ir.expr import TRUE, Expr, Var, substitute
+from npugen.ir.expr import TRUE, Expr, Var
 from npugen.ir.program import Role
-from npugen.loops.blocks import buffers_in, path_to, transform
+from npugen.loops.blocks import buffers_in, path_to, redirected
 from npugen.loops.lanes import Lanes
 from npugen.loops.layout import dense_strides, is_unit
-from npugen.loops.nest import Block, Buffer, Load, Loop, Mode, Statement, Store, load
+from npugen.loops.nest import Block, Buffer, Load, Loop, Mode, Store, load
 from npugen.loops.plan import Plan
 from npugen.schedule.transformation import Illegal
 
@@ -55,14 +55,9 @@ class Moves:
         return access.buffer not in self.lanes.varying and step is not None and step is not ZERO
 
 
-def redirected(block: Block, places: Mapping[Load | Store, Expr], tile: Buffer) -> Block:
-    loads = {old: load(tile, at) for old, at in places.items() if isinstance(old, Load)}
-    stores = {(x.buffer, x.subscripts): at for x, at in places.items() if isinstance(x, Store)}
+def through_tile(block: Block, places: Mapping[Load | Store, Expr], tile: Buffer) -> Block:
+    def key(access: Load | Store) -> object:
+        return access if isinstance(access, Load) else (access.buffer, access.subscripts)
 
-    def rule(statement: Statement) -> Iterator[Statement]:
-        if isinstance(statement, Store) and (statement.buffer, statement.subscripts) in stores:
-            place = stores[statement.buffer, statement.subscripts]
-            statement = Store(tile, (place,), statement.value)
-        yield statement.map_exprs(lambda expr: substitute(expr, loads))
-
-    return transform(block, rule)
+    moved = {key(access): load(tile, at) for access, at in places.items()}
+    return redirected(block, lambda access: moved.get(key(access)))

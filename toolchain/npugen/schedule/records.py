@@ -25,9 +25,9 @@ from npugen.loops.nest import (
 )
 from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
-from npugen.schedule.moves import Moves, redirected
+from npugen.schedule.moves import Moves, through_tile
 from npugen.schedule.transformation import Level, require, transformation
-from npugen.vectorise.transfers import SHUFFLED_FIELDS
+from npugen.vectorise.statements import SHUFFLED_FIELDS
 
 _JOINED_BYTES = (2, 3, 4)
 
@@ -67,7 +67,7 @@ def _through_records(block: Block, moves: Moves) -> Block:
             else:
                 exists = is_whole or field_count(buffer) == record.size
                 can_move = exists and buffer not in changed
-            block = _through_tile(block, record, fields, moves) if can_move else block
+            block = _cached(block, record, fields, moves) if can_move else block
     return block
 
 
@@ -120,14 +120,12 @@ def _unwrapped(statement: Statement, tile: Buffer) -> Statement:
     return statement
 
 
-def _through_tile(
-    block: Block, record: _Record, fields: dict[int, Load | Store], moves: Moves
-) -> Block:
+def _cached(block: Block, record: _Record, fields: dict[int, Load | Store], moves: Moves) -> Block:
     buffer, size = record.buffer, integer(record.size)
     dtype = DType.INT32 if _widens(record, next(iter(fields.values())), moves) else buffer.dtype
     tile = scratch(f"{buffer.name}_fields", dtype, (size,))
     transfer = Transfer(tile, buffer, record.start, _unit(buffer), size, record.outward)
-    block = redirected(block, {access: integer(at) for at, access in fields.items()}, tile)
+    block = through_tile(block, {access: integer(at) for at, access in fields.items()}, tile)
     if dtype is not buffer.dtype:
         block = tuple(_unwrapped(statement, tile) for statement in block)
     users = [at for at, statement in enumerate(block) if tile in statement.mentions]

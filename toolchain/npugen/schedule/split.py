@@ -30,7 +30,11 @@ PLAIN_MAP = "a loop over independent elements, from 0 to a size"
 
 
 def is_plain_map(loop: Loop) -> bool:
-    is_open = not loop.pinned and loop.order is Order.FREE and loop.when is TRUE
+    return loop.order is Order.FREE and is_plain(loop)
+
+
+def is_plain(loop: Loop) -> bool:
+    is_open = not loop.pinned and loop.when is TRUE
     return is_open and loop.start is ZERO and is_fixed(loop.stop) and is_tame(loop.stop)
 
 

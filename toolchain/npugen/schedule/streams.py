@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from npugen.ir.arith.algebra import ONE, call, cast, mul, product
-from npugen.ir.expr import FALSE, TRUE, Call, Const, Expr, integer
+from npugen.ir.arith.algebra import ONE, call, mul, product
+from npugen.ir.expr import FALSE, TRUE, Expr, integer
 from npugen.ir.program import Role
 from npugen.loops.blocks import accesses, is_output_store, nodes, path_to, statements
 from npugen.loops.lanes import Lanes
 from npugen.loops.layout import field_count
 from npugen.loops.nest import (
     Buffer,
-    Do,
-    If,
     Load,
     Loop,
     Mode,
@@ -23,7 +21,6 @@ from npugen.loops.nest import (
     Transfer,
 )
 from npugen.loops.plan import Plan
-from npugen.runtime.dtypes import DType
 from npugen.runtime.targets import LINE_BYTES, Target
 from npugen.schedule.transformation import Level, require, transformation
 
@@ -52,19 +49,6 @@ def stream(plan: Plan, loop: Loop, name: str) -> Plan:
     return plan.replacing(loop, done)
 
 
-def fence_streams(plan: Plan) -> Plan:
-    """Streaming stores must be visible before their task ends."""
-
-    def fenced(task: Parallel) -> Parallel:
-        flags = (x.far for x in statements(task.body) if isinstance(x, Store | Transfer) and x.far)
-        fence = Do(Call(DType.INT64, "stream_fence", ()))
-        return replace(
-            task, body=(*task.body, *(If(far, (fence,)) for far in dict.fromkeys(flags)))
-        )
-
-    return replace(plan, body=tuple(fenced(x) if isinstance(x, Parallel) else x for x in plan.body))
-
-
 def _writes_lines(write: Store | Transfer, lanes: Lanes, depth: int) -> bool:
     """Whether each cache line is written whole and at once, `depth` loops inside the vectors."""
     if isinstance(write, Transfer):
@@ -79,19 +63,15 @@ def is_beyond_caches(buffer: Buffer, target: Target) -> Expr:
     """Whether it would be gone from the last cache before anything read it again."""
     if any(isinstance(var, Buffer) for size in buffer.shape for var in size.free):
         return FALSE
-    size: Expr = Const(DType.FLOAT64, float(buffer.dtype.itemsize))
-    for extent in buffer.shape:
-        size = call("mul", size, cast(DType.FLOAT64, extent))
-    is_large = call("ge", size, Const(DType.FLOAT64, float(target.last_cache_bytes)))
-    return is_large if isinstance(is_large, Const) else Call(DType.BOOL, "flag", (is_large,))
+    return call("ge", product(buffer.shape), target.last_cache_bytes // buffer.dtype.itemsize)
 
 
 def _is_far(buffer: Buffer, target: Target) -> Expr | None:
     is_large = is_beyond_caches(buffer, target)
-    return None if is_large is FALSE else call("and", is_large, has_whole_lines(buffer))
+    return None if is_large is FALSE else call("and", is_large, _has_whole_lines(buffer))
 
 
-def has_whole_lines(buffer: Buffer) -> Expr:
+def _has_whole_lines(buffer: Buffer) -> Expr:
     """Where rows end inside a cache line, plain and streaming stores would fight over that line."""
     if field_count(buffer):
         return TRUE

@@ -7,33 +7,27 @@ of a strip of columns live in buffers, and each sweep across the strip folds a f
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import chain
 
 from npugen.ir.arith.algebra import ZERO, add, call, ceildiv, mul, sub
 from npugen.ir.expr import FALSE, TRUE, Expr, integer
-from npugen.loops.blocks import copy_of, loops, path_to, rename
+from npugen.loops.blocks import copy_of, loops, rename
 from npugen.loops.nest import (
     Allocate,
     Block,
     Fold,
     If,
-    Let,
     Loop,
     Mode,
     Order,
     Statement,
-    Store,
     fresh,
-    load,
-    scratch,
 )
 from npugen.loops.plan import Plan
 from npugen.passes.stored_states import StoredStates
-from npugen.schedule.transformation import Illegal, Level, require, require_within, transformation
+from npugen.schedule.transformation import Illegal, Level, require_within, transformation
 
 _COLUMNS = 1024
 _SWEEPS_IN_A_BURST = 10
-_NEED = "a vector loop that starts with a fold over one loop"
 
 
 def rows_of(columns: Loop) -> Loop | None:
@@ -49,25 +43,6 @@ def rows_of(columns: Loop) -> Loop | None:
     )
 
 
-@transformation(Level.TASKS)
-def distribute(plan: Plan, columns: Loop) -> Plan:
-    """Keeps the result of each column first, so that a fold over those can wait for a sweep."""
-    *_, outer, _ = (None, *path_to(plan.body, columns))
-    fold, *rest = columns.body
-    if not (isinstance(outer, Fold) and isinstance(fold, Fold) and outer.body == (columns,)):
-        raise Illegal(f"{_NEED}, and is all of another fold")
-    require(rows_of(columns) and columns.is_fixed, _NEED)
-    kept = {x: scratch(f"{x.name}_column", x.dtype, (columns.stop,)) for x in chain(*fold.states)}
-    stores = (Store(buffer, (columns.var,), x) for x, buffer in kept.items())
-    loads = (Let(x, load(buffer, columns.var)) for x, buffer in kept.items())
-    return plan.replacing(
-        outer,
-        *(Allocate(buffer, buffer.shape) for buffer in kept.values()),
-        *copy_of((replace(columns, body=(fold, *stores), order=Order.FREE),), {}),
-        replace(outer, body=(replace(columns, body=(*loads, *rest)),)),
-    )
-
-
 def is_narrow(columns: Loop, lanes: int) -> Expr:
     """The states of a few vectors stay in registers, so those are walked down after all."""
     return call("le", columns.stop, 2 * columns.span(lanes))
@@ -78,7 +53,7 @@ def sweep(plan: Plan, columns: Loop, height: int) -> Plan:
     """Each sweep takes `height` rows."""
     (fold, *rest), rows = columns.body, rows_of(columns)
     if not (rows and isinstance(fold, Fold) and columns.order is Order.FREE):
-        raise Illegal(_NEED)
+        raise Illegal("a vector loop that starts with a fold over one loop")
     require_within("height", height, 2, 8)
     strip, top = fresh(f"{columns.var.name}_strip"), fresh(f"{rows.var.name}_sweep")
     first = mul(strip, _COLUMNS)

@@ -26,9 +26,9 @@ from npugen.loops.nest import (
     twin,
 )
 from npugen.loops.plan import Plan
-from npugen.schedule.moves import Moves, redirected
+from npugen.schedule.moves import Moves, through_tile
 from npugen.schedule.transformation import Illegal, Level, require, require_within, transformation
-from npugen.vectorise.transfers import QUAD, is_quad
+from npugen.vectorise.statements import QUAD, is_quad
 
 _LONGEST_STRIP = 1024
 _NEED = "accesses that walk through memory as the loop advances, a run for each lane"
@@ -89,7 +89,7 @@ def _through_tiles(loop: Loop, moved: list[Load | Store], size: Expr) -> tuple[B
         before.append(Allocate(tile, tile.shape))
         transfer = Transfer(tile, access.buffer, start, step, loop.extent, outward)
         (after if outward else before).append(transfer)
-        body = redirected(body, {access: at}, tile)
+        body = through_tile(body, {access: at}, tile)
     return tuple(before), replace(loop, body=body), tuple(after)
 
 

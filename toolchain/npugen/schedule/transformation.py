@@ -30,7 +30,6 @@ class Level(IntEnum):
     TASKS = auto()
     TILES = auto()
     MEMORY = auto()
-    OVERLAP = auto()
 
 
 class Illegal(Exception):

@@ -1,4 +1,4 @@
-"""Writing out loops, one copy of the body for each iteration."""
+"""Writing out the iterations of a loop: all of them, or a few in each turn."""
 
 from __future__ import annotations
 
@@ -6,13 +6,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from npugen.ir.arith.algebra import add, call, constant
-from npugen.ir.expr import TRUE
-from npugen.loops.blocks import copy_of, transform
-from npugen.loops.nest import Loop, Mode, Statement
+from npugen.ir.arith.algebra import add, call, ceildiv, constant, mul, sub
+from npugen.ir.expr import FALSE, TRUE
+from npugen.loops.blocks import copy_of, loops, nested, perfect_nest, transform
+from npugen.loops.dependence import can_repeat
+from npugen.loops.nest import Loop, Mode, Order, Statement
 from npugen.loops.plan import Plan
 from npugen.passes.nesting import MOST_UNROLLED
-from npugen.schedule.transformation import Level, require, transformation
+from npugen.schedule.split import is_plain
+from npugen.schedule.transformation import Level, require, require_within, transformation
+
+_MOST_COPIES = 16
 
 
 @transformation(Level.NESTS)
@@ -22,6 +26,25 @@ def unroll(plan: Plan, loop: Loop) -> Plan:
     require(is_plain and 0 < count <= MOST_UNROLLED, f"a fixed extent up to {MOST_UNROLLED}")
     copies = (copy_of(loop.body, {loop.var: add(loop.start, step)}) for step in range(count))
     return plan.replacing(loop, *chain(*copies))
+
+
+@transformation(Level.ITERATIONS)
+def interleave(plan: Plan, loop: Loop, copies: int, tail: str) -> Plan:
+    """`tail` is `none`, which assumes whole groups, or `shift`, which moves the last group back."""
+    *outer, last = perfect_nest(loop)
+    require(is_plain(loop) and not any(loops(last.body)), "a perfect nest, from 0 to a size")
+    require_within("copies", copies, 2, _MOST_COPIES)
+    first, stop = mul(loop.var, copies), call("floordiv", loop.stop, copies)
+    assumed = call("eq", call("mod", loop.stop, copies), 0)
+    if tail != "none":
+        may_repeat = loop.order is Order.FREE and can_repeat(loop)
+        require(tail == "shift" and may_repeat, "`none`, or `shift` if iterations may repeat")
+        first, stop = call("min", first, sub(loop.stop, copies)), ceildiv(loop.stop, copies)
+        assumed = call("ge", loop.stop, copies)
+    require(assumed is not FALSE, "an extent that the copies fit")
+    bodies = [copy_of(last.body, {loop.var: add(first, at)}) for at in range(copies)]
+    body = nested([*outer[1:], last] if outer else [], tuple(chain(*bodies)))
+    return plan.replacing(loop, replace(loop, stop=stop, body=body)).assuming([assumed])
 
 
 def unroll_scheduled_loops(plan: Plan) -> Plan:

@@ -8,11 +8,11 @@ from npugen.ir.arith.algebra import call, is_fixed
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.expr import TRUE, Expr
 from npugen.ir.program import Role
-from npugen.loops.blocks import loops, nodes, path_to
+from npugen.loops.blocks import loops, nodes
 from npugen.loops.layout import offset_of
-from npugen.loops.nest import Allocate, Load, Loop, Mode, Order
+from npugen.loops.nest import Allocate, Load, Loop, Mode
 from npugen.loops.plan import Plan
-from npugen.schedule.sweeps import distribute, is_narrow, rows_of, sweep
+from npugen.schedule.sweeps import is_narrow, rows_of, sweep
 from npugen.schedule.transformation import attempt
 from npugen.strategies.cost import estimate
 from npugen.strategies.goal import Goal, for_each_loop
@@ -23,25 +23,14 @@ _CROWD = 32
 
 
 def sweep_columns(plan: Plan, goal: Goal) -> Plan:
-    def set_apart(plan: Plan, columns: Loop) -> Plan:
-        """A fold over the results of columns that are read only once waits until they are swept."""
-        loads = _walked_down(columns, plan) if columns.order is Order.FOLDED else []
-        around = path_to(plan.body, columns)[:-2] if loads else ()
-        counters = {x.var for x in around if isinstance(x, Loop) and x.mode is Mode.SERIAL}
-        is_once = len(counters) == len(around) and any(counters <= x.free for x in loads)
-        return attempt(distribute, plan, columns) if is_once else plan
+    def choose(plan: Plan, columns: Loop) -> Plan:
+        if not (rows := rows_of(columns)):
+            return plan
+        is_small = TRUE in (is_narrow(columns, plan.target.lanes), call("le", rows.extent, _ROWS))
+        pays = not is_small and _column_loads(columns, rows, plan)
+        return attempt(sweep, plan, columns, _ROWS) if pays else plan
 
-    def swept(plan: Plan, columns: Loop) -> Plan:
-        return attempt(sweep, plan, columns, _ROWS) if _walked_down(columns, plan) else plan
-
-    return for_each_loop(for_each_loop(plan, set_apart), swept)
-
-
-def _walked_down(columns: Loop, plan: Plan) -> list[Load]:
-    if not (rows := rows_of(columns)):
-        return []
-    is_small = TRUE in (is_narrow(columns, plan.target.lanes), call("le", rows.extent, _ROWS))
-    return [] if is_small else _column_loads(columns, rows, plan)
+    return for_each_loop(plan, choose)
 
 
 def _column_loads(columns: Loop, rows: Loop, plan: Plan) -> list[Load]:

@@ -110,10 +110,6 @@ def estimate(block: Block, target: Target) -> Cost:
     return Cost(tuple(counter.terms.items()), has_tiles)
 
 
-def with_cycles(plan: Plan) -> Plan:
-    return replace(plan, cycles=estimate(plan.body, plan.target).expr())
-
-
 def _longest(extent: Expr, stack: _Stack) -> Expr:
     """An extent at its greatest, in terms of the sizes."""
     return greatest(extent, [loop.axis for loop, _ in stack], is_call_wide) or integer(UNKNOWN)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from npugen.ir.program import Role
+from npugen.loops.blocks import loops
 from npugen.loops.nest import Fold, Loop
 from npugen.loops.plan import Plan
 from npugen.schedule.compute_with import compute_with, loop_pairs, nest_of
@@ -32,6 +34,8 @@ def _joined(plan: Plan, path: Path, at: int, goal: Goal) -> Plan:
         old, pairs = nest_of(earlier), loop_pairs(plan, earlier, block[at])
         if not pairs or (goal.chunked and not _are_alike(old, new, len(pairs))):
             continue
+        if isinstance(block[at], Fold) and _walks_down_columns(old[-1]):
+            continue
         if (done := attempt(compute_with, plan, old[0], new[0])) is not plan:
             block, counters = block_at(done.body, path), {x.var for x in pairs[0]}
             at = next(at for at, x in enumerate(block) if x.changes & counters)
@@ -43,3 +47,10 @@ def _joined(plan: Plan, path: Path, at: int, goal: Goal) -> Plan:
 def _are_alike(a: list[Loop], b: list[Loop], merged: int) -> bool:
     """Loops that a merge leaves behind, or makes part of a fold, would run on one thread."""
     return merged == len(a) == len(b) and a[0].order is b[0].order
+
+
+def _walks_down_columns(columns: Loop) -> bool:
+    """True for `for j: for k: x[k, j]`, which cannot be swept row by row once it is in a fold."""
+    found = (x for x in columns.accesses if x.buffer.role is Role.INPUT)
+    inner = {loop.var for loop in loops(columns.body)}
+    return any(x.subscripts[-1:] == (columns.var,) and inner & {*x.subscripts} for x in found)

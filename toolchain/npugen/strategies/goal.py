@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import reduce
 
 from npugen.ir.expr import Expr, Var
-from npugen.ir.program import Stage
 from npugen.loops.nest import Block, Loop
 from npugen.loops.plan import Plan
 
@@ -30,19 +29,10 @@ class Goal:
     rows: int = 1
     # Whether threads should share long reductions.
     chunked: bool = False
-    # Whether groups and their channels should run as one axis.
-    joins_groups: bool = False
 
 
 # A statement's place in each block from the root down, counted from the end.
 Path = tuple[int, ...]
-
-
-def for_each_stage(plan: Plan, choose: Callable[[Plan, Stage], Plan]) -> Plan:
-    """`choose` may remove its stage, or put new ones before it."""
-    for back in range(-len(plan.program.stages), 0):
-        plan = choose(plan, plan.program.stages[back])
-    return plan
 
 
 def for_each_loop(plan: Plan, choose: Callable[[Plan, Loop], Plan]) -> Plan:

@@ -11,16 +11,17 @@ from dataclasses import replace
 from npugen.ir.arith.algebra import call
 from npugen.ir.expr import Expr
 from npugen.ir.program import Role
-from npugen.loops.blocks import accesses, loops, statements, transform
-from npugen.loops.dependence import per_iteration
+from npugen.loops.blocks import accesses, loops, statements, transform, widest_output
+from npugen.loops.lanes import dependents
 from npugen.loops.nest import Block, Fold, Loop, Mode, Order, Statement
 from npugen.passes.sums import needs_no_bursts
 from npugen.runtime.targets import Target
 from npugen.schedule.streams import is_beyond_caches
-from npugen.schedule.traffic import SHORT_ROW_BYTES
 from npugen.schedule.vectorize import can_jam
 from npugen.strategies.cost import shares_states
-from npugen.vectorise.packs import vectors_in_a_pack
+
+_LANE_BYTES = 4
+_SHORT_ROW_BYTES = 2048
 
 
 def group_rows(sketch: Block, most: int, target: Target) -> tuple[Block, list[Expr]]:
@@ -29,7 +30,7 @@ def group_rows(sketch: Block, most: int, target: Target) -> tuple[Block, list[Ex
 
     def rule(loop: Statement) -> Iterator[Statement]:
         if isinstance(loop, Loop) and _merges_lanes(loop):
-            own = per_iteration(loop)
+            own = dependents(loop.body, [loop.var], of_lanes=False)
             states = max(len(own.intersection(x.targets)) for x in loop.body if isinstance(x, Fold))
             rows = most if 2 * states * most <= target.registers else most // 2
             loop = replace(loop, mode=Mode.JAM, copies=rows, body=tuple(map(_narrowed, loop.body)))
@@ -47,14 +48,12 @@ def _merges_lanes(loop: Loop) -> bool:
     return merges and loop.order is Order.FREE and can_jam(loop)
 
 
-def _narrowed(statement: Statement, most: int = 1) -> Statement:
-    """The rows hide the latency, so a loop needs no more vectors than one step takes."""
-    if isinstance(statement, Fold):
-        most = 2 if all(monoid.is_float_extreme for monoid in statement.monoids) else 1
-    elif isinstance(statement, Loop):
-        most = max(most, vectors_in_a_pack(statement))
-        statement = replace(statement, copies=min(statement.copies, most))
-    return statement.map_blocks(lambda body: tuple(_narrowed(x, most) for x in body))
+def _narrowed(statement: Statement) -> Statement:
+    """The rows hide the latency, so a loop needs no more vectors than one store takes."""
+    if isinstance(statement, Loop):
+        most = _LANE_BYTES // (widest_output(statement.body) or _LANE_BYTES)
+        statement = replace(statement, copies=min(statement.copies, max(most, 1)))
+    return statement.map_blocks(lambda body: tuple(map(_narrowed, body)))
 
 
 def _is_short_enough(rows: Loop, target: Target) -> Iterator[Expr]:
@@ -74,5 +73,5 @@ def _is_short_enough(rows: Loop, target: Target) -> Iterator[Expr]:
     for extent in (loop.extent for loop in passes if loop.is_fixed and column):
         yield call("le", extent, target.l1_bytes // (rows.copies * column))
         for buffer in inputs:
-            is_short = call("le", extent, SHORT_ROW_BYTES // buffer.dtype.itemsize)
+            is_short = call("le", extent, _SHORT_ROW_BYTES // buffer.dtype.itemsize)
             yield call("or", is_short, call("not", is_beyond_caches(buffer, target)))

@@ -6,31 +6,31 @@ from collections.abc import Iterable, Sequence
 
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.costs import cycles_of, is_indexing
-from npugen.ir.expr import TRUE, Axis, Call, Component, Const, Expr, Kind, Read, Var, walk
+from npugen.ir.expr import TRUE, Call, Component, Const, Expr, Kind, Read, Var, walk
 from npugen.ir.program import Stage
 from npugen.loops.plan import Plan
+from npugen.passes.places import evaluations
 from npugen.passes.substitution import DEEPEST, matches
 from npugen.schedule.inline import depth_of, inline, is_local, readers_of
-from npugen.strategies.goal import Goal, for_each_stage
+from npugen.strategies.goal import Goal
 
 # Up to this many cycles a vector, computing a value again beats storing and loading it.
 _CHEAP = 2.5
 
 
 def inline_cheap_stages(plan: Plan, goal: Goal) -> Plan:
-    def choose(plan: Plan, stage: Stage) -> Plan:
+    for back in range(-len(plan.program.stages), 0):
+        stage = plan.program.stages[back]
         is_open = is_local(plan, stage) and not plan.is_scheduled(stage)
         if is_open and depth_of(stage) <= DEEPEST and _pays(stage, readers_of(plan, stage), goal):
-            return inline(plan, stage)
-        return plan
-
-    return for_each_stage(plan, choose)
+            plan = inline(plan, stage)
+    return plan
 
 
 def _pays(stage: Stage, readers: Sequence[Stage], goal: Goal) -> bool:
     uses: dict[tuple[int, tuple[Expr, ...]], bool] = {}
     for at, reader in enumerate(readers):
-        for read, axes in _reads_in_place(reader):
+        for read, axes in ((x, its.axes) for x, its in evaluations(reader) if isinstance(x, Read)):
             for result in (r for r in stage.results if r.tensor == read.tensor):
                 match = matches(result, read)
                 if not isinstance(match, Const):
@@ -69,16 +69,3 @@ def _is_one_to_one(subscripts: Iterable[Expr]) -> bool:
         if None in slopes or len(set(slopes)) < len(slopes):
             return False
     return True
-
-
-def _reads_in_place(stage: Stage) -> Iterable[tuple[Read, tuple[Axis, ...]]]:
-    limits = [limit for axis in stage.axes for limit in (axis.start, axis.stop)]
-    pending = [(expr, stage.axes) for expr in (*limits, *(r.value for r in stage.results))]
-    seen = set(pending)
-    for node, axes in pending:
-        if isinstance(node, Read):
-            yield node, axes
-        inner = axes + node.reduction.axes if isinstance(node, Component) else axes
-        new = [item for operand in node.operands if (item := (operand, inner)) not in seen]
-        seen.update(new)
-        pending += new

@@ -1,30 +1,25 @@
-"""What is fetched ahead, written past the caches, skimmed or overlapped, to keep memory busy."""
+"""What is fetched ahead or written past the caches, to keep memory busy."""
 
 from __future__ import annotations
 
-from functools import partial
+from itertools import dropwhile
 
 from npugen.ir.arith.algebra import ZERO, replace_in
-from npugen.ir.arith.polynomial import polynomial
+from npugen.ir.arith.polynomial import polynomial, slope
 from npugen.ir.costs import cycles_of
-from npugen.ir.expr import Call, Expr, walk
+from npugen.ir.expr import Var
 from npugen.ir.program import Role
-from npugen.loops.blocks import is_heavy
-from npugen.loops.nest import Assign, Buffer, Fold, Let, Load, Loop, Mode
+from npugen.loops.blocks import accesses, is_output_store, loops_around, work_of
+from npugen.loops.lanes import Lanes
+from npugen.loops.layout import is_unit
+from npugen.loops.nest import OUTER_INDEX, Buffer, Load, Loop, Mode
 from npugen.loops.plan import Plan
-from npugen.runtime.dtypes import DType
-from npugen.schedule.overlap import hosts_in, pipeline
-from npugen.schedule.prefetch import prefetch, prefetch_records, prefetch_stores
-from npugen.schedule.skims import skim
+from npugen.schedule.prefetch import group_size, loads_of, passes_over, prefetch
 from npugen.schedule.streams import stream
-from npugen.schedule.traffic import streams_in
-from npugen.schedule.transformation import Transformation, attempt
-from npugen.strategies.goal import Goal, Path, for_each_loop, loop_at, loop_paths
+from npugen.schedule.transformation import attempt
+from npugen.strategies.goal import Goal, loop_at, loop_paths
 
-_VECTORS, _VECTORS_SIDE_BY_SIDE = 8, 4  # in a stretch of a skim
-# A skim has a copy of the item for each vector, and saves the same whatever the item costs.
-_MOST_CYCLES_TO_SKIM = 2.0
-_REGISTERS_A_FOLD = 16
+_STORE_CYCLES = 3.0
 
 
 def stream_outputs(plan: Plan, goal: Goal) -> Plan:
@@ -37,46 +32,42 @@ def stream_outputs(plan: Plan, goal: Goal) -> Plan:
 
 
 def prefetch_streams(plan: Plan, goal: Goal) -> Plan:
-    # One hint serves a later pass over the same row, and a stencil's neighbours.
-    first: dict[tuple[int, Buffer, Expr], tuple[Path, Load]] = {}
+    """One hint serves a later pass over the same row, and a stencil's neighbours."""
+    served = set()
     for path in sorted(loop_paths(plan.body)) if plan.tuned else ():
-        for each in streams_in(plan, loop_at(plan.body, path)):
-            at_start = {x.var: ZERO for x in each.around[len(each.outside) :]}
-            row = polynomial(replace_in(each.offset, at_start))
-            key = path[0], each.access.buffer, (row - row.constant).expr()
-            first.setdefault(key, (path, each.access))
-    for path, access in first.values():
-        plan = attempt(prefetch, plan, loop_at(plan.body, path), access)
-    for hint in (prefetch_records, prefetch_stores) if plan.tuned else ():
-        plan = for_each_loop(plan, partial(_if_vector, hint))
+        loop = loop_at(plan.body, path)
+        around = [*loops_around(plan.body, loop), loop]
+        inside = list(dropwhile(lambda x: x.mode is not Mode.VECTOR, around))
+        for load in loads_of(loop) if inside and not inside[0].predicated else ():
+            row = polynomial(replace_in(load.subscripts[0], {x.var: ZERO for x in inside}))
+            key = path[0], load.buffer, row - row.constant
+            if key not in served and _is_stream(load, around, Lanes.of(inside[0], plan.target)):
+                served.add(key)
+                plan = _fetched(plan, loop_at(plan.body, path), load)
     return plan
 
 
-def _if_vector(apply: Transformation[[Loop]], plan: Plan, loop: Loop) -> Plan:
-    return attempt(apply, plan, loop) if loop.mode is Mode.VECTOR else plan
+def _is_stream(load: Load, around: list[Loop], lanes: Lanes) -> bool:
+    """What some loop visits again and again is in the cache already."""
+    dealers = frozenset[Var]().union(*(x.control for x in around))
+    moving = (x.var for x in around if x.var not in dealers and x.var.name != OUTER_INDEX.name)
+    return load.free.issuperset(moving) and is_unit(lanes.step(load.subscripts[0]))
 
 
-def skim_searches(plan: Plan, goal: Goal) -> Plan:
-    def choose(plan: Plan, loop: Loop) -> Plan:
-        match loop.body:
-            case (*ahead, Assign(values=(Call(args=(_, item)), _))):
-                values = walk([item, *(x.value for x in ahead if isinstance(x, Let))])
-                cycles = sum(cycles_of(x) for x in values if x.dtype is not DType.INT64)
-                vectors = _VECTORS_SIDE_BY_SIDE if goal.rows > 1 else _VECTORS
-                return (
-                    attempt(skim, plan, loop, vectors) if cycles <= _MOST_CYCLES_TO_SKIM else plan
-                )
-        return plan
-
-    return for_each_loop(plan, choose)
+def _fetched(plan: Plan, loop: Loop, load: Load) -> Plan:
+    around = [*loops_around(plan.body, loop), loop]
+    at, vector = next((at, x) for at, x in enumerate(around) if x.mode is Mode.VECTOR)
+    outside = [x for x in around[:at] if x.var in load.free and x.var.name != OUTER_INDEX.name]
+    rows = next((x for x in outside if group_size(x) > 1), outside[-1] if outside else vector)
+    # The first pass over a row waits for memory, so the one with most else to do fetches the next.
+    host = max(passes_over(rows, loop)[1:], key=_cycles, default=loop)
+    is_one_run = group_size(rows) == 1 and slope(load.subscripts[0], rows.var) is not None
+    return attempt(
+        prefetch, plan, loop, load, vector if is_one_run and host is loop else rows, host
+    )
 
 
-def overlap_rows(plan: Plan, goal: Goal) -> Plan:
-    def choose(plan: Plan, rows: Loop) -> Plan:
-        hosts, folds = hosts_in(rows), sum(isinstance(x, Fold) for x in rows.body)
-        # A light pass gains only where it is the one that reads, and has registers to spare.
-        has_room = rows.step == 1 and folds <= plan.target.registers // _REGISTERS_A_FOLD
-        best = [*filter(is_heavy, hosts), *(hosts if has_room else ())]
-        return pipeline(plan, rows, best[0]) if best else plan
-
-    return for_each_loop(plan, choose) if plan.tuned else plan
+def _cycles(loop: Loop) -> float:
+    """A store is time in which to fetch."""
+    outputs = sum(map(is_output_store, accesses(loop.body)))
+    return sum(map(cycles_of, work_of(loop))) + _STORE_CYCLES * outputs

@@ -14,10 +14,10 @@ from npugen.loops.blocks import loops, nodes, perfect_nest
 from npugen.loops.nest import Load, Loop
 from npugen.loops.plan import Plan
 from npugen.passes.stage_loops import SHORT_AXIS
-from npugen.schedule.interleave import interleave
 from npugen.schedule.partition import SEAMS, partition
-from npugen.schedule.split import exact_quotient, is_plain_map, split
+from npugen.schedule.split import exact_quotient, is_plain, split
 from npugen.schedule.transformation import attempt
+from npugen.schedule.unroll import interleave
 from npugen.strategies.goal import Goal, Path, block_at, loop_at
 
 _MOST_PIECES = 8
@@ -38,7 +38,7 @@ def _in_block(plan: Plan, path: Path, room: int) -> Plan:
 
 def _cut(plan: Plan, path: Path, back: int, room: int) -> Plan:
     block = block_at(plan.body, path)
-    if isinstance(loop := block[back], Loop) and is_plain_map(loop):
+    if isinstance(loop := block[back], Loop) and is_plain(loop):
         for choice in _choices(loop) if room > 1 else ():
             if (done := attempt(partition, plan, loop, choice)) is not plan:
                 has_two = len(block_at(done.body, path)) > len(block)
@@ -49,7 +49,7 @@ def _cut(plan: Plan, path: Path, back: int, room: int) -> Plan:
             plan = attempt(interleave, plan, loop, period, "none")
         loop = loop_at(plan.body, (*path, back))
         if size := _divisor(loop, plan):
-            plan = split(plan, loop, size)
+            plan = attempt(split, plan, loop, size)
     return _in_block(plan, (*path, back), room)
 
 

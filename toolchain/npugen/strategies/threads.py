@@ -1,22 +1,24 @@
-"""Which loops threads share, and when there are too few of those."""
+"""Which loops threads share, and what it costs when there are too few of those."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from npugen.ir.arith.algebra import call, constant
+from npugen.ir.arith.algebra import call, constant, select
 from npugen.ir.expr import Const, Expr
 from npugen.loops.blocks import loops, statements
 from npugen.loops.nest import OUTER_INDEX, Check, Loop
 from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 from npugen.schedule.parallel import most_tasks, parallel, shared_loops
-from npugen.strategies.columns import sweep_columns
+from npugen.strategies.columns import crowded_columns, sweep_columns
 from npugen.strategies.cost import estimate
 from npugen.strategies.goal import Goal
 
 _FEW_TASKS = 4
 _LONG_CYCLES = 60_000.0
+_IDLE_THREADS, _CROWDED_CACHE = 2.0, 3.0
 _LONG_LOOP = 1 << 12
 
 
@@ -27,10 +29,21 @@ def share_outer_loops(plan: Plan, goal: Goal) -> Plan:
     return plan
 
 
-def starved_nests(plan: Plan) -> Iterator[Expr]:
-    """When a long nest has too few independent iterations for threads, if that is at all likely."""
-    width = plan.target.lanes
-    for statement in sweep_columns(plan, Goal()).body:
+def with_cycles(plan: Plan) -> Plan:
+    """The formula by which a call chooses among variants."""
+    total: Expr = Const(DType.FLOAT64, 0.0)
+    for nest in plan.body:
+        cycles = estimate((nest,), plan.target).expr()
+        for condition, factor in slowdowns(replace(plan, body=(nest,))):
+            factors = (Const(DType.FLOAT64, x) for x in (factor, 1.0))
+            cycles = call("mul", cycles, select(condition, *factors))
+        total = call("add", total, cycles)
+    return replace(plan, cycles=total)
+
+
+def slowdowns(plan: Plan) -> Iterator[tuple[Expr, float]]:
+    """When a tuned plan takes so many times longer than its count of cycles says."""
+    for statement in sweep_columns(plan, Goal()).body if plan.tuned else ():
         outer = shared_loops(statement)
         inner = loops(outer[-1].body if outer else [statement])
         checks = any(isinstance(x, Check) for x in statements([statement]))
@@ -38,7 +51,9 @@ def starved_nests(plan: Plan) -> Iterator[Expr]:
         if len(axes) <= 1 and not checks and any(map(_may_be_long, inner)):
             cycles = estimate((statement,), plan.target).expr()
             is_long = call("gt", cycles, Const(DType.FLOAT64, _LONG_CYCLES))
-            yield call("and", call("lt", most_tasks(outer, width), _FEW_TASKS), is_long)
+            is_starved = call("lt", most_tasks(outer, plan.target.lanes), _FEW_TASKS)
+            yield call("and", is_starved, is_long), _IDLE_THREADS
+    yield from ((condition, _CROWDED_CACHE) for condition in crowded_columns(plan))
 
 
 def _may_be_long(loop: Loop) -> bool:

@@ -1,4 +1,4 @@
-"""Which loops are short enough to write out."""
+"""Which loops are written out: short ones, and the rows of a stencil, which then share loads."""
 
 from __future__ import annotations
 
@@ -6,18 +6,21 @@ from itertools import chain
 
 from npugen.ir.arith.algebra import constant
 from npugen.ir.costs import is_slow
+from npugen.ir.expr import Var
 from npugen.loops.blocks import loops, nodes, statements
 from npugen.loops.layout import MOST_FIELDS
-from npugen.loops.nest import Loop, Order
-from npugen.loops.plan import Plan
+from npugen.loops.nest import Block, Load, Loop, Order
+from npugen.loops.plan import Plan, is_rectangular
 from npugen.passes.stage_loops import SHORT_AXIS
 from npugen.schedule.transformation import attempt
-from npugen.schedule.unroll import unroll
+from npugen.schedule.unroll import interleave, unroll
 from npugen.strategies.goal import Goal, for_each_loop
 
 _MOST_NODES = 600
 # Rows can share the loads of a window only once it is written out.
 _MOST_IN_A_WINDOW = 1400
+_MOST_IN_A_STENCIL = 900
+_ROWS, _MOST_LOADS_LEFT = 4, 0.7
 
 
 def unroll_short_loops(plan: Plan, goal: Goal) -> Plan:
@@ -34,3 +37,27 @@ def _is_short(loop: Loop) -> bool:
     is_window = loop.order is not Order.FREE and not any(map(is_slow, nodes(loop.body)))
     most = _MOST_IN_A_WINDOW if is_window else _MOST_NODES
     return count <= longest and count * size <= most
+
+
+def share_rows(plan: Plan, goal: Goal) -> Plan:
+    def choose(plan: Plan, loop: Loop) -> Plan:
+        inner = _only_inner_loop(loop)
+        if not inner or (done := attempt(interleave, plan, loop, _ROWS, "shift")) is plan:
+            return plan
+        before, after = (_loads(x.body, loop.var, inner.var) for x in (plan, done))
+        return done if 0 < after <= _MOST_LOADS_LEFT * _ROWS * before else plan
+
+    return for_each_loop(plan, choose) if plan.tuned else plan
+
+
+def _only_inner_loop(loop: Loop) -> Loop | None:
+    (inner, *others) = loop.body
+    if others or not isinstance(inner, Loop) or any(loops(inner.body)):
+        return None
+    is_map = all(x.order is Order.FREE and is_rectangular(x.axis) for x in (loop, inner))
+    is_small = sum(1 for _ in nodes(inner.body)) <= _MOST_IN_A_STENCIL
+    return inner if is_map and is_small else None
+
+
+def _loads(block: Block, row: Var, column: Var) -> int:
+    return sum(isinstance(node, Load) and {row, column} <= node.free for node in nodes(block))

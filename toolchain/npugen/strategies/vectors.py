@@ -9,8 +9,8 @@ from functools import lru_cache, reduce
 
 from npugen.ir.arith.algebra import ONE, ZERO, constant
 from npugen.ir.arith.polynomial import slope
-from npugen.ir.costs import cycles_of, is_slow
-from npugen.ir.expr import TRUE, Call, Expr, Var, walk
+from npugen.ir.costs import cycles_of, is_series, is_slow
+from npugen.ir.expr import TRUE, Call, Expr, Kind, Var
 from npugen.loops.blocks import (
     accesses,
     loops,
@@ -39,13 +39,14 @@ from npugen.runtime.targets import LINE_BYTES, Target
 from npugen.schedule.specialize import assume
 from npugen.schedule.transformation import attempt
 from npugen.schedule.vectorize import can_jam, can_vectorize, reorder, unroll_and_jam, vectorize
-from npugen.strategies.chains import copies_for_chains
 from npugen.strategies.cost import estimate
 from npugen.strategies.goal import Goal, loop_at, loop_paths
 from npugen.strategies.groups import group_rows
+from npugen.vectorise.narrow import narrow_share
 
 _MOST_ROWS = 6
-_PICKED_AT_ONCE = 64  # elements of a row
+_CHAINS_AT_ONCE = 4
+_RUN = 64  # elements
 _MOST_DOUBLED, _MOST_QUADRUPLED = 80, 24  # values in a body
 
 
@@ -127,7 +128,9 @@ def _has_jam(loop: Loop) -> bool:
 def _vectorised(loop: Loop, aim: _Aim, jam: bool) -> Loop:
     target, loop = aim.target, replace(loop, mode=Mode.VECTOR)
     lanes = Lanes.of(loop, target)
-    ragged = any(not lanes.varying.isdisjoint(inner.control) for inner in loops(loop.body))
+    # Where data decides each lane's range, more lanes would only wait longer for the longest.
+    ranges = (inner.control for inner in loops(loop.body) if inner.control & lanes.varying)
+    ragged = any(var.kind in (Kind.POINTER, Kind.VALUE) for control in ranges for var in control)
     checks = any(isinstance(x, Check) for x in statements(loop.body))
     if not aim.tuned or ragged or loop.extent in aim.goal.short:
         return replace(loop, predicated=True)
@@ -148,6 +151,8 @@ def _vectorised(loop: Loop, aim: _Aim, jam: bool) -> Loop:
 def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
     """Enough independent vectors to hide latency, as far as registers and code size allow."""
     values = [node for node in nodes(loop.body) if lanes.varies(node)]
+    if not any(x.dtype.is_float for x in values) and (share := narrow_share(loop, target)):
+        return share * (2 if len(values) <= _MOST_QUADRUPLED else 1)
     halves = 2 if any(n.dtype.is_float and n.dtype.itemsize == 8 for n in values) else 1
     if _has_jam(loop):
         return target.registers // 8 // halves
@@ -158,8 +163,9 @@ def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
         return _copies_of_a_map(loop, values, cycles, target)
     states = halves * len({var for update in updates for var in update.vars})
     room = 1 << int(math.log2(max(target.registers // (2 * states), 1)))
-    if _picks_rows(loop, values) and not _is_heavy(list(nodes(repeated))):
-        return min(room, _PICKED_AT_ONCE // target.lanes)
+    if loop.order is Order.FREE and cycles <= 1:
+        # Each turn of the fold starts another row, and memory serves those best in long runs.
+        return min(room, _RUN // target.lanes)
     return min(room, 4 if cycles <= 10 else 2 if cycles <= 24 else 1)
 
 
@@ -173,15 +179,10 @@ def _copies_of_a_map(loop: Loop, values: list[Expr], cycles: float, target: Targ
         # The loop's own counting would be much of a tiny body's time.
         is_tiny = len(values) <= 12 and not any(x.children for x in loop.body)
         return min(max(2 * line if is_tiny else line, 2), 4)
-    chains = copies_for_chains(values, target) if len(values) <= _MOST_QUADRUPLED else 1
-    return max(2 if line == 2 else 1, chains)
-
-
-def _picks_rows(loop: Loop, values: list[Expr]) -> bool:
-    """Whether data picks the rows that it reads. Memory serves those best whole."""
-    rows = (x for x in values if isinstance(x, Load) and x.subscripts[-1:] == (loop.var,))
-    is_picked = any(isinstance(node, Load) for row in rows for node in walk(row.subscripts))
-    return is_picked and loop.order is Order.FREE
+    # A math function is a long chain of instructions, and some cores need several to stay busy.
+    is_waiting = target.has_short_window and len(values) <= _MOST_QUADRUPLED
+    chains = sum(map(is_series, values)) if is_waiting else 0
+    return max(2 if line == 2 else 1, _CHAINS_AT_ONCE // chains if chains else 1)
 
 
 def _vectors_in_a_line(loop: Loop, target: Target) -> int:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import zip_longest
 
 from npugen.ir.expr import Expr, Kind, Var, integer
@@ -41,6 +42,14 @@ def merged_lanes(
         for var, vector in zip(state, pack.vectors, strict=True)
     }
     return (*merger.statements, *(Let(var, value) for var, value in results.items()))
+
+
+def greatest_lane(vectors: Iterable[Expr], width: int) -> Expr:
+    most = reduce(lambda a, b: vector_call("max", a.dtype, a, b), vectors)
+    for halving in range(1, width.bit_length()):
+        odds = vector_call("odds", most.dtype, most, most, integer(width >> halving))
+        most = vector_call("max", most.dtype, most, odds)
+    return vector_call("lane", most.dtype, most, integer(0))
 
 
 class _Merger:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-from npugen.ir.arith.algebra import call, cast, select
-from npugen.ir.expr import Call, Cast, Const, Expr
+from npugen.ir.arith.algebra import call, cast, number, select
+from npugen.ir.expr import Call, Cast, Expr, Kind
 from npugen.loops.blocks import transform
-from npugen.loops.nest import Statement, Store
+from npugen.loops.nest import Block, Let, Statement, Store, fresh
 from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 
@@ -17,23 +17,29 @@ _ROUNDINGS = {DType.FLOAT16: "round_f16", DType.BFLOAT16: "round_bf16"}
 
 
 def use_primitives(plan: Plan) -> Plan:
+    return replace(plan, body=with_primitives(plan.body))
+
+
+def with_primitives(block: Block) -> Block:
     def rule(statement: Statement) -> Iterator[Statement]:
         match statement:
             case Store(buffer=buffer, value=Cast(to=to, value=value)) if to is buffer.dtype:
                 # A store narrows by itself.
                 statement = replace(statement, value=_ready_to_narrow(value, to))
+        if isinstance(statement, Store) and statement.far:
+            # Each such store branches, which would keep the work of several vectors apart.
+            yield Let(
+                var := fresh("result", statement.value.dtype, Kind.VALUE), plain(statement.value)
+            )
+            statement = replace(statement, value=var)
         yield statement.map_exprs(plain)
 
-    return replace(plan, body=transform(plan.body, rule))
+    return transform(block, rule)
 
 
 @lru_cache(maxsize=1 << 14)
 def plain(expr: Expr) -> Expr:
     return _primitive(expr.with_operands(tuple(map(plain, expr.operands))))
-
-
-def number(dtype: DType, value: int | float) -> Const:
-    return Const(dtype, float(value) if dtype.is_float else int(value))
 
 
 def _primitive(node: Expr) -> Expr:

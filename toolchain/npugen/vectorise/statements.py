@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 
 from npugen.ir.arith.algebra import ONE, ZERO, add, all_of, call, conjuncts, constant, mul, select
-from npugen.ir.expr import TRUE, Call, Expr, Kind, Var, integer
+from npugen.ir.expr import FALSE, TRUE, Call, Expr, Kind, Var, integer
 from npugen.loops.lanes import LANE
 from npugen.loops.nest import (
     Allocate,
     Assign,
-    Block,
     Buffer,
     Check,
     Do,
-    If,
     Let,
-    Loop,
     Prefetch,
     Statement,
     Store,
@@ -25,8 +24,8 @@ from npugen.loops.nest import (
 )
 from npugen.runtime.dtypes import DType
 from npugen.runtime.targets import Target
-from npugen.vectorise.transfers import SHUFFLED_FIELDS, is_quad
 from npugen.vectorise.values import (
+    Address,
     Int32Indices,
     VectorValues,
     address,
@@ -35,6 +34,15 @@ from npugen.vectorise.values import (
     varies,
     vector_call,
 )
+
+QUAD = 4
+SHUFFLED_FIELDS = (2, 3, 4, 6, 8)
+
+
+def is_quad(transfer: Transfer, target: Target) -> bool:
+    """Loads of four words do the costly part of the transposition."""
+    is_words = target.has_quads and transfer.buffer.dtype.itemsize == 4
+    return is_words and not transfer.outward and transfer.count is integer(QUAD)
 
 
 @dataclass(frozen=True)
@@ -48,14 +56,6 @@ class Context:
 
     def offset(self, buffer: Buffer, element: Expr) -> Expr:
         return add(mul(element, self.target.lanes), LANE) if buffer in self.per_lane else element
-
-
-def _uniform(condition: Expr) -> Expr:
-    return all_of(part for part in conjuncts(condition) if not varies(part))
-
-
-def _varying(condition: Expr) -> Expr:
-    return all_of(filter(varies, conjuncts(condition)))
 
 
 class VectorStatements:
@@ -73,36 +73,30 @@ class VectorStatements:
         is_own_slot = buffer in self.context.per_lane and lane_step(offset) is ONE
         return TRUE if is_own_slot else self.tail
 
-    def _block(self, block: Block, condition: Expr) -> Block:
-        """`block`, where `condition` holds: in a branch as far as all lanes agree on that."""
-        outer, self.mask = self.mask, call("and", self.mask, _varying(condition))
-        body = tuple(result for statement in block for result in self(statement))
+    @contextmanager
+    def masked(self, counter: Var, condition: Expr) -> Iterator[None]:
+        """For the body of a loop in which `counter` has a meaning only where `condition` holds."""
+        outer = self.mask
+        self.mask = self.masks[counter] = call("and", outer, condition)
+        yield
         self.mask = outer
-        return body if _uniform(condition) is TRUE else (If(_uniform(condition), body),)
+
+    @property
+    def active(self) -> Expr:
+        return call("and", self.tail, self.mask)
 
     def __call__(self, statement: Statement) -> Sequence[Statement]:
-        active = call("and", self.tail, self.mask)
         match statement:
-            case Loop(var=var, when=when):
-                self.masks[var] = call("and", self.mask, _varying(when))
-                return [replace(statement, when=TRUE, body=self._block(statement.body, when))]
-            case If(condition=condition, body=body):
-                # Only the vector loop's own condition varies, and it spans the whole body.
-                self.masks.setdefault(LANE, _varying(condition))
-                return self._block(body, condition)
-            case Let(var=var, value=Call(op="widest", args=(count,))):
-                return list(self._widest(var, select(active, count, 0)))
             case Let(var=var, value=value) if var.kind is Kind.VECTOR:
                 return [Let(var, self.values(value))]
             case Assign(vars=(Var(kind=Kind.VECTOR) as first, *_)):
                 # A state that outlives the loop must not take in the lanes past its end.
-                return [
-                    self._assign(statement, active if first in self.context.carried else self.mask)
-                ]
+                is_carried = first in self.context.carried
+                return [self._assign(statement, self.active if is_carried else self.mask)]
             case Store():
                 return [self._store(statement)]
             case Check(condition=condition):
-                failed = self.values(call("and", active, call("not", condition)))
+                failed = self.values(call("and", self.active, call("not", condition)))
                 passed = call("not", vector_call("any", DType.BOOL, failed))
                 return [replace(statement, condition=passed)]
             case Allocate(buffer=buffer, shape=shape) if buffer in self.context.per_lane:
@@ -110,15 +104,16 @@ class VectorStatements:
             case Transfer():
                 return self._transfer(statement)
             case Prefetch(offset=offset):
-                wanted = statement.every > 1 or lane_step(offset) is not None
+                wanted = lane_step(offset) is not None
                 return [replace(statement, offset=first_lane(offset))] if wanted else []
         return [statement]
 
     def _assign(self, update: Assign, mask: Expr) -> Assign:
-        mask = call("and", mask, _varying(update.when))
+        parts = list(conjuncts(update.when))
+        mask = all_of([mask, *filter(varies, parts)])
         pairs = zip(update.values, update.vars, strict=True)
         values = tuple(self.values(select(mask, new, old)) for new, old in pairs)
-        return Assign(update.vars, values, _uniform(update.when))
+        return Assign(update.vars, values, all_of(filterfalse(varies, parts)))
 
     def _store(self, store: Store) -> Statement:
         buffer, offset = store.buffer, self.context.offset(store.buffer, store.subscripts[0])
@@ -129,14 +124,6 @@ class VectorStatements:
         if store.far is not None and effect.op in ("store", "store_masked"):
             effect = vector_call(f"{effect.op}_far", effect.dtype, *effect.args, store.far)
         return Do(effect, buffer)
-
-    def _widest(self, var: Var, count: Expr) -> Iterator[Statement]:
-        most = self.values(count)
-        for halving in range(1, self.context.target.lanes.bit_length()):
-            size = integer(self.context.target.lanes >> halving)
-            odds = vector_call("odds", most.dtype, most, most, size)
-            most = vector_call("max", most.dtype, most, odds)
-        yield Let(var, vector_call("lane", var.dtype, most, ZERO))
 
     def _transfer(self, transfer: Transfer) -> list[Statement]:
         width, count = integer(self.context.target.lanes), transfer.count
@@ -160,3 +147,21 @@ class VectorStatements:
             assert is_record
             name = name.replace("records", "byte_records")
         return [Do(Call(DType.INT64, name, args), transfer.targets[0])]
+
+
+def packed(stores: list[Statement], lanes: int) -> list[Statement]:
+    """The copies of one store. Neighbouring vectors of a narrow type fill one register together."""
+    match stores:
+        case [Do(effect=Call(op="store" | "store_far" as op, args=(Address() as at, _, *far))), *_]:
+            count = 4 // at.dtype.itemsize
+        case _:
+            return stores
+    calls = [x.effect for x in stores[:count] if isinstance(x, Do) and isinstance(x.effect, Call)]
+    wanted = [(op, replace(at, shift=at.shift + n * lanes)) for n in range(count)]
+    if count < 2 or [(x.op, x.args[0]) for x in calls] != wanted:
+        return stores
+    args = (at, *(x.args[1] for x in calls), *(far or [FALSE]))
+    return [
+        Do(Call(calls[0].dtype, "store_packed", args), at.buffer),
+        *packed(stores[count:], lanes),
+    ]

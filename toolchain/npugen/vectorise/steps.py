@@ -8,18 +8,16 @@ from functools import partial, reduce
 from npugen.ir.arith.algebra import ZERO, add, all_of, call, conjuncts, constant, slack, sub
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.expr import TRUE, Expr, Var
-from npugen.loops.blocks import accesses, loops, nodes, stores_only_outputs, work_of
-from npugen.loops.lanes import Lanes, block_size
+from npugen.loops.blocks import loops, work_of
+from npugen.loops.lanes import Lanes
 from npugen.loops.nest import (
     Assign,
     Block,
     If,
     Let,
-    Load,
     Loop,
     Order,
     Statement,
-    Store,
     While,
     fresh,
 )
@@ -65,12 +63,9 @@ def steps(loop: Loop, target: Target, write: Writer) -> Iterator[Statement]:
         )
         yield While(reaches(1), (*_while_all(call("and", whole, inside.test), var, fast), *edges))
         return
-    back = _step_back(loop, target)
-    tails: Block = tuple(
-        While(reaches(n), (back if n == 1 else ()) + masked(n))
-        for n in _masked_counts(loop, loop.copies // 2)
-    )
-    if not back and inside.test is TRUE and _is_light(loop):
+    counts = _masked_counts(loop, loop.copies // 2)
+    tails: Block = tuple(While(reaches(n), masked(n)) for n in counts)
+    if inside.test is TRUE and _is_light(loop):
         # The last vector then has the same mask in every row, and it is computed once.
         single = write(loop.body, 1, None) + advance(1)
         fits = call("le", add(var, width), loop.stop)
@@ -88,21 +83,6 @@ def steps(loop: Loop, target: Target, write: Writer) -> Iterator[Statement]:
 def _is_light(loop: Loop) -> bool:
     """Whether the masks would be much of a short row's work, and a copy costs little to compile."""
     return not any(loops(loop.body)) and sum(1 for _ in work_of(loop)) <= _MOST_VALUES
-
-
-def _step_back(loop: Loop, target: Target) -> Block:
-    """Moves the last vector back to end with the row, so that all its lanes are on.
-
-    Some elements are then computed twice, and the vector may lie across two blocks.
-    """
-    outputs = {x.buffer for x in accesses(loop.body) if isinstance(x, Store)}
-    loaded = {x.buffer for x in accesses(loop.body) if isinstance(x, Load)}
-    is_map = loop.order is Order.FREE and stores_only_outputs(loop.body) and not outputs & loaded
-    has_blocks = any(block_size(x, target.lanes) for x in nodes(loop.body) if loop.var in x.free)
-    if target.has_masks or not is_map or has_blocks:
-        return ()
-    last = call("max", sub(loop.stop, target.lanes), loop.start)
-    return (Assign((loop.var,), (call("min", loop.var, last),)),)
 
 
 def _while_all(test: Expr, var: Var, body: Block) -> Block:

@@ -32,7 +32,7 @@ from npugen.loops.layout import BatchOffset, Stretch, stride
 from npugen.loops.nest import OUTER_SIZE, Buffer, Load
 from npugen.runtime.dtypes import DType
 
-_MAKES_VECTORS = {"splat", "iota", "lanes_below", "lanes_from", "load", "load_if", "load_stretched"}
+_MAKES_VECTORS = ("splat", "iota", "lanes_", "load")
 _MAKES_SCALARS = {"lane", "any"}
 _INT32 = 1 << 31
 
@@ -69,7 +69,7 @@ def _less_its_constant(offset: Expr) -> tuple[Expr, int]:
 @lru_cache(maxsize=1 << 16)
 def is_vector(expr: Expr) -> bool:
     if isinstance(expr, Call):
-        return expr.op in _MAKES_VECTORS or (
+        return expr.op.startswith(_MAKES_VECTORS) or (
             expr.op not in _MAKES_SCALARS and any(map(is_vector, expr.args))
         )
     if isinstance(expr, Cast):

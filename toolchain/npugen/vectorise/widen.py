@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import starmap
 
-from npugen.ir.arith.algebra import ONE, ZERO, add, replace_in
+from npugen.ir.arith.algebra import ONE, ZERO, add, all_of, conjuncts, replace_in, select
 from npugen.ir.arith.polynomial import slope
-from npugen.ir.expr import TRUE, Axis, Expr, Kind, Var, integer, rewriter
+from npugen.ir.expr import TRUE, Axis, Call, Expr, Kind, Var, integer, rewriter
 from npugen.loops.blocks import declared, loops, outer_states, side_by_side, statements, transform
 from npugen.loops.lanes import LANE, aligned_vars, dependents, within_blocks
 from npugen.loops.nest import (
@@ -26,12 +28,14 @@ from npugen.loops.nest import (
     Parallel,
     Prefetch,
     Statement,
+    Store,
     twin,
 )
 from npugen.loops.plan import Plan
 from npugen.runtime.targets import LINE_BYTES, Target
-from npugen.vectorise.merges import State, merged_lanes
-from npugen.vectorise.statements import Context, VectorStatements
+from npugen.vectorise.merges import State, greatest_lane, merged_lanes
+from npugen.vectorise.narrow import in_narrow_lanes
+from npugen.vectorise.statements import Context, VectorStatements, packed
 from npugen.vectorise.steps import steps
 from npugen.vectorise.values import Int32Indices, VectorValues
 
@@ -100,12 +104,14 @@ class _Region:
         self.block, self.aligned = block, aligned
         self.target, self.width = target, target.lanes
         self.counters = [loop.var for loop in vector_loops]
-        varying = dependents(block, self.counters)
-        self.differing = dependents(block, self.counters, of_lanes=False)
-        own = [var for var in declared(block) if var in self.differing]
+        self.varying = dependents(block, self.counters)
+        own = [var for var in declared(block) if var in self.varying]
         inner = {var for loop in vector_loops for var in declared(loop.body)}
         self.copies = [
-            {var: _twin(var, var in varying) for var in own}
+            {
+                var: twin(var) if isinstance(var, Buffer) else twin(var, kind=Kind.VECTOR)
+                for var in own
+            }
             for _ in range(max(loop.copies for loop in vector_loops))
         ]
         self.context = Context(
@@ -122,54 +128,69 @@ class _Region:
         """The loops, and then the merges that leave each state a scalar."""
         shared: dict[Monoid, dict[State, list[State]]] = {}
         for monoid, state in folds:
-            if state[0] not in self.differing:
-                continue
-            if monoid.is_float_extreme:
-                # Two vectors go into one state in fewer steps than into two.
-                for even, odd in zip(self.copies[::2], self.copies[1::2], strict=False):
-                    odd[state[0]] = even[state[0]]
-            parts = (tuple(copy[var] for var in state) for copy in self.copies)
-            shared.setdefault(monoid, {})[state] = list(dict.fromkeys(parts))
+            if state[0] in self.varying:
+                parts = [tuple(copy[var] for var in state) for copy in self.copies]
+                shared.setdefault(monoid, {})[state] = parts
         values = VectorValues(self.context.indices, {})
         merges = (merged_lanes(*group, values, self.width) for group in shared.items())
         return (*self.widened(), *(statement for merge in merges for statement in merge))
 
-    def _written(self, block: Block, copies: Sequence[_Copy], live: Expr | None) -> Block:
+    def _written(
+        self, block: Block, copies: Sequence[_Copy], live: Expr | None, when: Expr = TRUE
+    ) -> Block:
         """With `live`, only that many lanes of the last copy take part."""
         writers = [
-            VectorStatements(self.context, live if x is copies[-1] else None) for x in copies
+            (VectorStatements(self.context, live if x is copies[-1] else None), x) for x in copies
         ]
 
         def write(statement: Statement) -> list[Statement]:
-            pairs = zip(writers, copies, strict=True)
-            written = [x for writer, copy in pairs for x in writer(self._copied(statement, copy))]
+            written = [
+                x
+                for writer, copy in writers
+                for x in writer(statement.map_exprs(partial(self._copied, copy)))
+            ]
             if isinstance(statement, Prefetch) and self._is_dense(statement):
                 vector_bytes = self.width * statement.buffer.dtype.itemsize
-                return written[:: max(statement.every * LINE_BYTES // vector_bytes, 1)]
-            return list(dict.fromkeys(written)) if isinstance(statement, Let) else written
+                return written[:: max(LINE_BYTES // vector_bytes, 1)]
+            return packed(written, self.width) if isinstance(statement, Store) else written
+
+        def masked(body: Block, counter: Var, condition: Expr) -> Block:
+            parts = list(conjuncts(condition))
+            uniform = all_of(x for x in parts if x.free.isdisjoint(self.varying))
+            mask = all_of(x for x in parts if x.free & self.varying)
+            with ExitStack() as stack:
+                for writer, copy in writers:
+                    stack.enter_context(writer.masked(counter, self._copied(copy, mask)))
+                body = side_by_side(body, self.varying, write, special)
+            return body if uniform is TRUE else (If(uniform, body),)
 
         def special(statement: Statement) -> Block | None:
-            is_vector = isinstance(statement, Loop) and statement.mode is Mode.VECTOR
-            return self._loops(statement) if isinstance(statement, Loop) and is_vector else None
+            match statement:
+                case Loop(mode=Mode.VECTOR):
+                    return self._loops(statement)
+                case Loop(var=var, when=when, body=body):
+                    return (replace(statement, when=TRUE, body=masked(body, var, when)),)
+                case Let(var=var, value=Call(op="widest", args=(count,))):
+                    counts = (
+                        x.values(select(x.active, self._copied(copy, count), 0))
+                        for x, copy in writers
+                    )
+                    return (Let(var, greatest_lane(counts, self.width)),)
+            return None
 
-        return side_by_side(block, self.differing, write, special)
+        return masked(block, LANE, when)
 
     def _is_dense(self, hint: Prefetch) -> bool:
-        return hint.every > 1 or any(slope(hint.offset, x) is ONE for x in self.counters)
+        return any(slope(hint.offset, x) is ONE for x in self.counters)
 
-    def _copied(self, statement: Statement, copy: _Copy) -> Statement:
+    def _copied(self, copy: _Copy, expr: Expr) -> Expr:
         def spread(node: Expr) -> Expr:
             if isinstance(node, Load):
                 offset = self.context.offset(node.buffer, node.subscripts[0])
                 return replace(node, subscripts=(offset,))
             return node
 
-        rewrite = rewriter(spread)
-
-        def copied(expr: Expr) -> Expr:
-            return rewrite(within_blocks(replace_in(expr, copy), self.width, self.aligned))
-
-        return transform((statement,), lambda inner: [inner.map_exprs(copied)])[0]
+        return rewriter(spread)(within_blocks(replace_in(expr, copy), self.width, self.aligned))
 
     def _loops(self, loop: Loop) -> Block:
         def body(block: Block, count: int, live: Expr | None) -> Block:
@@ -177,11 +198,7 @@ class _Region:
                 {**copy, loop.var: add(add(loop.var, at * self.width), LANE)}
                 for at, copy in enumerate(self.copies[:count])
             ]
-            guarded = block if loop.when is TRUE else (If(loop.when, block),)
-            return self._written(guarded, copies, live)
+            narrow = in_narrow_lanes(replace(loop, body=block), copies) if live is None else ()
+            return narrow or self._written(block, copies, live, loop.when)
 
         return tuple(steps(loop, self.target, body))
-
-
-def _twin(var: Var, is_vector: bool) -> Var:
-    return twin(var, kind=Kind.VECTOR) if is_vector and not isinstance(var, Buffer) else twin(var)

@@ -15,9 +15,6 @@
     NPG_UNARY(abs, T, __builtin_fabs##suffix(a))                         \
     NPG_BINARY(npg_copysign, T, __builtin_copysign##suffix(a, b))        \
     NPG_BINARY(npg_one_nan, T, b == b ? a : NAN)                         \
-    NPG_INLINE T npg_nan_of_two_##T(T a, T b, T c) {                     \
-        return b == b && c == c ? a : NAN;                               \
-    }                                                                    \
     NPG_INLINE T muladd_##T(T a, T b, T c) {                                \
         return NPG_HAS_FMA ? __builtin_fma##suffix(a, b, c) : a * b + c; \
     }
@@ -36,15 +33,6 @@ NPG_SCALAR(u64)
     NPG_BINARY(mul, T, a * b) \
     NPG_UNARY(neg, T, -a)
 
-/* max3(a, b, c) is max(max(a, b), c), with one test for NaN in place of two. Like `highest`, it
-   changes the bits of `a` only for a new extreme. */
-#define NPG_EXTREME_OF_THREE(name, T, pick)                               \
-    NPG_INLINE T name##_##T(T a, T b, T c) {                              \
-        NPG_KEEP_IN_REGISTER(b);                                          \
-        NPG_KEEP_IN_REGISTER(c);                                          \
-        return npg_nan_of_two_##T(pick##_##T(pick##_##T(c, b), a), b, c); \
-    }
-
 /* highest(a, b) is max(a, b), and changes the bits of `a` only where `b` is a new extreme. */
 #define NPG_RECORD(name, T, pick)                    \
     NPG_INLINE T name##_##T(T a, T b) {              \
@@ -61,8 +49,6 @@ NPG_SCALAR(u64)
     NPG_BINARY(max, T, npg_one_nan_##T(npg_greater_##T(b, a), b)) \
     NPG_RECORD(lowest, T, npg_lesser)                             \
     NPG_RECORD(highest, T, npg_greater)                           \
-    NPG_EXTREME_OF_THREE(min3, T, npg_lesser)                     \
-    NPG_EXTREME_OF_THREE(max3, T, npg_greater)                    \
     NPG_INLINE Mask isnan_##T(T a) { return ne_##T(a, a); }
 NPG_FLOAT_NUMBER(f32, int)
 NPG_FLOAT_NUMBER(f64, int)
@@ -171,8 +157,6 @@ NPG_HALVES_1(floor, f64)
 NPG_HALVES_1(ceil, f64)
 NPG_HALVES_1(round, f64)
 NPG_HALVES_3(muladd, f64)
-NPG_HALVES_3(min3, f64)
-NPG_HALVES_3(max3, f64)
 NPG_INLINE vbool isnan_vf64(vf64 a) { return ne_vf64(a, a); }
 
 /* fma rounds once on every target, where muladd does so only if that is one instruction. */

@@ -60,9 +60,6 @@ NPG_ORDER_BY_SELECT(hu64)
     NPG_UNARY(floor, T, _mm256_round_##kind(a, _MM_FROUND_TO_NEG_INF))     \
     NPG_UNARY(ceil, T, _mm256_round_##kind(a, _MM_FROUND_TO_POS_INF))      \
     NPG_UNARY(round, T, _mm256_round_##kind(a, _MM_FROUND_TO_NEAREST_INT)) \
-    NPG_INLINE T npg_nan_of_two_##T(T a, T b, T c) {                       \
-        return _mm256_or_##kind(a, _mm256_cmp_##kind(b, c, _CMP_UNORD_Q)); \
-    }                                                                      \
     NPG_INLINE T muladd_##T(T a, T b, T c) { return _mm256_fmadd_##kind(a, b, c); }
 NPG_FLOAT(vf32, vbool, __m256, ps)
 NPG_FLOAT(hf64, hbool, __m256d, pd)

@@ -47,7 +47,7 @@ NPG_INTEGER(hi64, hbool, epi64, epi64)
 NPG_INTEGER(hu64, hbool, epu64, epi64)
 
 /* Floats. npg_scale(a, b) is a * 2**b, for a whole b. npg_one_nan(a, b) is `a`, but one fixed
-   NaN where `b` is any NaN. npg_nan_of_two(a, b, c) is `a`, but NaN where `b` or `c` is. */
+   NaN where `b` is any NaN. */
 
 /* A table for fixupimm, which leaves numbers alone. 2 makes a NaN quiet, and 3 the default one. */
 #define NPG_FOR_NAN(response) _mm512_set1_epi32(0x11 * (response))
@@ -55,10 +55,6 @@ NPG_INTEGER(hu64, hbool, epu64, epi64)
 #define NPG_FLOAT(T, Mask, Register, kind)                                      \
     NPG_ORDER(T, Mask, Register, kind, kind, _CMP_EQ_OQ, _CMP_NEQ_UQ,           \
               _CMP_LT_OQ, _CMP_LE_OQ, _CMP_GT_OQ, _CMP_GE_OQ)                   \
-    NPG_COMPARE(npg_ordered, T, Mask, Register, kind, _CMP_ORD_Q)               \
-    NPG_INLINE T npg_nan_of_two_##T(T a, T b, T c) {                            \
-        return select_##T(npg_ordered_##T(b, c), a, _mm512_set1_##kind(NAN));   \
-    }                                                                           \
     NPG_BINARY(npg_one_nan, T, _mm512_fixupimm_##kind(a, b, NPG_FOR_NAN(3), 0)) \
     NPG_UNARY(sqrt, T, _mm512_sqrt_##kind(a))                                   \
     NPG_UNARY(floor, T, _mm512_roundscale_##kind(a, _MM_FROUND_TO_NEG_INF))     \

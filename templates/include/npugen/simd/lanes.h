@@ -17,12 +17,6 @@ NPG_INLINE int not_bool(int a) { return !a; }
 NPG_INLINE int select_bool(int condition, int a, int b) { return condition ? a : b; }
 NPG_INLINE int any_bool(int a) { return a; }
 
-/* A condition that loops test often. GCC would compare the floats behind it anew each time. */
-NPG_INLINE int flag_bool(int a) {
-    __asm__("" : "+r"(a));
-    return a;
-}
-
 /* A loaded vector with several uses. */
 NPG_INLINE vf32 in_register_vf32(vf32 a) {
     NPG_KEEP_IN_REGISTER(a);

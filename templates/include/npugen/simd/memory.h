@@ -226,6 +226,10 @@ NPG_OUTLINE void npg_store_stride64(void *p, int64_t stride, vu64 v, vbool mask)
     NPG_INLINE v##T load_v##S(const Element *p) { return widen(npg_load##bits(p)); }            \
     NPG_INLINE void store_v##S(Element *p, v##T v) { npg_store##bits(p, narrow(v)); }           \
     NPG_INLINE void stream_v##S(Element *p, v##T v) { npg_stream##bits(p, narrow(v)); }         \
+    NPG_INLINE void store_far_v##S(Element *p, v##T v, int far) {                               \
+        if (__builtin_expect(far, 0)) stream_v##S(p, v);                                        \
+        else store_v##S(p, v);                                                                  \
+    }                                                                                           \
     NPG_INLINE v##T load_masked_v##S(const Element *p, vbool mask) {                            \
         return widen(npg_load_masked##bits(p, mask));                                           \
     }                                                                                           \

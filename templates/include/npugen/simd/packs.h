@@ -1,21 +1,8 @@
 /* Stores of as many neighbouring vectors as narrow into one register: two of 16-bit elements, or
-   four of bytes. They write what a store of each would. */
+   four of bytes. They write what a store of each would, and past the caches if `far`. */
 
 #define NPG_TWO(T) T a, T b
 #define NPG_FOUR(T) T a, T b, T c, T d
-
-#define NPG_SEPARATE_PAIR(verb, S, Element, T)                        \
-    NPG_INLINE void verb##_packed_v##S(Element *p, NPG_TWO(T)) {      \
-        verb##_v##S(p, a);                                            \
-        verb##_v##S(p + NPG_LANES, b);                                \
-    }
-#define NPG_SEPARATE_QUAD(verb, S, Element, T)                        \
-    NPG_INLINE void verb##_packed_v##S(Element *p, NPG_FOUR(T)) {     \
-        verb##_v##S(p, a);                                            \
-        verb##_v##S(p + NPG_LANES, b);                                \
-        verb##_v##S(p + 2 * NPG_LANES, c);                            \
-        verb##_v##S(p + 3 * NPG_LANES, d);                            \
-    }
 
 #if NPG_LANES == 8
 /* AVX2 has no narrowing store, and packs each half of a register by itself. */
@@ -57,24 +44,33 @@ NPG_INLINE vu32 npg_pack_bf16(NPG_TWO(vf32)) {
     return npg_quarters_in_order(_mm256_add_epi16(upper, carry));
 }
 
-#define NPG_PAIR(verb, S, Element, T, pack) \
-    NPG_INLINE void verb##_packed_v##S(Element *p, NPG_TWO(T)) { npg_##verb##32(p, pack(a, b)); }
-#define NPG_QUAD(verb, S, Element, T, pack)                       \
-    NPG_INLINE void verb##_packed_v##S(Element *p, NPG_FOUR(T)) { \
-        npg_##verb##32(p, pack(a, b, c, d));                      \
+#define NPG_PAIR(S, Element, T, pack)                                     \
+    NPG_INLINE void store_packed_v##S(Element *p, NPG_TWO(T), int far) {  \
+        store_far_vu32((u32 *)p, pack(a, b), far);                        \
+    }
+#define NPG_QUAD(S, Element, T, pack)                                     \
+    NPG_INLINE void store_packed_v##S(Element *p, NPG_FOUR(T), int far) { \
+        store_far_vu32((u32 *)p, pack(a, b, c, d), far);                  \
     }
 #else
-#define NPG_PAIR(verb, S, Element, T, pack) NPG_SEPARATE_PAIR(verb, S, Element, T)
-#define NPG_QUAD(verb, S, Element, T, pack) NPG_SEPARATE_QUAD(verb, S, Element, T)
+#define NPG_PAIR(S, Element, T, pack)                                     \
+    NPG_INLINE void store_packed_v##S(Element *p, NPG_TWO(T), int far) {  \
+        store_far_v##S(p, a, far);                                        \
+        store_far_v##S(p + NPG_LANES, b, far);                            \
+    }
+#define NPG_QUAD(S, Element, T, pack)                                     \
+    NPG_INLINE void store_packed_v##S(Element *p, NPG_FOUR(T), int far) { \
+        store_far_v##S(p, a, far);                                        \
+        store_far_v##S(p + NPG_LANES, b, far);                            \
+        store_far_v##S(p + 2 * NPG_LANES, c, far);                        \
+        store_far_v##S(p + 3 * NPG_LANES, d, far);                        \
+    }
 #endif
 
-#define NPG_PACKED(verb)                                \
-    NPG_PAIR(verb, i16, int16_t, vi32, npg_pack16)      \
-    NPG_PAIR(verb, u16, uint16_t, vi32, npg_pack16)     \
-    NPG_PAIR(verb, f16, uint16_t, vf32, npg_pack_f16)   \
-    NPG_PAIR(verb, bf16, uint16_t, vf32, npg_pack_bf16) \
-    NPG_QUAD(verb, i8, int8_t, vi32, npg_pack8)         \
-    NPG_QUAD(verb, u8, uint8_t, vi32, npg_pack8)        \
-    NPG_QUAD(verb, bool, uint8_t, vbool, npg_pack_bools)
-NPG_PACKED(store)
-NPG_PACKED(stream)
+NPG_PAIR(i16, int16_t, vi32, npg_pack16)
+NPG_PAIR(u16, uint16_t, vi32, npg_pack16)
+NPG_PAIR(f16, uint16_t, vf32, npg_pack_f16)
+NPG_PAIR(bf16, uint16_t, vf32, npg_pack_bf16)
+NPG_QUAD(i8, int8_t, vi32, npg_pack8)
+NPG_QUAD(u8, uint8_t, vi32, npg_pack8)
+NPG_QUAD(bool, uint8_t, vbool, npg_pack_bools)

@@ -57,9 +57,6 @@ NPG_SELECT(hu64, hbool)
     NPG_UNARY(floor, T, ((T){EACH(NPG_CALL, __builtin_floor##suffix)})) \
     NPG_UNARY(ceil, T, ((T){EACH(NPG_CALL, __builtin_ceil##suffix)}))   \
     NPG_UNARY(round, T, ((T){EACH(NPG_CALL, __builtin_rint##suffix)}))  \
-    NPG_INLINE T npg_nan_of_two_##T(T a, T b, T c) {                    \
-        return npg_one_nan_##T(npg_one_nan_##T(a, b), c);               \
-    }                                                                   \
     NPG_INLINE T muladd_##T(T a, T b, T c) { return NPG_FMA(T, EACH, __builtin_fma##suffix); }
 NPG_FLOAT(vf32, NPG_EACH_LANE, f)
 NPG_FLOAT(hf64, NPG_EACH_OF_HALF, )

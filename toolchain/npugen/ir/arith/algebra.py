@@ -12,6 +12,7 @@ from functools import lru_cache, reduce
 from typing import TypeVar
 
 from npugen.ir.arith.polynomial import Polynomial, polynomial, wrap
+from npugen.ir.bounds import Bounds, of_dtype, union
 from npugen.ir.expr import (
     FALSE,
     TRUE,
@@ -26,14 +27,14 @@ from npugen.ir.expr import (
     integer,
     substitute,
 )
-from npugen.ir.operations import OPERATIONS, Typing
+from npugen.ir.operations import OPERATIONS, Typing, interval
 from npugen.runtime.dtypes import DType
 
 ZERO, ONE = integer(0), integer(1)
 
 # Sizes and indices count as this large where the question is whether arithmetic could overflow.
 SMALL = 1 << 20
-_ANY = (-(1 << 63), (1 << 63) - 1)
+_OF_INDICES = ("add", "sub", "mul", "neg", "abs", "min", "max", "floordiv", "mod")
 
 COMPARISONS = {
     op: row.exact for op, row in OPERATIONS.items() if row.typing is Typing.COMPARISON and row.exact
@@ -88,6 +89,10 @@ def cast(to: DType, value: Expr) -> Expr:
     return _simplify_node(Cast(to.wide, to, value))
 
 
+def number(dtype: DType, value: int | float) -> Const:
+    return Const(dtype, float(value) if dtype.is_float else int(value))
+
+
 def constant(expr: Expr) -> int | None:
     return int(expr.value) if isinstance(expr, Const) else None
 
@@ -126,32 +131,24 @@ def slack(condition: Expr) -> Polynomial | None:
 
 def is_tame(expr: Expr) -> bool:
     """Whether this is an int64 so far from its limits that the algebra of integers holds."""
-    return expr.dtype is DType.INT64 and max(map(abs, _magnitude(expr))) < 1 << 62
+    return expr.dtype is DType.INT64 and _bounds(expr).magnitude < 1 << 62
 
 
 @lru_cache(maxsize=1 << 16)
-def _magnitude(expr: Expr) -> tuple[int, int]:
-    low, high = _ANY
+def _bounds(expr: Expr) -> Bounds:
+    found = None
     match expr:
         case Const(value=value):
-            low = high = int(value)
-        case Var(kind=Kind.INDEX | Kind.SIZE | Kind.SMALL):
-            low, high = -SMALL, SMALL
+            found = Bounds(int(value), int(value))
+        case Var(kind=Kind.INDEX | Kind.SIZE | Kind.SMALL) | Call(op="widest"):
+            found = Bounds(-SMALL, SMALL)
         case Cast(value=value) if not value.dtype.is_float and value.dtype.itemsize < 8:
-            low, high = -(1 << 32), 1 << 32
-        case Call(op="add" | "sub" | "mul" | "min" | "max" as op, args=(a, b)):
-            apply = {"min": min, "max": max}.get(op) or getattr(operator, op)
-            corners = [apply(x, y) for x in _magnitude(a) for y in _magnitude(b)]
-            low, high = min(corners), max(corners)
-        case Call(op="neg" | "abs" | "floordiv", args=(a, *_)) | Call(op="mod", args=(_, a)):
-            high = max(map(abs, _magnitude(a)))
-            low = -high
+            found = Bounds(-(1 << 32), 1 << 32)
         case Call(op="select", args=(_, a, b)):
-            corners = [*_magnitude(a), *_magnitude(b)]
-            low, high = min(corners), max(corners)
-        case Call(op="widest"):
-            low, high = 0, SMALL
-    return (low, high) if _ANY[0] <= low and high <= _ANY[1] else _ANY
+            found = union(_bounds(a), _bounds(b))
+        case Call(op=op, args=args) if op in _OF_INDICES:
+            found = interval(op, *map(_bounds, args))
+    return found if found and found.fit(DType.INT64) else of_dtype(DType.INT64)
 
 
 def is_nonnegative(value: Polynomial) -> bool:

@@ -10,7 +10,7 @@ from npugen.ir.expr import Call, Cast, Const, Expr
 from npugen.runtime.dtypes import DType
 
 # The low bits of these results depend only on the low bits of the operands.
-_MODULAR = ("add", "sub", "mul", "neg", "bitand", "bitor", "bitxor", "invert", "select")
+MODULAR = ("add", "sub", "mul", "neg", "bitand", "bitor", "bitxor", "invert", "select")
 # These give the same low bits in int32 if their operands fit one.
 _EXACT = ("min", "max", "floordiv", "mod", "abs", "shl", "shr", "pow")
 
@@ -24,7 +24,7 @@ def low_word(value: Expr, fits: Test, is_worthwhile: Test) -> Expr:
         match node:
             case Call(op="shl", args=(_, Const(value=count))) if count >= 0:
                 return fits(node.args[1])
-        return node.op in _MODULAR or (node.op in _EXACT and all(map(fits, node.args)))
+        return node.op in MODULAR or (node.op in _EXACT and all(map(fits, node.args)))
 
     @cache
     def narrowed(node: Expr) -> Expr:

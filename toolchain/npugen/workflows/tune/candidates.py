@@ -34,7 +34,7 @@ from npugen.strategies.goal import Goal
 from npugen.strategies.sizes import step_attributes
 
 # The transformations whose numbers say how much at a time, and not where.
-_SCALED = ("vectorize", "unroll_and_jam", "interleave", "sweep", "cache_strips", "skim")
+_SCALED = ("vectorize", "unroll_and_jam", "interleave", "sweep", "cache_strips")
 _NEVER_DROPPED = ("vectorize", "parallel", "specialize")
 _JAMS = (2, 4)
 
@@ -80,7 +80,6 @@ class Space:
         for fixed in ((*self.attrs.items(), *self.sizes.items()), self.steps):
             usual = Goal(fixed=fixed, dense=True)
             goals = [usual, replace(usual, rows=4), replace(usual, chunked=True)]
-            goals.append(replace(usual, joins_groups=True))
             for candidate in self._planned(usual, {}):
                 vectors = (x for x in loops(candidate.nest) if x.mode is Mode.VECTOR)
                 goals += (replace(usual, short=frozenset({x.extent})) for x in vectors)
