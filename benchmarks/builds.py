@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 @functools.cache
-def _specs() -> Specs:
+def specs() -> Specs:
     return load_specs([ROOT / "ops", ROOT / "benchmarks" / "specs"])
 
 
@@ -28,15 +28,15 @@ class Build:
     """
 
     def __init__(self, workload: Workload, inputs: Sequence[Array], checkout: Path = ROOT) -> None:
-        spec, dtypes = _specs().operators[workload.operator], [str(x.dtype) for x in inputs]
+        spec, dtypes = specs().operators[workload.operator], [str(x.dtype) for x in inputs]
         column = next(c for c in spec.columns if [c.dtypes[x] for x in spec.inputs] == dtypes)
-        self._spec = replace(spec, columns=(replace(column, number=1),))
+        self.spec = replace(spec, columns=(replace(column, number=1),))
         self._formats, self._attrs = [column.formats[x] for x in spec.inputs], workload.attrs
         name = f"{spec.name}-{column.number}"
         self.folder = checkout / "benchmarks" / "generated" / usable_targets()[0] / name
 
     def make(self) -> "Build":
-        build(Specs({self._spec.name: self._spec}, _specs().reducers), self.folder)
+        build(Specs({self.spec.name: self.spec}, specs().reducers), self.folder)
         return self
 
     @functools.cached_property
@@ -48,12 +48,16 @@ class Build:
             x if layout == "ND" else npugen.Tensor(x, layout)
             for x, layout in zip(inputs, self._formats, strict=True)
         )
-        return functools.partial(self._library[self._spec.name], *arguments, **self._attrs)
+        return functools.partial(self.operator, *arguments, **self._attrs)
+
+    @property
+    def operator(self) -> Callable[..., Any]:
+        return self._library[self.spec.name]
 
     def content(self, kind: str) -> bytes:
         """Of the kernel's Cython for "sources", and of its binary for "files"."""
         folder = self._library.build_folder
-        (binary,) = folder.manifest["operators"][self._spec.name]["binaries"].values()
+        (binary,) = folder.manifest["operators"][self.spec.name]["binaries"].values()
         return Path(folder.path, binary[kind][folder.target]["path"]).read_bytes()
 
 

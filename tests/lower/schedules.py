@@ -1,24 +1,36 @@
 """Random schedules: at each level, some of what the strategies ask for, and some of anything."""
 
+import functools
 import inspect
 import random
+
+from kernels.idioms import IDIOMS, tried_operators
+from kernels.operators import compiled
 
 from npugen.ir.arith.algebra import call
 from npugen.ir.expr import Call, Component, Read, integer
 from npugen.ir.program import Schedule
 from npugen.loops.blocks import loops, loops_around
 from npugen.loops.nest import Load, Store
-from npugen.loops.plan import Plan
 from npugen.loops.verifier import verify
-from npugen.lower.pipeline import PASSES, Pass
+from npugen.lower.pipeline import PASS_NAMES, PASSES, Pass
+from npugen.lower.variants import starting_plan
 from npugen.schedule.directives import directive_of
 from npugen.schedule.handles import handles
-from npugen.schedule.transformation import TRANSFORMATIONS, attempt
+from npugen.schedule.transformation import TRANSFORMATIONS, Level, attempt
+from npugen.schedule.vectorize import vectorize
 from npugen.strategies.goal import Goal
 
 WORDS = {"tail": ["none", "shift"]}
 NUMBERS = {"axis": [-2, -1, 0, 1, 2], "length": [2, 3, 4, 12]}
 TRIES_A_LEVEL = 6
+SIBLINGS = 8
+VECTORISE, WIDEN = map(PASS_NAMES.index, ("vectorise", "widen"))
+
+
+@functools.cache
+def program_of(name):
+    return compiled(tried_operators(IDIOMS[name])[0].text)[1]
 
 
 def argument(parameter, plan, owner, rng):
@@ -60,25 +72,46 @@ def transformed_at_random(plan, level, rng):
     return attempt(apply, plan, *args, **options) if is_wanted else plan
 
 
-def random_plan(program, target, seed):
-    """Scheduled up to vector code. The verifier sees the nest after every step on the way."""
-    rng = random.Random(seed)
-    stretches = any(tensor.broadcast and tensor.shape for tensor in program.arguments)
-    plan = Plan(program, target, tuned=True, stretches=stretches)
+def vectorised_at_random(plan, rng):
+    """Far sooner than the strategy, and with a vector loop in most nests."""
+    for _ in range(2 * len(plan.body)):
+        if found := list(loops(plan.body)):
+            plan = attempt(vectorize, plan, rng.choice(found), copies=rng.choice([1, 2, 4]))
+        plan = transformed_at_random(plan, Level.VECTORS, rng)
+    return plan
+
+
+def random_plan(name, target, seed):
+    """Scheduled up to vector code. Each run of `SIBLINGS` seeds starts from one scalar nest."""
+    plan, goal = scalar_nest(name, target, seed // SIBLINGS)
+    steps = [x for x in PASSES[VECTORISE:WIDEN] if x.name != "cost"]
+    return advanced(plan, goal, steps, random.Random(f"{name} {seed}"))
+
+
+@functools.lru_cache(maxsize=4)
+def scalar_nest(name, target, seed):
+    rng = random.Random(f"{name} {seed} nest")
     goal = Goal(rows=rng.choice([1, 1, 4]), chunked=rng.random() < 0.15)
-    trust = rng.choice([0.3, 0.6, 0.9])
-    for step in PASSES:
-        if step.name == "widen":
-            break
+    return advanced(
+        starting_plan(program_of(name), target, "drawn"), goal, PASSES[:VECTORISE], rng
+    ), goal
+
+
+def advanced(plan, goal, steps, rng):
+    """The verifier sees the nest after every step on the way."""
+    trust = rng.choice([0.2, 0.5, 0.9])
+    for step in steps:
         before = plan
         if isinstance(step, Pass):
             plan = step.run(plan)
+        elif step.name == "vectorise" and rng.random() < 0.7:
+            plan = vectorised_at_random(plan, rng)
         elif rng.random() < trust:
             plan = step.run(plan, goal)
         else:
             for _ in range(rng.randint(0, TRIES_A_LEVEL)):
                 plan = transformed_at_random(plan, step.level, rng)
-        if plan.body is not before.body:
+        if [*map(id, plan.body)] != [*map(id, before.body)]:
             for each in (*(x.plan for x in plan.steps[len(before.steps) + 1 :]), plan):
                 verify(each.body)
     return plan

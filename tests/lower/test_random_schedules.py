@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 from kernels.formulas import BATCH
 from kernels.idioms import IDIOMS, check_idiom, tried_operators
-from kernels.operators import compiled
 from kernels.trials import assert_close, draw_values
-from lower.schedules import random_plan, text_of
+from lower.schedules import SIBLINGS, program_of, random_plan, text_of
 
 from npugen.ir import evaluate
 from npugen.ir.grid import Precision
@@ -21,14 +20,9 @@ from npugen.loops.interpreter import Interpreter
 from npugen.runtime.cpu import usable_targets
 from npugen.runtime.targets import TARGETS
 
-SEEDS = range(*map(int, os.environ.get("NPUGEN_SEEDS", "0:3").split(":")))
+SEEDS = range(*map(int, os.environ.get("NPUGEN_SEEDS", "0:8").split(":")))
 ATTRS = {"stride": 1, "shift": 1, "scale": 2.0, "weights": [1, -2, 3]}
 SIZES = [(4, 4, 4), (5, 2, 3), (2, 7, 1), (3, 1, 6), (2, 3, 4), (1, 2, 2), (1, 7, 9)]
-
-
-@functools.cache
-def program_of(name):
-    return compiled(tried_operators(IDIOMS[name])[0].text)[1]
 
 
 @functools.cache
@@ -69,7 +63,7 @@ def is_interpreted(name, plan, sizes, seed):
 def test_the_interpreter_agrees_with_the_reference(name):
     served = 0
     for seed in SEEDS:
-        plan = random_plan(program_of(name), TARGETS[f"x86-64-v{2 + seed % 2}"], f"{name} {seed}")
+        plan = random_plan(name, TARGETS[f"x86-64-v{2 + seed // SIBLINGS % 2}"], seed)
         sizes = SIZES[seed % 3 :] + SIZES[: seed % 3]
         try:
             served += any(is_interpreted(name, plan, each, seed) for each in sizes)
@@ -83,7 +77,7 @@ def test_the_interpreter_agrees_with_the_reference(name):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_compiled_kernel_agrees_with_the_reference(seed, build_specs):
     name = list(IDIOMS)[seed * 7 % len(IDIOMS)]
-    plan = random_plan(program_of(name), TARGETS[usable_targets()[0]], f"{name} {seed}")
+    plan = random_plan(name, TARGETS[usable_targets()[0]], seed)
     general = "with variant(general):\n    pass"
     schedule = "\n".join([IDIOMS[name].get("schedule", ""), text_of(plan), general])
     check_idiom(IDIOMS[name] | {"schedule": schedule.strip()}, build_specs, trials=12)

@@ -19,7 +19,7 @@ _CYTHON_WORDS = """
     DEF IF ELIF ELSE NULL include cimport cdef cpdef ctypedef sizeof typeof print exec range new
     api public extern inline readonly nogil gil noexcept const volatile struct union enum cython
     void char short int long float double complex signed unsigned bint size_t object by
-    INFINITY NAN frame call shared begin end fault choose_variant
+    INFINITY NAN frame call shared begin end fault choose_variant copy_inputs
 """
 _RESERVED = frozenset([*keyword.kwlist, *_CYTHON_WORDS.split()])
 _VOCABULARY = re.compile(

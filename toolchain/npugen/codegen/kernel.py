@@ -48,9 +48,9 @@ def render_kernel(kernel: Kernel, target: Target, source_name: str) -> str:
     module = _Module(kernel)
     for variant in module.kernel.variants:
         _Function(module, f"run_{variant.name}", f"For {variant.purpose}.").write(variant.plan.body)
-    _Function(module, "choose_variant", "Picks the variant for this call.").write(
-        module.kernel.entry
-    )
+    _Function(module, "choose_variant", "Picks the variant for this call.").write(kernel.entry)
+    start = Run("choose_variant", kernel.variants[-1].plan.cycles)
+    _Function(module, "copy_inputs", "Closes the gaps in inputs first.").write((start,))
     return render(
         "kernel.pyx.j2",
         operator=kernel.program.name,
@@ -204,7 +204,7 @@ class _Function:
             case Run(name=name, cycles=Expr() as cycles):
                 sizes = "".join(str(x.dtype.itemsize) for x in self.program.with_role(Role.INPUT))
                 tensors = f'b"{sizes}", {len(self.program.arguments)}, {text(cycles)}'
-                yield f"return npg_copy_or_run(frame, {self.name}, run_{name}, {tensors})"
+                yield f"return npg_run_dense(frame, {name}, {tensors})"
             case Run(name=name):
                 yield f"return run_{name}(frame)"
             case _:

@@ -201,15 +201,19 @@ def integer(value: int) -> Const:
 def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
     """Each distinct node once, after its operands."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
+    # Each entry is a node and the operands that it still waits for.
+    stack: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]
     while stack:
-        node, ready = stack.pop()
-        if ready:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((operand, False) for operand in reversed(node.operands))
+        for node in stack[-1][1]:
+            if node not in seen:
+                seen.add(node)
+                if operands := node.operands:
+                    stack.append((node, iter(operands)))
+                    break
+                yield node
+        else:
+            if (done := stack.pop()[0]) is not None:
+                yield done
 
 
 def rewriter(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:

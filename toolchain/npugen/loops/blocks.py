@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TypeVar
 
 from npugen.ir.arith.algebra import add, call, replace_in
@@ -33,9 +34,7 @@ _AnyVar = TypeVar("_AnyVar", bound=Var)
 
 
 def statements(block: Iterable[Statement]) -> Iterator[Statement]:
-    for statement in block:
-        yield statement
-        yield from statements(statement.children)
+    return chain.from_iterable((statement, *statement.descendants) for statement in block)
 
 
 def declared(block: Block) -> list[Var]:

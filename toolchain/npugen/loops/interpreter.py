@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import random
 from collections.abc import Mapping
 from typing import Any
@@ -46,6 +47,13 @@ from npugen.runtime.dtypes import DType
 
 # What memory holds before it is written. It spoils any result that it gets into.
 _POISON = 101
+# Most of the work is on offsets, and NumPy's scalars do that far sooner than its functions.
+_ON_SCALARS: dict[str, Any] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "widest": np.int64,
+}
 
 
 class Abandoned(Exception):
@@ -185,11 +193,11 @@ class Interpreter:
 
     def _computed(self, node: Expr, known: dict[Expr, Any]) -> Any:
         match node:
-            case Call(op="widest", args=(count,)):
-                return self._value(count, known)
-            case Call(op=op, args=args):
-                operands = (np.asarray(self._value(arg, known)) for arg in args)
-                return np.asarray(OPERATIONS[op].reference(*operands))[()]
+            case Call():
+                operands = [self._value(arg, known) for arg in node.args]
+                if node.dtype is DType.INT64 and node.op in _ON_SCALARS:
+                    return _ON_SCALARS[node.op](*operands)
+                return np.asarray(OPERATIONS[node.op].reference(*map(np.asarray, operands)))[()]
             case Var():
                 if node not in self.variables:
                     self.variables[node] = node.dtype.numpy.type(self._argument(node))

@@ -42,6 +42,8 @@ def dependents(block: Block, seeds: Iterable[Var], *, of_lanes: bool = True) -> 
     own = {x.buffer for x in statements(inside) if isinstance(x, Allocate)}
 
     def visit(statement: Statement, controlled: bool) -> None:
+        if not controlled and found.isdisjoint(statement.mentions):
+            return
         uses = any(not found.isdisjoint(expr.free) for expr in statement.exprs)
         match statement:
             case Loop():

@@ -10,6 +10,7 @@ A `Load` is safe wherever the loops that it mentions are open: it is in bounds t
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -114,7 +115,7 @@ class Statement:
     """Traversals find expressions by looking at the fields, and inner statements in `body`."""
 
     def _fields(self) -> list[tuple[str, Any]]:
-        return [(name, getattr(self, name)) for name in self.__dataclass_fields__]
+        return [(name, getattr(self, name)) for name in self.__dataclass_fields__ if name != "body"]
 
     @cached_property
     def exprs(self) -> tuple[Expr, ...]:
@@ -130,6 +131,10 @@ class Statement:
     def targets(self) -> tuple[Var, ...]:
         """The variables and buffers that it sets itself."""
         return ()
+
+    @cached_property
+    def descendants(self) -> Block:
+        return tuple(x for child in self.children for x in (child, *child.descendants))
 
     @cached_property
     def changes(self) -> frozenset[Var]:
@@ -153,12 +158,14 @@ class Statement:
                 return tuple(map(visit, value))
             return rewrite(value) if isinstance(value, Expr) else value
 
-        fields = ((name, value) for name, value in self._fields() if name != "body")
-        changed = {name: new for name, old in fields if (new := visit(old)) != old}
+        changed = {name: new for name, old in self._fields() if (new := visit(old)) != old}
         return replace(self, **changed) if changed else self
 
     def map_blocks(self, rewrite: Callable[[Block], Block]) -> Self:
-        return replace(self, body=rewrite(self.children)) if self.children else self  # type: ignore[call-arg]
+        body = rewrite(self.children) if self.children else ()
+        # The same object keeps what has been worked out about it.
+        is_same = len(body) == len(self.children) and all(map(operator.is_, body, self.children))
+        return self if is_same else replace(self, body=body)  # type: ignore[call-arg]
 
 
 Block = tuple[Statement, ...]
@@ -370,11 +377,7 @@ class Do(Statement):
 
 @dataclass(frozen=True)
 class Run(Statement):
-    """Hands the whole call to the variant `name`.
-
-    If its `cycles` are given, the inputs that repay a dense copy get one, and the choice of a
-    variant starts again.
-    """
+    """Hands the whole call to `name`. Given its `cycles`, the inputs that repay a copy get one."""
 
     name: str
     cycles: Expr | None = None

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from npugen.ir.arith.algebra import is_call_wide
-from npugen.ir.expr import Component, Expr, Read, Var, walk
+from npugen.ir.expr import Component, Expr, Read, Var
 from npugen.ir.program import Role
 from npugen.loops.blocks import declared, outer_states, statements
 from npugen.loops.nest import (
@@ -97,12 +98,19 @@ def _mistyped(statement: Statement) -> Iterator[str]:
             expected = [(value, buffer.dtype.wide), *((x, DType.INT64) for x in subscripts)]
         case Check(condition=condition) | If(condition=condition):
             expected = [(condition, DType.BOOL)]
-    for node in walk(statement.exprs):
-        if isinstance(node, Read | Component):
-            yield f"a {type(node).__name__} is left over from the stages"
-        elif isinstance(node, Load):
-            expected += [(node.when, DType.BOOL), *((x, DType.INT64) for x in node.subscripts)]
     yield from (f"{x.dtype} stands for {dtype}" for x, dtype in expected if x.dtype is not dtype)
+    yield from filter(None, map(_fault_in, statement.exprs))
+
+
+@lru_cache(maxsize=1 << 14)
+def _fault_in(node: Expr) -> str | None:
+    if isinstance(node, Read | Component):
+        return f"a {type(node).__name__} is left over from the stages"
+    if isinstance(node, Load):
+        expected = [(node.when, DType.BOOL), *((x, DType.INT64) for x in node.subscripts)]
+        for value, dtype in (pair for pair in expected if pair[0].dtype is not pair[1]):
+            return f"{value.dtype} stands for {dtype}"
+    return next(filter(None, map(_fault_in, node.operands)), None)
 
 
 def _misplaced(statement: Statement, vector: Loop | None) -> Iterator[str]:

@@ -75,7 +75,7 @@ def _entry(variants: tuple[Variant, ...]) -> Iterator[If | Run]:
             for other in by_size[at + 1 :]
         )
         yield If(all_of([valid[variant.name], *wins]), (Run(variant.name),))
-    yield Run(general.name, general.plan.cycles if tuned else None)
+    yield Run(general.name)
 
 
 def _cycles(*variants: Variant) -> list[Expr]:

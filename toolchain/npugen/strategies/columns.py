@@ -18,7 +18,7 @@ from npugen.strategies.cost import estimate
 from npugen.strategies.goal import Goal, for_each_loop
 
 _ROWS = 3
-_SET_PERIOD = 2048  # bytes
+_FAR_ROWS = 2048  # bytes
 _CROWD = 32
 
 
@@ -41,7 +41,7 @@ def _column_loads(columns: Loop, rows: Loop, plan: Plan) -> list[Load]:
 
 
 def crowded_columns(plan: Plan) -> Iterator[Expr]:
-    """When columns that are passed over again do not stay in the cache, as they share one set."""
+    """When columns that are passed over again do not stay in the cache, as they crowd few sets."""
     for columns in (x for x in loops(plan.body) if x.mode is Mode.VECTOR):
         passes = list(loops(columns.body))
         if len(passes) < 2 or any(x.mode is Mode.JAM or any(loops(x.body)) for x in passes):
@@ -52,5 +52,5 @@ def crowded_columns(plan: Plan) -> Iterator[Expr]:
         for read in _column_loads(columns, passes[0], plan) if passes[0].is_fixed else ():
             pitch = slope(offset_of(read.buffer, read.subscripts), passes[0].var)
             if pitch is not None and is_fixed(pitch):
-                rest = call("mod", pitch, _SET_PERIOD // read.buffer.dtype.itemsize)
-                yield call("and", call("eq", rest, 0), call("ge", passes[0].extent, _CROWD))
+                is_far = call("ge", pitch, _FAR_ROWS // read.buffer.dtype.itemsize)
+                yield call("and", is_far, call("ge", passes[0].extent, _CROWD))

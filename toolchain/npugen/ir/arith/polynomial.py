@@ -27,6 +27,11 @@ def sort_key(expr: Expr) -> tuple[Any, ...]:
     return newest, type(expr).__name__, labels, literal, tuple(map(sort_key, expr.operands))
 
 
+@lru_cache(maxsize=1 << 16)
+def _monomial_key(monomial: Monomial) -> tuple[Any, ...]:
+    return not monomial, *map(sort_key, reversed(monomial))
+
+
 def wrap(value: int) -> int:
     return (value + (1 << 63)) % (1 << 64) - (1 << 63)
 
@@ -40,9 +45,8 @@ class Polynomial:
         total: dict[Monomial, int] = {}
         for monomial, factor in terms:
             total[monomial] = total.get(monomial, 0) + factor
-        kept = [(monomial, wrap(factor)) for monomial, factor in total.items() if wrap(factor)]
-        kept.sort(key=lambda term: (not term[0], [sort_key(atom) for atom in term[0][::-1]]))
-        return Polynomial(tuple(kept))
+        ordered = sorted(total, key=_monomial_key) if len(total) > 1 else total
+        return Polynomial(tuple((x, factor) for x in ordered if (factor := wrap(total[x]))))
 
     @staticmethod
     def atom(expr: Expr) -> Polynomial:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 
 from npugen.ir.arith.algebra import call, conjuncts, is_nonnegative, is_tame
 from npugen.ir.arith.polynomial import Monomial, Polynomial, polynomial
@@ -30,12 +31,17 @@ def proves(known: Iterable[Expr], goal: Expr) -> bool:
     open_goals = [part for part in conjuncts(goal) if part not in given]
     if not open_goals:
         return True
-    facts = tuple(fact for condition in given for fact in _facts(condition, TRUE))
+    facts = tuple(chain.from_iterable(map(_given, given)))
     for part in open_goals:
         denial = tuple(_facts(part, FALSE))
         if not denial or not _impossible(_related(denial, facts), _MOST_SPLITS):
             return False
     return True
+
+
+@lru_cache(maxsize=1 << 12)
+def _given(condition: Expr) -> Facts:
+    return tuple(_facts(condition, TRUE))
 
 
 def _exact(expr: Expr) -> Polynomial:
@@ -81,6 +87,7 @@ def _related(seed: Facts, others: Facts) -> Facts:
     return tuple(chosen)
 
 
+@lru_cache(maxsize=1 << 12)
 def _names(fact: Polynomial) -> set[Expr]:
     return {name for atom in fact.atoms for name in (atom, *atom.free)}
 
@@ -186,13 +193,14 @@ def _eliminate(facts: Iterable[Polynomial]) -> bool:
     while len(rows) <= _MOST_ROWS:
         if any(row[0] < 0 and not any(row[1:]) for row in rows):
             return True
-        growth = {
-            at: sum(row[at] > 0 for row in rows) * sum(row[at] < 0 for row in rows)
-            for at in range(1, len(columns))
-            if any(row[at] for row in rows)
-        }
+        signs = ([*filter(None, column)] for column in zip(*rows, strict=True))
+        counts = ((at, len(x), sum(map((0).__lt__, x))) for at, x in enumerate(signs) if at and x)
+        growth = {at: above * (count - above) for at, count, above in counts}
         if not growth:
             break
+        if one_sided := [at for at, count in growth.items() if not count]:
+            rows = {row for row in rows if not any(map(row.__getitem__, one_sided))}
+            continue
         at = min(growth, key=growth.__getitem__)
         rows = {row for row in rows if not row[at]} | {
             _tightened([a * -high[at] + b * low[at] for a, b in zip(low, high, strict=True)])
