@@ -113,10 +113,10 @@ def run_onnx(model, feed, library=None):
     return session_of(model, library).run(None, feed)
 
 
-def specs_of(facts, regions, prefix):
+def specs_of(inference, regions, prefix):
     """The specs of lifted regions, each of which fuses only in its own places."""
     text = ""
-    for k, family in enumerate(fold_repeats(facts, regions)):
+    for k, family in enumerate(fold_repeats(inference, regions)):
         name, places = f"{prefix}_{k}", [[*member.outputs][-1] for member in family.members]
         text += f"---\n{family.operator_spec(name, 'Lifted.')}"
         text += f"---\n{family.fusion_spec(name, only=places)}"

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from graphs import passes_of
 
-from npugen.graph.facts import Facts
 from npugen.graph.fuse import fuse
+from npugen.graph.inference import Inference
 from npugen.graph.lift import Unliftable, fold_repeats, lift
 from npugen.ir import compile_program, evaluate
 
@@ -58,16 +58,16 @@ def rows(dtype):
 
 
 def evaluated(graph, node, feed):
-    facts = Facts(graph)
-    inputs = [feed[t] if t in feed else facts.constant(t) if t else None for t in node.inputs]
-    return facts.table.apply(node, inputs)
+    inference = Inference(graph)
+    inputs = [feed[t] if t in feed else inference.constant(t) if t else None for t in node.inputs]
+    return inference.table.apply(node, inputs)
 
 
 def lifted(graph, node, feed, before=()):
     """The outputs of the formula, which must also pass the check. None if there is no formula."""
-    facts = Facts(graph)
+    inference = Inference(graph)
     try:
-        (family,) = fold_repeats(facts, [lift(facts, [*before, node], node.outputs)])
+        (family,) = fold_repeats(inference, [lift(inference, [*before, node], node.outputs)])
     except Unliftable:
         return None
     text = f"{family.operator_spec('it', '')}---\n{family.fusion_spec('it')}"
@@ -75,7 +75,7 @@ def lifted(graph, node, feed, before=()):
     report = fuse(graph, passes, explain=True)
     assert len(report.fused) == 1, f"{report}\n{text}"
     operator, (call,) = fusing.operator, report.fused
-    arrays = [feed[t] if t in feed else facts.constant(t) for t in call.inputs]
+    arrays = [feed[t] if t in feed else inference.constant(t) for t in call.inputs]
     program = compile_program(operator, operator.columns[0])
     inputs = dict(zip(operator.inputs, arrays, strict=True))
     return list(evaluate(program, inputs, call.attrs).values())

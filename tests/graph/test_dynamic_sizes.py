@@ -13,8 +13,8 @@ import pytest
 from graphs import OnnxDrawer, passes_of, reference_runner, session_of, specs_of, survey_of
 
 import npugen
-from npugen.graph.facts import Facts
 from npugen.graph.fuse import fuse
+from npugen.graph.inference import Inference
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -168,7 +168,7 @@ def runs_of(drawn, count):
     """Feeds that the original takes, each with its results."""
     parts = [name for names, _ in drawn.concats for name in names]
     model = model_of([drawn], parts)
-    session, facts = session_of(model, optimized=False), facts_of(model)
+    session, inference = session_of(model, optimized=False), inference_of(model)
     for shapes in [drawn.inputs, *(drawn.other_shapes() for _ in range(count))]:
         feed = drawn.feed(shapes)
         try:
@@ -178,16 +178,16 @@ def runs_of(drawn, count):
             continue
         found = dict(zip(parts, results[len(drawn.outputs) :], strict=True))
         joins = [
-            ([(found[n], facts.type(n).shape) for n in names], k) for names, k in drawn.concats
+            ([(found[n], inference.type(n).shape) for n in names], k) for names, k in drawn.concats
         ]
         if all(is_defined(*join) for join in joins):
             yield feed, results[: len(drawn.outputs)]
 
 
-def facts_of(model):
+def inference_of(model):
     from npugen.graph.files.onnx import OnnxGraph
 
-    return Facts(OnnxGraph(Path("drawn.onnx"), model))
+    return Inference(OnnxGraph(Path("drawn.onnx"), model))
 
 
 def is_defined(parts, axis):
@@ -221,7 +221,7 @@ def test_lifted_regions_take_what_the_nodes_took(seed):
     print(onnx.printer.to_text(model))
     survey = survey_of(model, drawn.feed(drawn.inputs))
     regions = survey.regions()
-    text = specs_of(survey.facts, regions, "op")
+    text = specs_of(survey.inference, regions, "op")
     print(text)
     passes = passes_of(text, "onnx") if text else []
     report = fuse(survey.graph, passes, explain=True)

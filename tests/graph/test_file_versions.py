@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from graphs import TensorFlowBuilder, fuse_proto, onnx_model, op_types, run_onnx
 
-from npugen.graph.facts import Facts
 from npugen.graph.files import load_model
+from npugen.graph.inference import Inference
 from npugen.graph.nodes.table import read_table
 
 onnx = pytest.importorskip("onnx")
@@ -82,7 +82,7 @@ def test_empty_shape_is_unknown_where_tensorflow_takes_it_so(tmp_path, op, produ
     g = TensorFlowBuilder()
     g.graph.versions.producer = producer
     g.node("y", "Neg", g.source("x", [], op))
-    assert Facts(loaded(g, tmp_path)).type("y").shape == shape
+    assert Inference(loaded(g, tmp_path)).type("y").shape == shape
 
 
 def typed(g, name, code):

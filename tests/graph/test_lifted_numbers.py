@@ -14,9 +14,9 @@ from graphs import (
 )
 
 import npugen
-from npugen.graph.facts import Facts
 from npugen.graph.files import load_model
 from npugen.graph.fuse import fuse
+from npugen.graph.inference import Inference
 from npugen.graph.lift import find_pieces, lift
 from npugen.graph.values import short_decimal
 from npugen.ir import compile_program, evaluate
@@ -54,9 +54,11 @@ def arithmetic(kind, name):
 def fused(model, folder, name="op"):
     """The graph with each of its regions fused, the report and the specs."""
     onnx.save(model, path := folder / f"{name}.onnx")
-    facts = Facts(graph := load_model(path))
-    regions = [lift(facts, each.nodes, each.outputs) for each in find_pieces(graph, graph.nodes)]
-    text = specs_of(facts, regions, name)
+    inference = Inference(graph := load_model(path))
+    regions = [
+        lift(inference, each.nodes, each.outputs) for each in find_pieces(graph, graph.nodes)
+    ]
+    text = specs_of(inference, regions, name)
     report = fuse(graph, passes_of(text, "onnx"), explain=True)
     assert len(report.fused) == len(regions), report
     return graph, report, text

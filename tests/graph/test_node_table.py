@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from npugen.graph.errors import Unsupported
-from npugen.graph.facts import Facts
+from npugen.graph.inference import Inference
 from npugen.graph.nodes import table
 from npugen.resources import SCHEMAS
 from npugen.runtime.dtypes import DType
@@ -27,12 +27,12 @@ def test_table_fits_its_schema(framework):
 
 
 def evaluate(graph, feed):
-    facts, values = Facts(graph), dict(feed)
+    inference, values = Inference(graph), dict(feed)
     for node in graph.sorted_nodes():
         if graph.is_literal(node.outputs[0]):
-            values[node.outputs[0]] = facts.constant(node.outputs[0])
+            values[node.outputs[0]] = inference.constant(node.outputs[0])
         elif node.outputs[0] not in values:
-            results = facts.table.apply(node, [values[t] if t else None for t in node.inputs])
+            results = inference.table.apply(node, [values[t] if t else None for t in node.inputs])
             values.update(zip(node.outputs, results, strict=False))
     return values
 
@@ -131,9 +131,9 @@ def test_tensorflow_table_agrees_with_tensorflow(tmp_path):
     (tmp_path / "all.pb").write_bytes(built.as_graph_def().SerializeToString())
     graph = load_model(tmp_path / "all.pb")
     assert {node.type for node in graph.nodes} == {*table.read_table("tensorflow"), "Const"}
-    ours, facts = evaluate(graph, {}), Facts(graph)
+    ours, inference = evaluate(graph, {}), Inference(graph)
     with tf.compat.v1.Session(graph=built) as session:
         theirs = session.run({name: name if ":" in name else f"{name}:0" for name in ours})
     for name, value in theirs.items():
         assert_agrees(ours[name], np.asarray(value), 1e-4, 1e-6)
-        assert facts.type(name) == (np.asarray(value).dtype.name, np.shape(value)), name
+        assert inference.type(name) == (np.asarray(value).dtype.name, np.shape(value)), name

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from graphs import onnx_model, passes_of, reasons
 
-from npugen.graph.facts import Facts
 from npugen.graph.fuse import fuse
+from npugen.graph.inference import Inference
 from npugen.graph.lift import fold_repeats, lift
 
 pytest.importorskip("onnx")
@@ -64,13 +64,13 @@ def drawn_graph(seed):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_lifted_branches_pass_and_moved_ones_do_not(seed):
     graph = drawn_graph(seed)
-    facts = Facts(graph)
+    inference = Inference(graph)
     needed, nodes = {"y"}, []
     for node in reversed(list(graph.nodes)):
         if node.outputs[0] in needed:
             nodes.insert(0, node)
             needed.update(node.inputs)
-    (family,) = fold_repeats(facts, [lift(facts, nodes, ["y"])])
+    (family,) = fold_repeats(inference, [lift(inference, nodes, ["y"])])
     operator, fusion = family.operator_spec("it", ""), family.fusion_spec("it")
 
     moved = passes_of(f"{operator.replace('12345', '12346')}---\n{fusion}", "onnx")

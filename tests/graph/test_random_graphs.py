@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from graphs import OnnxDrawer, passes_of, reference_runner, run_onnx, specs_of
 
-from npugen.graph.facts import Facts
 from npugen.graph.fuse import fuse
+from npugen.graph.inference import Inference
 from npugen.graph.lift import find_pieces, lift
 from npugen.spec import specs_from_text
 
@@ -155,10 +155,10 @@ def lifted_specs(drawn, seed):
     from npugen.graph.files.onnx import OnnxGraph
 
     graph = OnnxGraph(Path("random.onnx"), drawn.model())
-    facts = Facts(graph)
-    nodes = [node for node in graph.nodes if facts.constant(node.outputs[0]) is None]
-    regions = [lift(facts, piece.nodes, piece.outputs) for piece in find_pieces(graph, nodes)]
-    text = specs_of(facts, regions, f"graph{seed}")
+    inference = Inference(graph)
+    nodes = [node for node in graph.nodes if inference.constant(node.outputs[0]) is None]
+    regions = [lift(inference, piece.nodes, piece.outputs) for piece in find_pieces(graph, nodes)]
+    text = specs_of(inference, regions, f"graph{seed}")
     report = fuse(graph, passes_of(text, "onnx"), explain=True)
     assert len(report.fused) == len(regions), (report, text)
     return graph, report, text

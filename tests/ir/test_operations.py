@@ -41,7 +41,7 @@ def test_cheaper_forms_give_what_they_stand_for():
     with np.errstate(all="ignore"):
         cases = [
             ("muladd", (a, b, c), a * b + c),
-            ("decay", (-abs(a),), np.exp(-abs(a), dtype=np.float64).astype(np.float32)),
+            ("exp_nonpositive", (-abs(a),), np.exp(-abs(a), dtype=np.float64).astype(np.float32)),
             ("div_by", (a, b, 1 / b), a / b),
             ("floordiv_small", (top, bottom), top // bottom),
             ("mod_small", (top, bottom), top % bottom),

@@ -362,3 +362,32 @@ stored_states_under_a_split_of_one_step:
   schedule: |
     y.split(h, ho, hi, 24)
     y.reorder(a, hi, b)
+
+causal_products:
+  most: [[150, 40, 20], [70, 3, 70]]
+  inputs: {q: [A, B], v: [A, C]}
+  outputs: {y: [A, C]}
+  compute: |
+    z[t, s] = min(sum(q[t, d] * q[s, d] for d in B), 9)
+    y[t, c] = sum(z[t, s] * v[s, c] for s in range(t + 1))
+
+triangle_of_long_sums:
+  most: [[90, 300, 1]]
+  inputs: {x: [A, B], w: [A]}
+  outputs: {y: [A]}
+  compute: |
+    y[t] = sum(w[t] * x[s, k] for s in range(t // 2, t + 1) for k in B)
+
+packed_weights:
+  most: [[3, 20, 200], [70, 9, 30]]
+  inputs: {x: [A, 2 * C], w: [B, C, uint8]}
+  outputs: {y: [A, B]}
+  compute: |
+    y[m, n] = sum(x[m, k] * ((w[n, k // 2] >> (4 * (k % 2))) & 3) for k in range(2 * C))
+
+gathered_channels:
+  most: [[40, 130, 9]]
+  inputs: {x: [A, B], w: [C], group: [B, int32]}
+  outputs: {y: [A, B]}
+  compute: |
+    y[i, c] = x[i, c] * (w[group[c]] if 0 <= group[c] < C else 1)

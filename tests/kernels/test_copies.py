@@ -39,3 +39,14 @@ def test_a_table_too_large_to_copy_is_read_in_place(kernel):
     line = np.arange(2**22, dtype=np.float32)
     table = as_strided(line, (2**20, 2**20), (4, 8))
     assert pick(table, np.array([5, 2**19, 7])).tolist() == [5, 2**19 + 2, 11]
+
+
+@pytest.mark.parametrize("shape", [(5, 7, 900, 3), (3, 2, 70_000, 2), (2, 1, 3, 1100)])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 2, 1, 0), (0, 2, 3, 1), (1, 3, 0, 2)])
+def test_records_and_any_order_of_axes_are_copied(kernel, shape, order):
+    plus = kernel(
+        {"x": "int16[A, B, C, D]"}, {"y": "int32[A, B, C, D]"}, "y[a, b, c, d] = x[a, b, c, d] + d"
+    )
+    stored = RNG.integers(-999, 999, [shape[at] + 1 for at in order], np.int16)
+    x = stored.transpose(np.argsort(order))[1:, :-1, 1:, :-1]
+    np.testing.assert_array_equal(plus(x), x + np.arange(shape[-1]))

@@ -18,9 +18,9 @@ def operations(compute, **outputs):
 @pytest.mark.parametrize(
     ("peak", "term", "wanted"),
     [
-        ("max(x[i, k] for k in N)", "x[i, j]", "decay"),
-        ("max(x[i, k] * z[i, k] for k in N)", "x[i, j] * z[i, j]", "decay"),
-        ("max(x[i, k] for k in range(0, N))", "x[i, j]", "decay"),
+        ("max(x[i, k] for k in N)", "x[i, j]", "exp_nonpositive"),
+        ("max(x[i, k] * z[i, k] for k in N)", "x[i, j] * z[i, j]", "exp_nonpositive"),
+        ("max(x[i, k] for k in range(0, N))", "x[i, j]", "exp_nonpositive"),
         ("max(x[i, k] for k in N)", "z[i, j]", "exp"),
         ("max(x[i, k] for k in N)", "2 * x[i, j]", "exp"),
         ("max(x[i, k] - 1 for k in N)", "x[i, j]", "exp"),
@@ -29,28 +29,28 @@ def operations(compute, **outputs):
         ("min(x[i, k] for k in N)", "x[i, j]", "exp"),
     ],
 )
-def test_an_exponential_is_a_decay_only_below_its_own_peak(peak, term, wanted):
+def test_an_exponential_is_the_shorter_one_only_below_its_own_peak(peak, term, wanted):
     found = operations(f"peak[i] = {peak}\ny[i, j] = exp({term} - peak[i])")
-    assert found & {"exp", "decay"} == {wanted}
+    assert found & {"exp", "exp_nonpositive"} == {wanted}
 
 
 def test_a_peak_that_is_stored_narrow_may_lie_below_its_terms():
     compute = "peak[i] = max(x[i, k] for k in N)\ny[i, j] = exp(x[i, j] - peak[i])"
-    assert "decay" not in operations(compute, peak="bfloat16 M")
+    assert "exp_nonpositive" not in operations(compute, peak="bfloat16 M")
 
 
 @pytest.mark.parametrize(
     ("exponent", "wanted"),
     [
-        ("-abs(x[i, j])", "decay"),
-        ("-0.5 * x[i, j] ** 2", "decay"),
+        ("-abs(x[i, j])", "exp_nonpositive"),
+        ("-0.5 * x[i, j] ** 2", "exp_nonpositive"),
         ("-x[i, j]", "exp"),
         ("-x[i, j] * z[i, j]", "exp"),
         ("-2 * -abs(x[i, j])", "exp"),
     ],
 )
 def test_an_exponent_may_be_negative_by_its_form(exponent, wanted):
-    assert operations(f"y[i, j] = exp({exponent})") & {"exp", "decay"} == {wanted}
+    assert operations(f"y[i, j] = exp({exponent})") & {"exp", "exp_nonpositive"} == {wanted}
 
 
 @pytest.mark.parametrize(

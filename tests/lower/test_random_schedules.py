@@ -20,7 +20,7 @@ from npugen.loops.interpreter import Interpreter
 from npugen.runtime.cpu import usable_targets
 from npugen.runtime.targets import TARGETS
 
-SEEDS = range(*map(int, os.environ.get("NPUGEN_SEEDS", "0:8").split(":")))
+SEEDS = range(*map(int, os.environ.get("NPUGEN_SEEDS", "0:24:3").split(":")))
 ATTRS = {"stride": 1, "shift": 1, "scale": 2.0, "weights": [1, -2, 3]}
 SIZES = [(4, 4, 4), (5, 2, 3), (2, 7, 1), (3, 1, 6), (2, 3, 4), (1, 2, 2), (1, 7, 9)]
 

@@ -43,7 +43,7 @@ def test_lanes_run_along_neighbouring_records_though_a_factor_is_shared_across_r
     lines = (f"y[n, f, {k}] = a[n, f, 0] * b[f, {k}] + a[n, f, 1] * b[f, {1 - k}]" for k in (0, 1))
     inputs = {"a": "float32 N, F, 2", "b": "float32 F, 2"}
     main, *_ = plan_variants(program("\n".join(lines), inputs, {"y": "float32 N, F, 2"}), target)
-    assert [x.var.name for x in loops(main.plan.body) if x.mode is Mode.VECTOR] == ["f"]
+    assert {x.var.name for x in loops(main.plan.body) if x.mode is Mode.VECTOR} == {"f"}
 
 
 def test_an_attribute_that_divides_the_last_index_gets_variants_for_small_values():
@@ -66,3 +66,37 @@ def test_shifts_along_one_row_make_a_register_tile_of_equal_groups():
     assert [(x.var.name, x.copies) for x in loops(main.plan.body) if x.mode is Mode.JAM] == [
         ("d", 5)
     ]
+
+
+def schedule_of(line, inputs, outputs, name="main"):
+    lowered = program(line, inputs, outputs)
+    return str({x.name: x for x in plan_variants(lowered, AVX512)}[name].schedule(lowered))
+
+
+def test_what_is_gathered_for_a_whole_column_is_found_once():
+    inputs = {"x": "float32 M, C", "w": "float32 G", "group": "int64 C"}
+    assert "hoist(y, w)" in schedule_of(
+        "y[i, c] = x[i, c] * w[group[c]]", inputs, {"y": "float32 M, C"}
+    )
+
+
+def test_a_range_that_grows_with_the_lanes_keeps_the_register_tile():
+    line = "z[t, s] = exp(q[t] * q[s])\ntop[t] = max(z[t, s] for s in T)\n"
+    line += "y[t, d] = sum(z[t, s] * v[s, d] for s in range(t + 1)) / top[t]"
+    inputs = {"q": "float32 T", "v": "float32 T, D"}
+    assert "unroll_and_jam(d" in schedule_of(line, inputs, {"y": "float32 T, D"})
+
+
+def test_a_fold_over_packed_fields_takes_them_together():
+    line = "y[n] = sum(x[k] * ((w[n, k // 2] >> (4 * (k % 2))) & 15) for k in range(2 * K))"
+    found = schedule_of(line, {"x": "float32 2 * K", "w": "uint8 N, K"}, {"y": "float32 N"})
+    assert "interleave(k, 2, none)" in found
+    assert "hoist" not in found
+
+
+def test_a_product_is_not_cut_into_chunks_for_threads():
+    line = "z[m, v] = sum(a[m, k] * b[k, v] for k in K)\ntop[m] = max(z[m, v] for v in N)\n"
+    line += "y[m] = sum(z[m, v] - top[m] for v in N)"
+    found = schedule_of(line, PRODUCT[0], {"y": "float32 M"}, "long_rows")
+    assert "rfactor(top" in found
+    assert "rfactor(z" not in found

@@ -63,7 +63,9 @@ def signatures():
         yield "invert", t, t, (t,)
     for stem, arity in {"and": 2, "or": 2, "xor": 2, "not": 1, "select": 3}.items():
         yield stem, "bool", "bool", ("bool",) * arity
-    yield from ((stem, "f32", "f32", ("f32",)) for stem in ("round_f16", "round_bf16", "decay"))
+    yield from (
+        (stem, "f32", "f32", ("f32",)) for stem in ("round_f16", "round_bf16", "exp_nonpositive")
+    )
     yield from ((f"{stem}_within", "f32", "i32", ("f32",) * 3) for stem in ("truncate", "round"))
     yield from ((f"{stem}_small", "i32", "i32", ("i32",) * 2) for stem in ("floordiv", "mod"))
     yield "odd", "f64", "f32", ("f64",)

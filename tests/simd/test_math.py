@@ -78,14 +78,14 @@ def test_float32_functions(probe, name):
     assert error <= 4
 
 
-def test_a_decay_is_the_exponential_of_what_is_not_above_zero(probe):
+def test_the_shorter_exponential_is_right_up_to_zero(probe):
     error, where = max(
-        worst_error(probe.apply("decay_f32", x), np.exp(x.astype(np.float64)), x)
+        worst_error(probe.apply("exp_nonpositive_f32", x), np.exp(x.astype(np.float64)), x)
         for x in (-np.abs(values) for values in whole_range())
     )
-    print(f"decay: {error:.2f} ULP at {where}")
+    print(f"exp_nonpositive: {error:.2f} ULP at {where}")
     assert error <= 4
-    assert probe.apply("decay_f32", np.float32([0, -np.inf])).tolist() == [1, 0]
+    assert probe.apply("exp_nonpositive_f32", np.float32([0, -np.inf])).tolist() == [1, 0]
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a longer float than float64")

@@ -17,8 +17,8 @@ import numpy as np
 from npugen.graph.errors import Misapplied, Miss, Unsupported
 from npugen.graph.exact import ExactRegion
 from npugen.graph.exact_formula import ExactFormula
-from npugen.graph.facts import Facts
 from npugen.graph.fit import Fit, Shapes
+from npugen.graph.inference import Inference
 from npugen.graph.match import Region
 from npugen.graph.nodes.symbolic import Input
 from npugen.graph.passes import Pass
@@ -46,12 +46,14 @@ class Constraint:
     ports: tuple[Port, ...]
     stretches: bool = False
 
-    def worded(self, facts: Facts, tensors: Mapping[str, str]) -> str:
+    def worded(self, inference: Inference, tensors: Mapping[str, str]) -> str:
         """In the model's own names. It is empty if the model calls the two equal sizes the same."""
         names, words = [], []
         for port, axis in self.ports:
             tensor = tensors[port]
-            name = "" if axis is None else "".join(facts.graph.axis_names(tensor)[axis : axis + 1])
+            name = (
+                "" if axis is None else "".join(inference.graph.axis_names(tensor)[axis : axis + 1])
+            )
             where = f"'{tensor}'" if axis is None else f"axis {axis} of '{tensor}'"
             names.append(name)
             words.append(f"{name} ({where})" if name else where)
@@ -65,21 +67,31 @@ class _Stretched(ValueError):
 
 
 def new_constraints(
-    facts: Facts, fusing: Pass, region: Region, column: Column, attrs: Mapping[str, Any]
+    inference: Inference, fusing: Pass, region: Region, column: Column, attrs: Mapping[str, Any]
 ) -> list[Constraint]:
     """Raises a `Miss` if both run at some of these sizes, and give other results."""
-    return list(dict.fromkeys(_Search(facts, fusing, region, column, attrs).constraints()))
+    return list(dict.fromkeys(_Search(inference, fusing, region, column, attrs).constraints()))
 
 
 class _Search:
     def __init__(
-        self, facts: Facts, fusing: Pass, region: Region, column: Column, attrs: Mapping[str, Any]
+        self,
+        inference: Inference,
+        fusing: Pass,
+        region: Region,
+        column: Column,
+        attrs: Mapping[str, Any],
     ) -> None:
-        self._table, self._region, self._column, self._attrs = facts.table, region, column, attrs
+        self._table, self._region, self._column, self._attrs = (
+            inference.table,
+            region,
+            column,
+            attrs,
+        )
         self._operator, self._program = fusing.operator, fusing.reference(column)
         pairs = zip(self._operator.inputs, region.inputs, strict=True)
         self._tensors = {name: tensor for name, tensor in pairs if tensor}
-        self._types = {name: facts.type(tensor) for name, tensor in self._tensors.items()}
+        self._types = {name: inference.type(tensor) for name, tensor in self._tensors.items()}
         self._fit = Fit(self._operator, self._program, self._types, attrs)
         self._formula = ExactFormula(fusing, column, self._tensors, attrs)
         self._usual = self._fit.shapes(0)

@@ -11,13 +11,13 @@ import numpy as np
 
 from npugen.graph.constraints import Constraint, new_constraints
 from npugen.graph.errors import Miss
-from npugen.graph.facts import Facts
+from npugen.graph.inference import Inference
 from npugen.graph.match import Candidate, Lead, Match, NearMiss, Region, trace
 from npugen.graph.match_graph import GraphMatcher
 from npugen.graph.match_scopes import ScopeMatcher
 from npugen.graph.model import Graph, Node, TensorType, collector_paused
-from npugen.graph.outline import Sieve
 from npugen.graph.passes import Pass
+from npugen.graph.prefilter import Prefilter
 from npugen.graph.rewrite import Rewriter
 from npugen.graph.scopes import ScopeTree
 from npugen.graph.verify import Verdict, Verifier
@@ -75,9 +75,9 @@ _Turn = tuple[tuple[int, int, str], int, Pass, Candidate | Lead]
 
 class _Run:
     def __init__(self, graph: Graph, explain: bool, verify: bool) -> None:
-        self._graph, self._facts, self._explain = graph, Facts(graph), explain
-        self._verifier = Verifier(self._facts, verify)
-        self._rewriter = Rewriter(graph, self._facts.table)
+        self._graph, self._inference, self._explain = graph, Inference(graph), explain
+        self._verifier = Verifier(self._inference, verify)
+        self._rewriter = Rewriter(graph, self._inference.table)
         self._report = FuseReport()
         self._put_off: list[_Turn] = []
         self._makers: dict[Node, Pass] = {}
@@ -86,14 +86,14 @@ class _Run:
 
     def run(self, passes: Sequence[Pass]) -> FuseReport:
         tree = ScopeTree(self._graph)
-        sieve = Sieve(tree, self._facts)
+        prefilter = Prefilter(tree, self._inference)
         turns: list[_Turn] = []
         near_misses: list[tuple[Pass, NearMiss]] = []
         for each in passes:
             matcher = (
-                GraphMatcher(self._facts, sieve, each.fusion, each.operator)
+                GraphMatcher(self._inference, prefilter, each.fusion, each.operator)
                 if each.fusion.graph
-                else ScopeMatcher(self._facts, tree, each.fusion, each.operator)
+                else ScopeMatcher(self._inference, tree, each.fusion, each.operator)
             )
             findings = matcher.find(self._explain)
             only = None if each.fusion.only is None else set(each.fusion.only)
@@ -168,19 +168,19 @@ class _Run:
         raise misses[0]
 
     def _apply(self, fusing: Pass, candidate: Candidate, match: Match) -> Node:
-        fusion, facts = fusing.fusion, self._facts
-        region = trace(facts, match.nodes, match.inputs, match.outputs)
+        fusion, inference = fusing.fusion, self._inference
+        region = trace(inference, match.nodes, match.inputs, match.outputs)
         verdict = self._verifier.check(fusing, region, match.attrs)
         constraints = self._constraints(fusing, region, verdict) if verdict.assumed else []
         tensors = dict(zip(fusing.operator.inputs, region.inputs, strict=True))
-        worded = dict.fromkeys(each.worded(facts, tensors) for each in constraints)
+        worded = dict.fromkeys(each.worded(inference, tensors) for each in constraints)
         attrs = self._attrs(fusing, match, verdict)
         if any(each.stretches for each in constraints):
             attrs[SOURCES_ATTR] = np.array(region.sources(), np.int64).ravel()
         node = self._rewriter.draft(region, self._graph.node_type(fusion.result.type), attrs)
         node.description = fusion.result.description
         types = [
-            TensorType(verdict.column.dtypes[name], facts.type(tensor).shape)
+            TensorType(verdict.column.dtypes[name], inference.type(tensor).shape)
             for name, tensor in zip(fusing.operator.outputs, match.outputs, strict=True)
         ]
         removed = self._rewriter.commit(node, fusion.result.name or candidate.name, types)
@@ -206,7 +206,7 @@ class _Run:
         if id(verdict) not in self._searched:
             try:
                 self._searched[id(verdict)] = new_constraints(
-                    self._facts, fusing, region, verdict.column, verdict.attrs
+                    self._inference, fusing, region, verdict.column, verdict.attrs
                 )
             except Miss as miss:
                 self._searched[id(verdict)] = str(miss)

@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from npugen.graph.errors import Miss
-from npugen.graph.facts import Facts
+from npugen.graph.inference import Inference
 from npugen.graph.model import Node
 
 
@@ -79,9 +79,11 @@ class Region:
         return [[tensor in found[output] for tensor in self.inputs] for output in self.outputs]
 
 
-def trace(facts: Facts, nodes: Collection[Node], inputs: list[str], outputs: list[str]) -> Region:
+def trace(
+    inference: Inference, nodes: Collection[Node], inputs: list[str], outputs: list[str]
+) -> Region:
     """Walk back from the outputs. All that enters must be one of the inputs, or constant."""
-    producers = facts.graph.producers
+    producers = inference.graph.producers
     region = Region(inputs, outputs)
     if len(set(outputs)) < len(outputs) or set(outputs) & set(inputs):
         raise Miss("one tensor is mapped to two ports of the fused node")
@@ -100,14 +102,14 @@ def trace(facts: Facts, nodes: Collection[Node], inputs: list[str], outputs: lis
             if node not in seen:
                 seen.add(node)
                 stack += [node, *node.captures, *reversed(node.inputs)]
-        elif (value := facts.constant(item)) is not None and item not in outputs:
+        elif (value := inference.constant(item)) is not None and item not in outputs:
             region.constants[item] = value
         else:
-            raise Miss(_why_it_enters(facts, item))
+            raise Miss(_why_it_enters(inference, item))
     return region
 
 
-def _why_it_enters(facts: Facts, tensor: str) -> str:
-    if facts.graph.is_literal(tensor):
+def _why_it_enters(inference: Inference, tensor: str) -> str:
+    if inference.graph.is_literal(tensor):
         return f"the constant '{tensor}' is too large, or not numeric, to check as a part of it"
     return f"the tensor '{tensor}' enters it, and is neither a mapped input nor constant"

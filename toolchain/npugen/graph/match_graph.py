@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, islice, takewhile
 
-from npugen.graph.facts import Facts
-from npugen.graph.goals import Attempt, Failure, Search
+from npugen.graph.inference import Inference
 from npugen.graph.match import Candidate, Findings, Lead, Match, NearMiss
+from npugen.graph.matcher import Attempt, Failure, PatternMatcher
 from npugen.graph.model import Node
-from npugen.graph.outline import Outline, Sieve
+from npugen.graph.prefilter import Outline, Prefilter
 from npugen.spec.fusion import ANY, Call, Either, Fusion, Ref, Term, result_names, walk
 from npugen.spec.model import Operator
 
@@ -21,19 +21,26 @@ _NEAR = 3
 
 
 class GraphMatcher:
-    def __init__(self, facts: Facts, sieve: Sieve, fusion: Fusion, operator: Operator) -> None:
-        self._facts, self._tree, self._fusion, self._operator = facts, sieve.tree, fusion, operator
+    def __init__(
+        self, inference: Inference, prefilter: Prefilter, fusion: Fusion, operator: Operator
+    ) -> None:
+        self._inference, self._tree, self._fusion, self._operator = (
+            inference,
+            prefilter.tree,
+            fusion,
+            operator,
+        )
         self._steps = {name: step for step in fusion.graph for name in step.names if name != ANY}
         self._results = result_names(fusion.graph, list(operator.outputs))
         calls = [t for step in fusion.graph for t in walk(step.term) if isinstance(t, Call)]
         self._size, self._types = len(calls), {call.type for call in calls}
         order = list(self._steps)
         self._last, *self._others = sorted(self._results, key=order.index, reverse=True)
-        self._outline = Outline(sieve, self._steps)
+        self._outline = Outline(prefilter, self._steps)
 
     @cached_property
-    def _search(self) -> Search:
-        return Search(self._facts, self._steps, self._operator.attrs, self._outline)
+    def _search(self) -> PatternMatcher:
+        return PatternMatcher(self._inference, self._steps, self._operator.attrs, self._outline)
 
     def find(self, explain: bool) -> Findings:
         findings = Findings()
@@ -49,7 +56,7 @@ class GraphMatcher:
         ]
         return findings
 
-    def _fits(self, search: Search, tensor: str) -> Iterator[Attempt]:
+    def _fits(self, search: PatternMatcher, tensor: str) -> Iterator[Attempt]:
         return self._with_results(search, self._others, search.fits(self._last, tensor))
 
     def _candidate(self, tensor: str) -> Candidate | None:
@@ -61,14 +68,14 @@ class GraphMatcher:
         return Candidate(tensor, name, set(first.nodes), readings)
 
     def _near_misses(self) -> Iterator[NearMiss]:
-        search = Search(self._facts, self._steps, self._operator.attrs, None)
+        search = PatternMatcher(self._inference, self._steps, self._operator.attrs, None)
         least = min(_NEAR, max(1, self._size - 1))
         kinds = self._end_types(Ref(self._last))
         for node in (node for kind in kinds for node in self._tree.by_type[kind]):
             for tensor in filter(None, node.outputs):
-                search.judge.nearest = Failure()
+                search.comparer.nearest = Failure()
                 found = next(self._fits(search, tensor), None)
-                depth, nodes, reason = search.judge.nearest
+                depth, nodes, reason = search.comparer.nearest
                 if not found and depth >= least:
                     yield NearMiss(tensor, reason(), nodes)
 
@@ -92,7 +99,7 @@ class GraphMatcher:
             yield Match(set(fit.nodes), inputs, outputs, {**self._fusion.result.attrs, **attrs})
 
     def _with_results(
-        self, search: Search, results: list[str], fits: Iterator[Attempt]
+        self, search: PatternMatcher, results: list[str], fits: Iterator[Attempt]
     ) -> Iterator[Attempt]:
         """A result that the last does not lead back to is sought downstream of what is bound."""
         if not results:
@@ -111,7 +118,7 @@ class GraphMatcher:
         taken = {fit.names.get(name) for name in self._results}
         seen: set[Node] = set()
         for _ in range(self._size - len(set(fit.nodes))):
-            users = (user for t in level for user in self._facts.graph.consumers.get(t, ()))
+            users = (user for t in level for user in self._inference.graph.consumers.get(t, ()))
             nodes = dict.fromkeys(u for u in users if u.type in self._types and u not in seen)
             seen.update(nodes)
             level = [tensor for node in nodes for tensor in node.outputs if tensor]

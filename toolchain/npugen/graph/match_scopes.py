@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from npugen.graph.errors import Miss
-from npugen.graph.facts import Facts
+from npugen.graph.inference import Inference
 from npugen.graph.match import Candidate, Findings, Match, NearMiss
 from npugen.graph.model import Node
 from npugen.graph.scopes import Scope, ScopeTree
@@ -30,8 +30,15 @@ def _types(key: str) -> tuple[str, ...]:
 
 
 class ScopeMatcher:
-    def __init__(self, facts: Facts, tree: ScopeTree, fusion: Fusion, operator: Operator) -> None:
-        self._facts, self._tree, self._fusion, self._operator = facts, tree, fusion, operator
+    def __init__(
+        self, inference: Inference, tree: ScopeTree, fusion: Fusion, operator: Operator
+    ) -> None:
+        self._inference, self._tree, self._fusion, self._operator = (
+            inference,
+            tree,
+            fusion,
+            operator,
+        )
         self._labelled: dict[str, dict[Scope, None]] = {}
         self._contained: dict[str, Counter[Scope]] = {}
         self._with_attr: dict[HasAttr, Counter[Scope]] = {}
@@ -93,7 +100,7 @@ class ScopeMatcher:
 
     def _holders(self, feature: HasAttr) -> Counter[Scope]:
         def has_it(node: Node) -> bool:
-            entry = self._facts.table.get(node.type)
+            entry = self._inference.table.get(node.type)
             actual = node.attrs.get(feature.attr, entry and entry.attrs.get(feature.attr))
             return is_equal(actual, feature.value)
 
@@ -173,9 +180,9 @@ class ScopeMatcher:
                 readers[tensor].append(member)
             read = dict.fromkeys(t for node in member[1].all_nodes() for t in node.inputs)
             for tensor in read:
-                if tensor in inputs or self._facts.graph.is_literal(tensor):
+                if tensor in inputs or self._inference.graph.is_literal(tensor):
                     continue
-                for owner in owners.get(self._facts.graph.producers.get(tensor), ()):
+                for owner in owners.get(self._inference.graph.producers.get(tensor), ()):
                     links = outer_links if tensor in outputs else inner_links
                     links += [(owner, member)] * (owner[0] != member[0])
         outer_links += [(a, b) for group in readers.values() for a in group[:1] for b in group[1:]]
@@ -231,7 +238,7 @@ class ScopeMatcher:
             return self._constant(node, source.constant_input)
         values = []
         for port, tensor in enumerate(node.outputs):
-            users = self._facts.graph.consumers.get(tensor, ())
+            users = self._inference.graph.consumers.get(tensor, ())
             fed = [user for user in users if user in nodes and user.type in _types(source.op)]
             found = {self._constant(user, source.constant_input) for user in fed}
             if len(found) != 1 or len(value := found.pop()) != 1:
@@ -241,7 +248,7 @@ class ScopeMatcher:
 
     def _constant(self, node: Node, position: int) -> Any:
         tensor = node.inputs[position] if position < len(node.inputs) else ""
-        value = self._facts.constant(tensor) if tensor else None
+        value = self._inference.constant(tensor) if tensor else None
         if value is None:
             raise Miss(f"input {position} of {node} is not a constant")
         return plain(value)

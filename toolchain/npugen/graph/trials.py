@@ -15,8 +15,8 @@ from npugen.graph.draws import SCALES, Draws, Inputs
 from npugen.graph.errors import Miss, Unsupported
 from npugen.graph.exact import ExactRegion, is_exact_cast
 from npugen.graph.exact_formula import ExactFormula
-from npugen.graph.facts import Facts
 from npugen.graph.fit import Fit, Shapes
+from npugen.graph.inference import Inference
 from npugen.graph.match import Region
 from npugen.graph.model import Node
 from npugen.graph.nodes.functions import LARGEST
@@ -36,24 +36,26 @@ class Trials:
 
     def __init__(
         self,
-        facts: Facts,
+        inference: Inference,
         fusing: Pass,
         column: Column,
         region: Region,
         tensors: Mapping[str, str],
         attrs: Mapping[str, Any],
     ) -> None:
-        self._facts, self._operator, self._region = facts, fusing.operator, region
+        self._inference, self._operator, self._region = inference, fusing.operator, region
         self._entries = {}
         for node in region.nodes:
-            if (entry := facts.table.get(node.type)) is None:
+            if (entry := inference.table.get(node.type)) is None:
                 raise Unsupported(f"there is no formula for {node.type}")
             self._entries[node] = entry
         gathers = any("take" in entry.calls for entry in self._entries.values())
         self._draws = Draws(fusing.operator, column, tensors, gathers)
         self._formula = ExactFormula(fusing, column, tensors, attrs)
         stored = list(column.dtypes.values())
-        self._nodes = ExactRegion(facts.table, region, stored, self._largest, self._narrow(stored))
+        self._nodes = ExactRegion(
+            inference.table, region, stored, self._largest, self._narrow(stored)
+        )
         self._both = Comparison(fusing.operator, tensors, self._nodes, self._formula, self._draws)
 
     def run(self, fit: Fit) -> None:
@@ -66,14 +68,14 @@ class Trials:
 
     def _largest(self, node: Node) -> float:
         """Where a `Clip` lacks a bound, a formula need not bring infinity back to this."""
-        largest = LARGEST[self._facts.type(node.inputs[0]).dtype or DType.FLOAT32]
+        largest = LARGEST[self._inference.type(node.inputs[0]).dtype or DType.FLOAT32]
         return math.inf if self._formula.constants.isdisjoint((largest, -largest)) else largest
 
     def _narrow(self, stored: list[DType]) -> dict[str, DType]:
         """TensorFlow rounds each 16-bit result, which counts where the stored tensors are wider."""
-        if self._facts.graph.framework != "tensorflow":
+        if self._inference.graph.framework != "tensorflow":
             return {}
-        types = {t: self._facts.type(t).dtype for node in self._entries for t in node.outputs}
+        types = {t: self._inference.type(t).dtype for node in self._entries for t in node.outputs}
         return {
             tensor: dtype
             for tensor, dtype in types.items()

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from npugen.graph.errors import Miss, Unsupported
-from npugen.graph.facts import Facts
 from npugen.graph.fit import Fit, choose_column
+from npugen.graph.inference import Inference
 from npugen.graph.match import Region
 from npugen.graph.passes import Pass
 from npugen.graph.trials import Trials
@@ -33,8 +33,8 @@ class Verdict:
 class Verifier:
     """Repeats of one region, as layers make them, are checked once."""
 
-    def __init__(self, facts: Facts, must_evaluate: bool = True) -> None:
-        self._facts, self._must_evaluate = facts, must_evaluate
+    def __init__(self, inference: Inference, must_evaluate: bool = True) -> None:
+        self._inference, self._must_evaluate = inference, must_evaluate
         self._outcomes: dict[Hashable, Verdict | str] = {}
 
     def check(self, fusing: Pass, region: Region, attrs: Mapping[str, Any]) -> Verdict:
@@ -52,7 +52,7 @@ class Verifier:
         return outcome
 
     def _fingerprint(self, region: Region) -> Hashable:
-        numbers, type_of = {"": -1}, self._facts.type
+        numbers, type_of = {"": -1}, self._inference.type
         parts: list[Hashable] = []
         for tensor in region.inputs:
             parts += numbers.setdefault(tensor, len(numbers)), tensor and type_of(tensor)
@@ -83,10 +83,10 @@ class Verifier:
         tensors = {name: t for name, t in zip(operator.inputs, region.inputs, strict=True) if t}
         for name in operator.inputs.keys() - tensors.keys() - operator.input_defaults.keys():
             raise Miss(f"nothing in it is the input `{name}`")
-        types = {name: self._facts.type(tensor) for name, tensor in tensors.items()}
+        types = {name: self._inference.type(tensor) for name, tensor in tensors.items()}
         dtypes = {name: known.dtype for name, known in types.items()}
         nearby = {*dtypes.values(), *(DType(c.dtype.name) for c in region.constants.values())}
-        results = [self._facts.type(tensor).dtype for tensor in region.outputs]
+        results = [self._inference.type(tensor).dtype for tensor in region.outputs]
         column = choose_column(operator, dtypes, results, nearby)
         if DType.FLOAT64 not in column.dtypes.values():
             attrs = {name: _as_stored(value) for name, value in attrs.items()}
@@ -97,7 +97,7 @@ class Verifier:
             if known.shape is None or None in known.shape
         )
         try:
-            Trials(self._facts, fusing, column, region, tensors, attrs).run(fit)
+            Trials(self._inference, fusing, column, region, tensors, attrs).run(fit)
         except Unsupported as fault:
             if self._must_evaluate:
                 raise Miss(f"it holds a node that npugen cannot evaluate: {fault}") from None

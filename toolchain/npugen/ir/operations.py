@@ -199,7 +199,7 @@ OPERATIONS |= {
     # a * b + c, which a kernel rounds once if that is one instruction.
     "muladd": _internal(3, lambda a, b, c: a * b + c, is_inexact=True),
     # exp(x) for an x that is at most 0, or NaN.
-    "decay": replace(OPERATIONS["exp"], typing=None, is_function=False),
+    "exp_nonpositive": replace(OPERATIONS["exp"], typing=None, is_function=False),
     # x / d, given 1 / d too.
     "div_by": _internal(3, lambda x, d, reciprocal: x / d, cycles=1, is_inexact=True),
     # `//` and `%` of an int32 up to 2**21 in magnitude, by one up to 2**16.

@@ -50,10 +50,6 @@ class Plan:
     def replacing(self, old: Statement, *new: Statement) -> Plan:
         return replace(self, body=replaced(self.body, old, new))
 
-    def replacing_stage(self, old: Stage, *new: Stage, tensors: Iterable[Tensor] = ()) -> Plan:
-        stages = (x for stage in self.program.stages for x in (new if stage is old else [stage]))
-        return self.with_stages(stages, tensors)
-
     def has_named_loops(self, stage: Stage) -> bool:
         """Whether a stage directive needs its loops, or its reads, to stay as they were written."""
         directives = [x for x in self.program.schedule if x.args]
@@ -142,8 +138,3 @@ def map_program(program: Program, rewrite: Callable[[Expr], Expr]) -> Program:
         requires=tuple(replace(r, condition=rewrite(r.condition)) for r in program.requires),
         stages=tuple(map_stage(stage, rewrite) for stage in program.stages),
     )
-
-
-def unused_name(base: str, taken: Iterable[str]) -> str:
-    names = set(taken)
-    return next(name for n in range(1, len(names) + 2) if (name := f"{base}_{n}") not in names)

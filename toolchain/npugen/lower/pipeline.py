@@ -21,18 +21,18 @@ from npugen.passes.placement import place_stages
 from npugen.passes.prepare import prepare
 from npugen.passes.storage import allocate_locals, forward_stores
 from npugen.passes.strides import settle_tiles
-from npugen.passes.sums import sum_in_bursts
+from npugen.passes.sums import block_sums
 from npugen.passes.values import hoist_allocations, name_values
 from npugen.schedule.directives import follow, level_of
 from npugen.schedule.inline import inline_on_request
 from npugen.schedule.transformation import Level
 from npugen.schedule.unroll import unroll_scheduled_loops
 from npugen.simplify.engine import Rule, apply_rule
-from npugen.simplify.floats import put_limit_last, use_decay, use_reciprocal, use_roots
+from npugen.simplify.floats import put_limit_last, use_bounded_exp, use_reciprocal, use_roots
 from npugen.simplify.integers import narrow_lanes, narrow_quotient, narrow_sum
 from npugen.simplify.windows import anchor_window
 from npugen.strategies.axes import collapse_axes, cut_reductions
-from npugen.strategies.columns import sweep_columns
+from npugen.strategies.columns import interchange_columns
 from npugen.strategies.fusion import fuse_loops
 from npugen.strategies.goal import Goal
 from npugen.strategies.inlining import inline_cheap_stages
@@ -77,7 +77,7 @@ PASSES = (
     _rule("windows", anchor_window),
     _rule("roots", use_roots),
     _rule("limits", put_limit_last),  # before inlining, so that a zero has one sign everywhere
-    _rule("decays", use_decay),
+    _rule("decays", use_bounded_exp),
     Pass("monoids", make_monoids),  # still before inlining, for its fused multiply-adds
     Pass("prune", inline_on_request),
     Strategy("inline", Level.INLINING, inline_cheap_stages),
@@ -99,7 +99,7 @@ PASSES = (
     Pass("masks", mask_loads),  # once the reads are where they will stay
     Strategy("vectorise", Level.VECTORS, choose_vector_axes),
     Pass("cost", with_cycles),
-    Strategy("sweeps", Level.TASKS, sweep_columns),
+    Strategy("sweeps", Level.TASKS, interchange_columns),
     Strategy("threads", Level.TASKS, share_outer_loops),
     Pass("parallelise", make_tasks),  # before tiles, so that each task fills its own
     # On offsets.
@@ -111,7 +111,7 @@ PASSES = (
     Strategy("quads", Level.MEMORY, transpose_in_registers),
     Strategy("streams", Level.MEMORY, stream_outputs),
     Strategy("prefetch", Level.MEMORY, prefetch_streams),
-    Pass("sums", sum_in_bursts),  # after the transformations that cut loops, as it counts steps
+    Pass("sums", block_sums),  # after the transformations that cut loops, as it counts steps
     Pass("primitives", use_primitives),
     Pass("jam", jam_loops),
     Pass("nans", watch_folds),

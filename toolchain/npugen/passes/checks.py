@@ -23,10 +23,11 @@ from npugen.ir.arith.algebra import (
 from npugen.ir.arith.intervals import bound
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.arith.prover import in_range, proves
+from npugen.ir.builder import unused_name
 from npugen.ir.expr import TRUE, Axis, Call, Component, Expr, Kind, Read, rewriter, walk
 from npugen.ir.program import Result, Role, Stage
 from npugen.loops.nest import OUTER_SIZE
-from npugen.loops.plan import CheckStage, Plan, map_stage, reads, unused_name, written
+from npugen.loops.plan import CheckStage, Plan, map_stage, reads, written
 from npugen.passes.masks import value_ranges
 from npugen.passes.places import Place, evaluations
 from npugen.passes.substitution import expander, with_fresh_indices

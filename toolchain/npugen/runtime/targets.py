@@ -15,7 +15,7 @@ class Target:
     registers: int
     flags: tuple[str, ...]
     # A register has several parts of four words, to load and shuffle by themselves.
-    has_quads: bool = False
+    transposes_4x4: bool = False
     # A division takes longer than the product and correction of `div_by_vf32`.
     divides_slowly: bool = False
     # The core sees too few instructions at once to overlap one math function with the next.
@@ -37,7 +37,7 @@ TARGETS = {
             lanes=8,
             registers=16,
             flags=("-march=x86-64-v3",),
-            has_quads=True,
+            transposes_4x4=True,
             has_short_window=True,
         ),
         Target(
@@ -46,7 +46,7 @@ TARGETS = {
             lanes=16,
             registers=32,
             flags=("-march=x86-64-v4",),
-            has_quads=True,
+            transposes_4x4=True,
             divides_slowly=True,
             prefetch_bytes=8192,
         ),

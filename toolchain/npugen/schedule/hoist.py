@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 
+from npugen.ir.builder import Builder
 from npugen.ir.expr import Component, Expr, Read, substitute
-from npugen.ir.program import Result, Role, Stage, Tensor
-from npugen.loops.plan import Plan, all_axes, is_rectangular, map_stage, unused_name
+from npugen.ir.program import Stage
+from npugen.loops.plan import Plan, all_axes, is_rectangular, map_stage
 from npugen.passes.stage_loops import memory_order
 from npugen.passes.substitution import with_fresh_indices
 from npugen.schedule.transformation import Level, require, transformation
@@ -28,13 +30,19 @@ def hoist(plan: Plan, stage: Stage, value: Expr) -> Plan:
         values = [Component(var.dtype, value.reduction, at) for at, var in states]
     else:
         name = value.tensor if isinstance(value, Read) else getattr(value, "op", "value")
-    place, shape = tuple(axis.var for axis in axes), tuple(axis.stop for axis in axes)
-    tensors, results = dict(plan.program.tensors), []
-    for each in values:
-        tensor = Tensor(unused_name(name, tensors), Role.LOCAL, each.dtype, shape)
-        tensors[tensor.name] = tensor
-        results.append(Result(tensor.name, place, each))
-    stored = {x.value: Read(x.value.dtype, x.tensor, place) for x in results}
-    first = with_fresh_indices(Stage(axes, tuple(results)))
-    second = map_stage(stage, partial(substitute, values=stored))
-    return plan.replacing_stage(stage, first, second, tensors=tensors.values())
+    builder = Builder(plan.program)
+    elements = builder.locals(axes, *((name, each) for each in values))
+    stored = {
+        x: read(*(axis.var for axis in axes)) for x, read in zip(values, elements, strict=True)
+    }
+    return with_producer(plan, stage, builder, stored)
+
+
+def with_producer(plan: Plan, stage: Stage, builder: Builder, values: Mapping[Expr, Expr]) -> Plan:
+    """The builder's last stage goes before `stage`, whose `values` then read it."""
+    first = with_fresh_indices(builder.stages[-1])
+    second = map_stage(stage, partial(substitute, values=values))
+    stages = (
+        x for each in plan.program.stages for x in ([first, second] if each is stage else [each])
+    )
+    return plan.with_stages(stages, builder.tensors.values())

@@ -1,4 +1,4 @@
-"""Cutting a loop where a choice in it changes, so that no lane computes both sides."""
+"""Index-set splitting: a loop is cut where a choice changes, so no lane computes both sides."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from npugen.loops.plan import Plan
 from npugen.schedule.split import PLAIN_MAP, is_plain_map
 from npugen.schedule.transformation import Illegal, Level, require, transformation
 
-SEAMS = ("abs", "min", "max", "mod")
+KINKS = ("abs", "min", "max", "mod")
 
 
 @transformation(Level.ITERATIONS)
@@ -88,19 +88,19 @@ def _split(loop: Loop, condition: Expr, first: Const, edge: Expr) -> list[Loop]:
     return pieces
 
 
-def _as_select(seam: Expr, loop: Loop, facts: Sequence[Expr]) -> Expr:
-    """The seam as a `select`, if it has only a few straight pieces."""
-    if not (isinstance(seam, Call) and seam.op in SEAMS and all(map(is_tame, seam.args))):
-        return seam
-    moving, *others = seam.args
-    if seam.op in ("min", "max"):
-        return select(call("le" if seam.op == "min" else "ge", *seam.args), *seam.args)
-    if seam.op == "abs":
+def _as_select(kink: Expr, loop: Loop, facts: Sequence[Expr]) -> Expr:
+    """The kink as a `select`, if it has only a few straight pieces."""
+    if not (isinstance(kink, Call) and kink.op in KINKS and all(map(is_tame, kink.args))):
+        return kink
+    moving, *others = kink.args
+    if kink.op in ("min", "max"):
+        return select(call("le" if kink.op == "min" else "ge", *kink.args), *kink.args)
+    if kink.op == "abs":
         return select(call("ge", moving, 0), moving, sub(0, moving))
     (size,) = others
     if slope(moving, loop.var) is not ONE or not is_fixed(size) or constant(size):
-        return seam
+        return kink
     index = add(loop.var, call("mod", sub(moving, loop.var), size))
     if proves(facts, call("and", call("le", loop.stop, size), call("ge", size, 1))):
         return select(call("lt", index, size), index, sub(index, size))
-    return seam
+    return kink

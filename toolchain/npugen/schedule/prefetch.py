@@ -95,5 +95,5 @@ def passes_over(rows: Loop, vector: Loop) -> list[Loop]:
 
 
 def group_size(rows: Loop) -> int:
-    """How many rows it takes at a time, side by side or in a sweep."""
+    """How many rows it takes at a time, side by side or in a band."""
     return rows.copies if rows.mode is Mode.JAM else rows.step if rows.order is Order.KEPT else 1

@@ -109,7 +109,7 @@ def _widens(record: _Record, access: Load | Store, moves: Moves) -> bool:
     sizes = _JOINED_BYTES if record.outward else SHUFFLED_FIELDS
     is_bytes = record.buffer.dtype is DType.UINT8 and record.size in sizes
     is_dense = moves.lane_step(access) == record.size and moves.dense(_unit(record.buffer)) == 1
-    return is_bytes and is_dense and moves.lanes.target.has_quads
+    return is_bytes and is_dense and moves.lanes.target.transposes_4x4
 
 
 def _unwrapped(statement: Statement, tile: Buffer) -> Statement:

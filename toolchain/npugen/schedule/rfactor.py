@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 from npugen.ir.arith.algebra import (
     ZERO,
@@ -14,24 +13,23 @@ from npugen.ir.arith.algebra import (
     mul,
     product,
 )
+from npugen.ir.builder import Builder
 from npugen.ir.expr import (
     TRUE,
     Axis,
     Component,
     Expr,
     Kind,
-    Read,
     Reduction,
     integer,
-    substitute,
 )
-from npugen.ir.program import Result, Role, Stage, Tensor
+from npugen.ir.program import Stage
 from npugen.loops.arguments import Derived
 from npugen.loops.nest import Monoid, fresh
-from npugen.loops.plan import CheckStage, Plan, is_rectangular, map_stage, unused_name
+from npugen.loops.plan import CheckStage, Plan, is_rectangular
 from npugen.passes.places import outermost_folds
-from npugen.passes.substitution import with_fresh_indices
 from npugen.runtime.dtypes import DType
+from npugen.schedule.hoist import with_producer
 from npugen.schedule.transformation import Illegal, Level, require, transformation
 
 _LEAST_ELEMENTS = integer(1 << 14)
@@ -46,26 +44,22 @@ def rfactor(plan: Plan, stage: Stage, fold: Expr) -> Plan:
         raise Illegal("a reduction that is inside no other")
     is_open = not isinstance(stage, CheckStage) and not plan.has_named_loops(stage)
     require(is_open, "a stage whose loops no directive names")
-    whole, tensors = fold.reduction, dict(plan.program.tensors)
+    whole, builder = fold.reduction, Builder(plan.program)
     (chunk, part), monoid = _chunks(whole, stage.axes), whole.reducer
     assert isinstance(monoid, Monoid)
-    place, shape = zip(*((axis.var, axis.stop) for axis in (chunk, *stage.axes)), strict=True)
-    results = []
-    for at, var in enumerate(monoid.left):
-        name = unused_name(f"partial_{var.name.rpartition('.')[2]}", tensors)
-        tensors[name] = Tensor(name, Role.LOCAL, var.dtype, shape)
-        results.append(Result(name, place, Component(var.dtype, part, at)))
+    names = (f"partial_{var.name.rpartition('.')[2]}" for var in monoid.left)
+    states = (Component(var.dtype, part, at) for at, var in enumerate(monoid.left))
+    elements = builder.locals((chunk, *stage.axes), *zip(names, states, strict=True))
+    partials = tuple(read(chunk.var, *(axis.var for axis in stage.axes)) for read in elements)
     # There are few parts, so they are merged in order, which takes the least code.
     merger = replace(monoid, items=monoid.right, step=monoid.combine, commutative=False)
-    merge = Reduction(
-        merger, (chunk,), TRUE, tuple(Read(x.value.dtype, x.tensor, place) for x in results)
-    )
+    merge = Reduction(merger, (chunk,), TRUE, partials)
     # Other reductions stay as they are, even if they hold this one.
     folds = outermost_folds(stage)
-    merged = {x: replace(x, reduction=merge) if x.reduction is whole else x for x in folds}
-    first = with_fresh_indices(Stage((chunk, *stage.axes), tuple(results)))
-    second = map_stage(stage, partial(substitute, values=merged))
-    return plan.replacing_stage(stage, first, second, tensors=tensors.values())
+    merged: dict[Expr, Expr] = {
+        x: replace(x, reduction=merge) if x.reduction is whole else x for x in folds
+    }
+    return with_producer(plan, stage, builder, merged)
 
 
 def _chunks(whole: Reduction, axes: tuple[Axis, ...]) -> tuple[Axis, Reduction]:

@@ -28,7 +28,7 @@ from npugen.loops.nest import (
 from npugen.loops.plan import Plan
 from npugen.schedule.moves import Moves, through_tile
 from npugen.schedule.transformation import Illegal, Level, require, require_within, transformation
-from npugen.vectorise.statements import QUAD, is_quad
+from npugen.vectorise.statements import QUAD, is_4x4
 
 _LONGEST_STRIP = 1024
 _NEED = "accesses that walk through memory as the loop advances, a run for each lane"
@@ -102,7 +102,7 @@ def cache_in_registers(plan: Plan, strips: Loop) -> Plan:
         case _:
             raise Illegal("the strips of a map that caches one load")
     is_plain = part.start is strips.var and part.mode is Mode.SERIAL and not any(loops(part.body))
-    require(is_plain and is_quad(fill, plan.target), "an innermost loop over words, on AVX")
+    require(is_plain and is_4x4(fill, plan.target), "an innermost loop over words, on AVX")
     rest = strips.end_of_groups(QUAD)
     steps = (copy_of(part.body, {part.var: add(strips.var, at)}) for at in range(QUAD))
     body = (Allocate(fill.tile, (fill.count,)), fill, *(x for step in steps for x in step))

@@ -63,12 +63,12 @@ def _has_exact_reciprocal(divisor: Const) -> bool:
     return tiny <= abs(divisor.value) <= 1 / tiny and abs(math.frexp(divisor.value)[0]) == 0.5
 
 
-def use_decay(node: Expr, context: Context) -> Expr | None:
+def use_bounded_exp(node: Expr, context: Context) -> Expr | None:
     """An exponential that cannot overflow takes fewer steps."""
     match node:
         case Call(dtype=DType.FLOAT32, op="exp", args=(x,)):
             if _sign(x) < 0 or _is_less_its_peak(x, context.axes, context.plan.program):
-                return replace(node, op="decay")
+                return replace(node, op="exp_nonpositive")
     return None
 
 
@@ -87,7 +87,7 @@ def _sign(x: Expr) -> int:
 
 
 def _is_less_its_peak(x: Expr, axes: Mapping[Var, Axis], program: Program) -> bool:
-    """Whether it is a term less a maximum that has that very term among its own."""
+    """True for `x[j] - max(x[k] for k in N)`, which is never positive."""
     if not (isinstance(x, Call) and x.op == "sub"):
         return False
     term, peak = x.args[0], _definition(x.args[1], program)

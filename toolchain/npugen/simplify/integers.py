@@ -49,8 +49,8 @@ def narrow_sum(node: Expr, context: Context) -> Expr | None:
         small = replace(monoid, identity=(Const(term.dtype, 0),))
         short = plain_monoid(replace(old, reducer=small, values=(term,)))
         return cast(node.dtype, Component(term.dtype, short, 0))
-    in_bursts = replace(old, reducer=replace(monoid, int32_terms=terms))
-    return replace(node, reduction=in_bursts) if terms >= _FEWEST_TERMS else None
+    blocked = replace(old, reducer=replace(monoid, int32_terms=terms))
+    return replace(node, reduction=blocked) if terms >= _FEWEST_TERMS else None
 
 
 def narrow_quotient(node: Expr, context: Context) -> Expr | None:

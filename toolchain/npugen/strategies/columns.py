@@ -1,4 +1,4 @@
-"""Which folds down columns are swept row by row."""
+"""Which folds down columns are interchanged, to run row by row."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from npugen.loops.blocks import loops, nodes
 from npugen.loops.layout import offset_of
 from npugen.loops.nest import Allocate, Load, Loop, Mode
 from npugen.loops.plan import Plan
-from npugen.schedule.sweeps import is_narrow, rows_of, sweep
+from npugen.schedule.interchange import interchange, is_narrow, rows_of
 from npugen.schedule.transformation import attempt
 from npugen.strategies.cost import estimate
 from npugen.strategies.goal import Goal, for_each_loop
@@ -22,13 +22,13 @@ _FAR_ROWS = 2048  # bytes
 _CROWD = 32
 
 
-def sweep_columns(plan: Plan, goal: Goal) -> Plan:
+def interchange_columns(plan: Plan, goal: Goal) -> Plan:
     def choose(plan: Plan, columns: Loop) -> Plan:
         if not (rows := rows_of(columns)):
             return plan
         is_small = TRUE in (is_narrow(columns, plan.target.lanes), call("le", rows.extent, _ROWS))
         pays = not is_small and _column_loads(columns, rows, plan)
-        return attempt(sweep, plan, columns, _ROWS) if pays else plan
+        return attempt(interchange, plan, columns, _ROWS) if pays else plan
 
     return for_each_loop(plan, choose)
 

@@ -50,7 +50,7 @@ def _are_alike(a: list[Loop], b: list[Loop], merged: int) -> bool:
 
 
 def _walks_down_columns(columns: Loop) -> bool:
-    """True for `for j: for k: x[k, j]`, which cannot be swept row by row once it is in a fold."""
+    """True for `for j: for k: x[k, j]`, which cannot be interchanged once it is in a fold."""
     found = (x for x in columns.accesses if x.buffer.role is Role.INPUT)
     inner = {loop.var for loop in loops(columns.body)}
     return any(x.subscripts[-1:] == (columns.var,) and inner & {*x.subscripts} for x in found)

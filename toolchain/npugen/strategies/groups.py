@@ -14,7 +14,7 @@ from npugen.ir.program import Role
 from npugen.loops.blocks import accesses, loops, statements, transform, widest_output
 from npugen.loops.lanes import dependents
 from npugen.loops.nest import Block, Fold, Loop, Mode, Order, Statement
-from npugen.passes.sums import needs_no_bursts
+from npugen.passes.sums import needs_no_blocking
 from npugen.runtime.targets import Target
 from npugen.schedule.streams import is_beyond_caches
 from npugen.schedule.vectorize import can_jam
@@ -40,7 +40,7 @@ def group_rows(sketch: Block, most: int, target: Target) -> tuple[Block, list[Ex
     if most == 1 or (grouped := transform(sketch, rule)) == sketch:
         return sketch, []
     folds = (x for x in statements(grouped) if isinstance(x, Fold))
-    return grouped, [*assumed, *filter(None, (needs_no_bursts(x, target.lanes) for x in folds))]
+    return grouped, [*assumed, *filter(None, (needs_no_blocking(x, target.lanes) for x in folds))]
 
 
 def _merges_lanes(loop: Loop) -> bool:

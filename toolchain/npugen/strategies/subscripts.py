@@ -14,7 +14,7 @@ from npugen.loops.blocks import loops, nodes, perfect_nest
 from npugen.loops.nest import Load, Loop
 from npugen.loops.plan import Plan
 from npugen.passes.stage_loops import SHORT_AXIS
-from npugen.schedule.partition import SEAMS, partition
+from npugen.schedule.partition import KINKS, partition
 from npugen.schedule.split import exact_quotient, is_plain, split
 from npugen.schedule.transformation import attempt
 from npugen.schedule.unroll import interleave
@@ -22,8 +22,8 @@ from npugen.strategies.goal import Goal, Path, block_at, loop_at
 
 _MOST_PIECES = 8
 _MOST_NODES = 1500
-# The taps of a window each have seams of their own, and would make too many pieces.
-_MOST_SEAMS = 2
+# The taps of a window each have kinks of their own, and would make too many pieces.
+_MOST_KINKS = 2
 
 
 def straighten_subscripts(plan: Plan, goal: Goal) -> Plan:
@@ -55,9 +55,9 @@ def _cut(plan: Plan, path: Path, back: int, room: int) -> Plan:
 
 def _choices(loop: Loop) -> Iterator[Expr]:
     """Those that are worth a loop for each side."""
-    values, seams = list(nodes(loop.body)), _seams(loop)[:1]
+    values, kinks = list(nodes(loop.body)), _kinks(loop)[:1]
     for node in values if len(values) <= _MOST_NODES else ():
-        if node in seams:
+        if node in kinks:
             yield node
         elif isinstance(node, Call) and node.op == "select":
             condition, *sides = node.args
@@ -68,16 +68,16 @@ def _choices(loop: Loop) -> Iterator[Expr]:
             yield from [node] if pays else []
 
 
-def _seams(loop: Loop) -> list[Call]:
+def _kinks(loop: Loop) -> list[Call]:
     """The parts of an innermost loop's subscripts that turn round, stop or jump back as it runs."""
     subscripts = [s for x in nodes(loop.body) if isinstance(x, Load) for s in x.subscripts]
     found = [
         node
         for node in walk(subscripts)
-        if isinstance(node, Call) and node.op in (*SEAMS, "select")
+        if isinstance(node, Call) and node.op in (*KINKS, "select")
         if loop.var in node.free and is_tame(node)
     ]
-    return found if len(found) <= _MOST_SEAMS and not any(loops(loop.body)) else []
+    return found if len(found) <= _MOST_KINKS and not any(loops(loop.body)) else []
 
 
 def _phases(loop: Loop) -> int:

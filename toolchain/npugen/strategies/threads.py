@@ -12,7 +12,7 @@ from npugen.loops.nest import OUTER_INDEX, Check, Loop
 from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 from npugen.schedule.parallel import most_tasks, parallel, shared_loops
-from npugen.strategies.columns import crowded_columns, sweep_columns
+from npugen.strategies.columns import crowded_columns, interchange_columns
 from npugen.strategies.cost import estimate
 from npugen.strategies.goal import Goal
 
@@ -43,7 +43,7 @@ def with_cycles(plan: Plan) -> Plan:
 
 def slowdowns(plan: Plan) -> Iterator[tuple[Expr, float]]:
     """When a tuned plan takes so many times longer than its count of cycles says."""
-    for statement in sweep_columns(plan, Goal()).body if plan.tuned else ():
+    for statement in interchange_columns(plan, Goal()).body if plan.tuned else ():
         outer = shared_loops(statement)
         inner = loops(outer[-1].body if outer else [statement])
         checks = any(isinstance(x, Check) for x in statements([statement]))

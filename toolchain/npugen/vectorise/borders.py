@@ -39,7 +39,11 @@ def interior(lanes: Lanes) -> Interior:
     inner = [x.axis for x in loops(loop.body)]
     spread = Axis(LANE, ZERO, add(0, loop.copies * lanes.width))
     changing = frozenset().union(*(statement.changes for statement in loop.body))
-    edges = [(m, *rest) for x, *rest in dict.fromkeys(_edges(lanes)) if (m := slack(x)) is not None]
+    edges = [
+        (m, node, value)
+        for x, node, value in dict.fromkeys(_edges(lanes))
+        if (m := slack(x)) is not None
+    ]
     tests: dict[Polynomial, Polynomial] = {}
     values: dict[Expr, Expr] = {}
     for margin, node, value in edges:

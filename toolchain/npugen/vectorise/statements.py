@@ -39,9 +39,9 @@ QUAD = 4
 SHUFFLED_FIELDS = (2, 3, 4, 6, 8)
 
 
-def is_quad(transfer: Transfer, target: Target) -> bool:
+def is_4x4(transfer: Transfer, target: Target) -> bool:
     """Loads of four words do the costly part of the transposition."""
-    is_words = target.has_quads and transfer.buffer.dtype.itemsize == 4
+    is_words = target.transposes_4x4 and transfer.buffer.dtype.itemsize == 4
     return is_words and not transfer.outward and transfer.count is integer(QUAD)
 
 
@@ -141,7 +141,7 @@ class VectorStatements:
             name, args = "stream_records", (*args, transfer.far)
         elif transfer.buffer.stretches and constant(count) in SHUFFLED_FIELDS and not is_record:
             name = "load_stretched_records"
-        elif not is_record and transfer.step is ONE and is_quad(transfer, self.context.target):
+        elif not is_record and transfer.step is ONE and is_4x4(transfer, self.context.target):
             name, args = "load_quad_tile", (tile[0], *memory[:2], lanes)
         if transfer.tile.dtype is not transfer.buffer.dtype:
             assert is_record

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npugen.graph.errors import Miss, ModelError
-from npugen.graph.facts import Facts
 from npugen.graph.files import load_model
+from npugen.graph.inference import Inference
 from npugen.graph.lift import Family, Lifted, Piece, Unliftable, find_pieces, fold_repeats, lift
 from npugen.graph.lift.names import Namer, identifier
 from npugen.graph.lift.record import Guess
@@ -41,7 +41,7 @@ def extract(
     model: Path, scope_name: str, folder: Path, name: str | None = None, part: int | None = None
 ) -> Extracted:
     """`part` picks one of the liftable parts, counted from 1, of a scope that has other nodes."""
-    extractor = _Extractor(Facts(load_model(model)))
+    extractor = _Extractor(Inference(load_model(model)))
     scope = extractor.tree.find(scope_name)
     name = name or Namer()(identifier(scope.stem, identifier(model.stem, "model")))
     paths = spec_paths(folder, name)
@@ -51,7 +51,7 @@ def extract(
         )
     lifted = extractor.lift_whole(scope) if part is None else extractor.lift_part(scope, part)
     repeats = {lifted: scope} | (extractor.repeats(scope) if part is None else {})
-    family = fold_repeats(extractor.facts, repeats)[0]
+    family = fold_repeats(extractor.inference, repeats)[0]
     # Inner nodes can be named only where their own names spell out the scope.
     is_named = all(node.name == f"{node.scope}/{node.last_name}" for node in lifted.nodes)
     is_named &= len({node.name for node in lifted.nodes}) == len(lifted.nodes)
@@ -71,9 +71,9 @@ def extract(
 
 
 class _Extractor:
-    def __init__(self, facts: Facts) -> None:
-        self.facts, self.tree = facts, ScopeTree(facts.graph)
-        self._turn = {node: k for k, node in enumerate(facts.graph.sorted_nodes())}
+    def __init__(self, inference: Inference) -> None:
+        self.inference, self.tree = inference, ScopeTree(inference.graph)
+        self._turn = {node: k for k, node in enumerate(inference.graph.sorted_nodes())}
         self._guess: Guess | None = None
 
     def lift_whole(self, scope: Scope) -> Lifted:
@@ -101,17 +101,17 @@ class _Extractor:
                 piece = self._piece(self._computing_nodes(other))
                 with suppress(Unliftable):
                     if piece.outputs:
-                        found[lift(self.facts, piece.nodes, piece.outputs, None, self._guess)] = (
-                            other
-                        )
+                        found[
+                            lift(self.inference, piece.nodes, piece.outputs, None, self._guess)
+                        ] = other
         return found
 
     def _computing_nodes(self, scope: Scope) -> list[Node]:
         """Those that data flows through. Constants, variables and their upkeep are left out."""
-        graph, inside = self.facts.graph, set(scope.all_nodes())
+        graph, inside = self.inference.graph, set(scope.all_nodes())
         computing: dict[Node, None] = {}
         for node in sorted(inside, key=self._turn.__getitem__):
-            if self.facts.constant(node.outputs[0]) is None:
+            if self.inference.constant(node.outputs[0]) is None:
                 for tensor in filter(None, (*node.inputs, *node.captures)):
                     source = graph.producers.get(tensor)
                     if source in computing or self._is_data(tensor, source in inside):
@@ -125,29 +125,31 @@ class _Extractor:
 
     def _piece(self, nodes: Sequence[Node]) -> Piece:
         """A user that only asks for a rank or a static size does not make an output."""
-        graph = self.facts.graph
+        graph = self.inference.graph
         users = (
             user for node in nodes for t in node.outputs for user in graph.consumers.get(t, ())
         )
-        idle = [user for user in users if self.facts.constant(user.outputs[0]) is not None]
+        idle = [user for user in users if self.inference.constant(user.outputs[0]) is not None]
         return piece_of(graph, nodes, idle)
 
     def _is_data(self, tensor: str, is_inside: bool) -> bool:
-        graph = self.facts.graph
+        graph = self.inference.graph
         source = graph.producers.get(tensor)
         if source is not None and source.type.startswith(("Placeholder", "Var")):
             return source.type.startswith("Placeholder")
         return (
-            not is_inside and not graph.is_literal(tensor) and self.facts.constant(tensor) is None
+            not is_inside
+            and not graph.is_literal(tensor)
+            and self.inference.constant(tensor) is None
         )
 
     def _lift(self, piece: Piece) -> Lifted:
         """The first reading of the unknown ranks under which the formula passes the check."""
-        ranks = [self.facts.type(t).shape for node in piece.nodes for t in node.inputs if t]
+        ranks = [self.inference.type(t).shape for node in piece.nodes for t in node.inputs if t]
         faults = []
         for self._guess in _GUESSES if None in ranks else _GUESSES[:1]:
             try:
-                lifted = lift(self.facts, piece.nodes, piece.outputs, None, self._guess)
+                lifted = lift(self.inference, piece.nodes, piece.outputs, None, self._guess)
                 self._verify(lifted)
             except Unliftable as fault:
                 faults.append(fault)
@@ -156,14 +158,16 @@ class _Extractor:
         raise max(faults, key=lambda fault: self._turn[fault.node])
 
     def _verify(self, lifted: Lifted) -> None:
-        family = Family(self.facts, [lifted])
+        family = Family(self.inference, [lifted])
         try:
             specs = specs_from_text(
                 f"{family.operator_spec('it', '')}---\n{family.fusion_spec('it')}"
             )
             fusing = Pass(specs.fusions["it"], specs.operators["it"], {}, {})
-            region = trace(self.facts, set(lifted.nodes), list(lifted.inputs), list(lifted.outputs))
-            Verifier(self.facts).check(fusing, region, {})
+            region = trace(
+                self.inference, set(lifted.nodes), list(lifted.inputs), list(lifted.outputs)
+            )
+            Verifier(self.inference).check(fusing, region, {})
         except (Miss, SpecError) as fault:
             why = fault.diagnostics[0].message if isinstance(fault, SpecError) else fault
             raise Unliftable(lifted.nodes[-1], f"the formula up to it fails: {why}") from None
@@ -172,14 +176,14 @@ class _Extractor:
         faults = [
             Unliftable(node, f"npugen has no formula for {node.type}")
             for node in nodes
-            if self.facts.table.get(node.type) is None
+            if self.inference.table.get(node.type) is None
         ]
         liftable = set(nodes) - {fault.node for fault in faults}
         done: dict[tuple[Node, ...], Lifted] = {}
         while True:
             try:
                 keys = []
-                for piece in find_pieces(self.facts.graph, liftable):
+                for piece in find_pieces(self.inference.graph, liftable):
                     keys.append(key := tuple(piece.nodes))
                     done[key] = done.get(key) or self._lift(piece)
             except Unliftable as fault:

@@ -19,7 +19,7 @@ NPG_INLINE vf32 exp_vf32(vf32 x) {
 }
 
 /* With only one end of the range to reach, the second factor is a constant in the polynomial. */
-NPG_INLINE vf32 decay_vf32(vf32 x) {
+NPG_INLINE vf32 exp_nonpositive_vf32(vf32 x) {
     x = npg_greater_vf32(splat_vf32(-105), x);
     vf32 n, bits, r = npg_less_octaves(x, NPG_EIGHTHS, &n, &bits);
     return NPG_POLYNOMIAL(r, npg_exp_eighth_terms) * npg_power_of_eighths(bits, 64);

@@ -57,7 +57,7 @@ NPG_INLINE vf32 npg_mantissa(vf32 x, vf32 *n) {
     return (vf32)(bits - shl_by_vi32(octaves, 23));
 }
 
-/* Each of these gives exp, exp2, tanh, erf, decay and npg_log_parts. decay is exp for an x that is
+/* Each of these gives exp, exp2, tanh, erf, exp_nonpositive and npg_log_parts. exp_nonpositive is exp for an x that is
    not above 0. npg_log_parts is log(m), where x = m * 2**n and m is near 1. Where the logarithm of
    x is not finite, n is that logarithm. */
 #if NPG_TABLE_SIZE == 32
@@ -69,7 +69,7 @@ NPG_INLINE vf32 npg_mantissa(vf32 x, vf32 *n) {
 #if NPG_TABLE_SIZE != 8
 /* The exponential is of a negative number, so that it never overflows. */
 NPG_INLINE vf32 sigmoid_vf32(vf32 x) {
-    vf32 e = decay_vf32((vf32)((vu32)x | 0x80000000u));
+    vf32 e = exp_nonpositive_vf32((vf32)((vu32)x | 0x80000000u));
     return select_vf32(lt_vf32(x, splat_vf32(0)), e, splat_vf32(1)) / (e + 1);
 }
 #endif
@@ -189,7 +189,7 @@ NPG_INLINE vf32 erfc_vf32(vf32 x) {
 
 #define NPG_FROM_VECTOR(name) NPG_UNARY(name, f32, name##_vf32(splat_vf32(a))[0])
 NPG_FROM_VECTOR(exp)
-NPG_FROM_VECTOR(decay)
+NPG_FROM_VECTOR(exp_nonpositive)
 NPG_FROM_VECTOR(exp2)
 NPG_FROM_VECTOR(expm1)
 NPG_FROM_VECTOR(sigmoid)

@@ -12,7 +12,7 @@ NPG_INLINE vf32 exp_vf32(vf32 x) {
     vf32 n, bits, r = npg_less_octaves(npg_clamp_vf32(x, -105, 89), NPG_WHOLE_F32, &n, &bits);
     return npg_scale_vf32(npg_exp_small(r), n);
 }
-NPG_UNARY(decay, vf32, exp_vf32(a))
+NPG_UNARY(exp_nonpositive, vf32, exp_vf32(a))
 #endif
 
 NPG_INLINE vf32 exp2_vf32(vf32 x) {

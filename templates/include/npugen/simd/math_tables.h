@@ -33,7 +33,7 @@ NPG_INLINE vf32 exp_vf32(vf32 x) {
     return npg_exp_from_parts(n, bits, r);
 }
 
-NPG_UNARY(decay, vf32, exp_vf32(a))
+NPG_UNARY(exp_nonpositive, vf32, exp_vf32(a))
 
 NPG_INLINE vf32 exp2_vf32(vf32 x) {
     vf32 bits = x + NPG_32NDS, n = bits - NPG_32NDS;

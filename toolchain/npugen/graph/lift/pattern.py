@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from npugen.graph.facts import Facts
+from npugen.graph.inference import Inference
 from npugen.graph.lift.names import Namer, node_name
 from npugen.graph.lift.record import Lifted
 from npugen.graph.model import Node
@@ -17,7 +17,9 @@ from npugen.graph.scopes import Scope
 _LONGEST_NESTED = 44
 
 
-def graph_pattern(facts: Facts, lifted: Lifted, named: Mapping[Tensor, str], plain: bool) -> str:
+def graph_pattern(
+    inference: Inference, lifted: Lifted, named: Mapping[Tensor, str], plain: bool
+) -> str:
     """`named` has the inputs, the outputs and the numbers that are attributes."""
     namer = Namer(plain, named.values())
     results = {tensor: named[value] for tensor, value in lifted.outputs.items()}
@@ -33,7 +35,7 @@ def graph_pattern(facts: Facts, lifted: Lifted, named: Mapping[Tensor, str], pla
         return _literal(otherwise)
 
     for node in lifted.nodes:
-        entry = facts.table.get(node.type)
+        entry = inference.table.get(node.type)
         assert entry is not None
         ports = entry.port_names(len(node.inputs))
         arguments = []
@@ -65,10 +67,10 @@ def _literal(value: Any) -> str:
 
 
 def scope_pattern(
-    facts: Facts, lifted: Lifted, named: Mapping[Tensor, str], scope: Scope
+    inference: Inference, lifted: Lifted, named: Mapping[Tensor, str], scope: Scope
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The scope's features, and the ports and attributes of the result."""
-    nodes = [node for node in scope.all_nodes() if not facts.graph.is_literal(node.outputs[0])]
+    nodes = [node for node in scope.all_nodes() if not inference.graph.is_literal(node.outputs[0])]
     counted = {node.type for node in lifted.nodes}
     counts = Counter(node.type for node in nodes if node.type in counted)
     result: dict[str, Any] = {"inputs": {}, "outputs": {}}

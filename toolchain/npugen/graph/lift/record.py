@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from npugen.graph.errors import Unsupported
-from npugen.graph.facts import Facts
+from npugen.graph.inference import Inference
 from npugen.graph.lift.broadcasts import merge_broadcast_sizes, open_conditions
 from npugen.graph.lift.rounding import as_node_leaves_it
 from npugen.graph.model import Node
@@ -51,7 +51,7 @@ class Lifted:
 
 
 def lift(
-    facts: Facts,
+    inference: Inference,
     nodes: Sequence[Node],
     outputs: Sequence[str],
     ranks: Mapping[str, int] | None = None,
@@ -61,7 +61,7 @@ def lift(
 
     `ranks` has those that the graph does not state, of tensors whose rank never changes.
     """
-    return _Recorder(facts, ranks or {}, guess).run(nodes, outputs)
+    return _Recorder(inference, ranks or {}, guess).run(nodes, outputs)
 
 
 def walk(roots: Sequence[Tensor], skip: Mapping[Tensor, object] | None = None) -> Iterator[Tensor]:
@@ -82,8 +82,8 @@ def _is_16_bit_float(tensor: Tensor) -> bool:
 
 
 class _Recorder:
-    def __init__(self, facts: Facts, ranks: Mapping[str, int], guess: Guess | None) -> None:
-        self._facts, self._ranks, self._guess = facts, ranks, guess
+    def __init__(self, inference: Inference, ranks: Mapping[str, int], guess: Guess | None) -> None:
+        self._inference, self._ranks, self._guess = inference, ranks, guess
         self._lifted = Lifted()
         self._values: dict[str, Any] = {}
         self._batch = sizes.variable(BATCH)
@@ -101,7 +101,7 @@ class _Recorder:
             self._values.update(zip(node.outputs, results, strict=False))
             lifted.nodes.append(node)
         for name in outputs:
-            value, node = self._values[name], self._facts.graph.producers[name]
+            value, node = self._values[name], self._inference.graph.producers[name]
             if not isinstance(value, Tensor) or not lifted.inputs:
                 raise Unliftable(node, "it computes a shape, not data")
             # An output of its own, even where it is an input or another output under a new name.
@@ -109,7 +109,7 @@ class _Recorder:
             # A formula reads an output as it is stored, where later nodes take the wide value.
             is_shared |= _is_16_bit_float(value) and any(value in t.operands for t in lifted.makers)
             value = symbolic.expand_dims(value, ()) if is_shared else value
-            value.dtype = self._facts.type(name).dtype or value.dtype
+            value.dtype = self._inference.type(name).dtype or value.dtype
             lifted.outputs[name], lifted.makers[value] = value, node
         needed = [size for tensor in lifted.outputs.values() for size in tensor.shape]
         needed += [size for tensor in lifted.makers for size in tensor.depends_on]
@@ -119,7 +119,7 @@ class _Recorder:
         return lifted
 
     def _apply(self, node: Node) -> list[Any]:
-        entry = self._facts.table.get(node.type)
+        entry = self._inference.table.get(node.type)
         if entry is None:
             raise Unsupported(f"npugen has no formula for {node.type}")
         ports = entry.port_names(len(node.inputs))
@@ -135,29 +135,29 @@ class _Recorder:
         for name, value in {**entry.attrs, **attrs}.items():
             if isinstance(value, float):
                 attrs[name] = self._number(node, name, value, (), None)
-        return self._facts.table.apply(node, inputs, attrs=attrs)
+        return self._inference.table.apply(node, inputs, attrs=attrs)
 
     def _typed(self, node: Node, results: list[Any]) -> list[Any]:
         typed = []
         for name, result in zip(node.outputs, results, strict=False):
             if name and isinstance(result, Tensor):
-                result.dtype = result.dtype or self._facts.type(name).dtype
+                result.dtype = result.dtype or self._inference.type(name).dtype
                 steps = list(walk([result], self._lifted.makers))
-                result = as_node_leaves_it(result, steps, self._facts.graph.framework)
+                result = as_node_leaves_it(result, steps, self._inference.graph.framework)
             typed.append(result)
         return typed
 
     def _is_data(self, tensor: str) -> bool:
         if tensor in self._values:
             return isinstance(self._values[tensor], Tensor)
-        constant = self._facts.constant(tensor)
+        constant = self._inference.constant(tensor)
         return constant is None or constant.dtype.kind not in "iu"
 
     def _operand(self, node: Node, position: int, is_static: bool, is_on_data: bool) -> Any:
         tensor, lifted = node.inputs[position], self._lifted
         if tensor in self._values:
             return self._values[tensor]
-        constant = self._facts.constant(tensor)
+        constant = self._inference.constant(tensor)
         if constant is None and is_static:
             raise Unsupported("its axes, bounds or shape are computed at run time")
         if constant is not None:
@@ -178,7 +178,7 @@ class _Recorder:
         return number
 
     def _input(self, tensor: str) -> Tensor:
-        dtype, declared = self._facts.type(tensor)
+        dtype, declared = self._inference.type(tensor)
         if dtype is None:
             raise Unsupported(f"the dtype of '{tensor}' is unknown, or not one of npugen's")
         if declared is None and tensor in self._ranks:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from npugen.graph.facts import Facts
+from npugen.graph.inference import Inference
 from npugen.graph.lift.broadcasts import open_conditions
 from npugen.graph.lift.formula import (
     FormulaWriter,
@@ -32,17 +32,17 @@ from npugen.spec.operators import default_origin
 _ROLES = {"Add": "offset", "Sub": "offset", "Mul": "scale", "Div": "divisor", "Pow": "exponent"}
 
 
-def fold_repeats(facts: Facts, regions: Iterable[Lifted]) -> list[Family]:
+def fold_repeats(inference: Inference, regions: Iterable[Lifted]) -> list[Family]:
     groups: dict[str, list[Lifted]] = {}
     for lifted in regions:
-        named = _names(facts, lifted, list(range(len(lifted.numbers))), Namer(plain=True))
+        named = _names(inference, lifted, list(range(len(lifted.numbers))), Namer(plain=True))
         outline = _operator(lifted, named, Namer(True, named.values()))
         doubles = [
             number.value if _needs_64_bits(number) else 0 for number in lifted.numbers.values()
         ]
-        key = f"{outline}{graph_pattern(facts, lifted, named, True)}{doubles}"
+        key = f"{outline}{graph_pattern(inference, lifted, named, True)}{doubles}"
         groups.setdefault(key, []).append(lifted)
-    return [Family(facts, members) for members in groups.values()]
+    return [Family(inference, members) for members in groups.values()]
 
 
 def _needs_64_bits(number: Number) -> bool:
@@ -55,7 +55,7 @@ def _needs_64_bits(number: Number) -> bool:
 class Family:
     """Regions that one operator serves. Its names come from the first."""
 
-    facts: Facts
+    inference: Inference
     members: list[Lifted]
 
     def _named(self) -> dict[Tensor, str]:
@@ -63,7 +63,7 @@ class Family:
         values = [[repr(n.value) for n in member.numbers.values()] for member in self.members]
         columns = list(zip(*values, strict=True))
         firsts = [columns.index(column) if len(set(column)) > 1 else None for column in columns]
-        return _names(self.facts, self.members[0], firsts, Namer())
+        return _names(self.inference, self.members[0], firsts, Namer())
 
     def suggested_name(self) -> str:
         """The scope that holds the nodes, and the types in it that say the most."""
@@ -75,7 +75,7 @@ class Family:
         return "_".join(dict.fromkeys(filter(None, [scope, *words])))
 
     def _computes(self, node_type: str) -> bool:
-        entry = self.facts.table.get(node_type)
+        entry = self.inference.table.get(node_type)
         return entry is not None and not entry.calls & {"expand_dims", "squeeze", "reshape"}
 
     def operator_spec(self, name: str, doc: str) -> str:
@@ -87,16 +87,16 @@ class Family:
         self, name: str, *, scope: Scope | None = None, only: Sequence[str] | None = None
     ) -> str:
         """It matches by scope, given that of the first member, and otherwise by dataflow."""
-        framework, first, named = self.facts.graph.framework, self.members[0], self._named()
+        framework, first, named = self.inference.graph.framework, self.members[0], self._named()
         spec: dict[str, Any] = {"fusion": name, "framework": framework}
         result = {"type": default_origin(name)[framework]}
         if scope is None:
             spec |= {
-                "graph": graph_pattern(self.facts, first, named, False),
+                "graph": graph_pattern(self.inference, first, named, False),
                 "result": _Inline(result),
             }
         else:
-            features, ports = scope_pattern(self.facts, first, named, scope)
+            features, ports = scope_pattern(self.inference, first, named, scope)
             spec["scopes"] = {name: {key: _Inline(value) for key, value in features.items()}}
             sides = {side: {k: _inline(v) for k, v in part.items()} for side, part in ports.items()}
             spec |= {"match": name, "result": result | sides}
@@ -104,11 +104,11 @@ class Family:
 
 
 def _names(
-    facts: Facts, lifted: Lifted, attributes: Sequence[int | None], namer: Namer
+    inference: Inference, lifted: Lifted, attributes: Sequence[int | None], namer: Namer
 ) -> dict[Tensor, str]:
     """`attributes` has, for each number that is one, the position of the first that shares it."""
     name_sizes(list(lifted.inputs.values()))
-    graph, named = facts.graph, {}
+    graph, named = inference.graph, {}
     ranks = {t: len(long_axes(x)) for t, x in lifted.inputs.items() if not graph.is_literal(t)}
     data = [tensor for tensor, rank in ranks.items() if rank == max(ranks.values())]
     for tensors, lone, letter in (

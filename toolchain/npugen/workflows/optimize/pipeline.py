@@ -104,7 +104,7 @@ class _Run:
     def _families(self, users: Specs) -> list[Family]:
         claimed = {place for fusion in users.fusions.values() for place in fusion.only or ()}
         regions = (each for each in self._survey.regions() if place_of(each) not in claimed)
-        families = fold_repeats(self._survey.facts, regions)
+        families = fold_repeats(self._survey.inference, regions)
         worthy = [
             family
             for family in sorted(families, key=self._family_share, reverse=True)
@@ -180,7 +180,9 @@ class _Run:
 
     def _users_row(self, name: str, specs: Specs, places: dict[str, Node]) -> Row:
         survey = self._survey
-        regions = [trace(survey.facts, survey.live, n.inputs, n.outputs) for n in places.values()]
+        regions = [
+            trace(survey.inference, survey.live, n.inputs, n.outputs) for n in places.values()
+        ]
         operator = fused_operator(specs.fusions[name], specs.operators.values())
         types = [node.type for region in regions[:1] for node in region.nodes]
         share = self._survey.share(node for region in regions for node in region.nodes)

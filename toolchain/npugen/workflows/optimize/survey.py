@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 
-from npugen.graph.facts import Facts
 from npugen.graph.files.onnx import OnnxGraph
+from npugen.graph.inference import Inference
 from npugen.graph.lift import Lifted, Piece, Unliftable, find_pieces, lift
 from npugen.graph.lift.regions import piece_of
 from npugen.graph.model import Node
@@ -27,7 +27,7 @@ class Survey:
     """`other_feed` has other sizes than `feed`, if the model has dynamic ones and runs at them."""
 
     def __init__(self, graph: OnnxGraph, probe: Probe, feed: Feed, profile: Profile) -> None:
-        self.graph, self.facts, self.profile = graph, Facts(graph), profile
+        self.graph, self.inference, self.profile = graph, Inference(graph), profile
         self.live = {node: None for node in graph.sorted_nodes() if not self._is_constant(node)}
         nodes = [node for node in self.live if self._is_light(node)]
         tensors = dict.fromkeys(t for node in nodes for t in (*node.inputs, *node.outputs) if t)
@@ -52,27 +52,27 @@ class Survey:
 
     def _is_constant(self, node: Node) -> bool:
         return all(
-            self.graph.is_literal(tensor) or self.facts.constant(tensor) is not None
+            self.graph.is_literal(tensor) or self.inference.constant(tensor) is not None
             for tensor in filter(None, node.outputs)
         )
 
     def _is_light(self, node: Node) -> bool:
-        entry = self.facts.table.get(node.type)
+        entry = self.inference.table.get(node.type)
         if entry is None or entry.heavy or entry.shape_only:
             return False
-        if "take" in entry.calls and self.facts.constant(node.inputs[1]) is None:
+        if "take" in entry.calls and self.inference.constant(node.inputs[1]) is None:
             return False
-        return all(self.facts.type(t).dtype for t in (*node.inputs, *node.outputs) if t)
+        return all(self.inference.type(t).dtype for t in (*node.inputs, *node.outputs) if t)
 
     def _of_varying_rank(self) -> set[str]:
         """The tensors whose rank in one run says nothing of another, and the shapes of those.
 
         It starts at an input of any rank, a subgraph, and a `Squeeze` of whichever axes are 1.
         """
-        facts = self.facts
+        inference = self.inference
 
         def is_open(tensor: str) -> bool:
-            dtype, shape = facts.type(tensor)
+            dtype, shape = inference.type(tensor)
             return shape is None or (shape == (None,) and dtype is DType.INT64)
 
         varying = {name for name in self.graph.inputs if is_open(name)}
@@ -83,12 +83,12 @@ class Survey:
         return varying
 
     def _has_axes(self, node: Node) -> bool:
-        given = [self.facts.type(tensor).shape != (0,) for tensor in node.inputs[1:] if tensor]
+        given = [self.inference.type(tensor).shape != (0,) for tensor in node.inputs[1:] if tensor]
         return any(given) or bool(node.attrs.get("axes"))
 
     def _lifts_alone(self, node: Node) -> bool:
         try:
-            lift(self.facts, [node], [t for t in node.outputs if t], self._ranks)
+            lift(self.inference, [node], [t for t in node.outputs if t], self._ranks)
         except Unliftable:
             return False
         return True
@@ -102,7 +102,7 @@ class Survey:
         pending = [node for node in self.live if node not in liftable]
         while pending:
             node = pending.pop()
-            entry = self.facts.table.get(node.type)
+            entry = self.inference.table.get(node.type)
             if entry and entry.shape_only:
                 continue
             tied = [graph.producers[t] for t in node.inputs if self._is_absorbed(t)]
@@ -125,7 +125,7 @@ class Survey:
             for piece in pieces:
                 try:
                     if (key := tuple(piece.nodes)) not in lifted:
-                        lifted[key] = lift(self.facts, piece.nodes, piece.outputs, self._ranks)
+                        lifted[key] = lift(self.inference, piece.nodes, piece.outputs, self._ranks)
                 except Unliftable as fault:
                     liftable.discard(fault.node)
             if len(liftable) == count:

@@ -81,9 +81,11 @@ class Trials:
 
     def _try(self, node: Node, values: Feed) -> Trial:
         survey = self._survey
-        region = trace(survey.facts, survey.live, node.inputs, node.outputs)
+        region = trace(survey.inference, survey.live, node.inputs, node.outputs)
         # Weights stay weights, since the host fuses some nodes only around those.
-        weights = {t: array for t, array in values.items() if survey.facts.constant(t) is not None}
+        weights = {
+            t: array for t, array in values.items() if survey.inference.constant(t) is not None
+        }
         feed = {tensor: array for tensor, array in values.items() if tensor not in weights}
         sources = [inner.source for inner in region.nodes]
         theirs, expected = self._reference(
@@ -122,7 +124,7 @@ class Trials:
         if error <= allowed:
             return True
         dtypes = [DType(array.dtype.name) for array in (*values.values(), *expected)]
-        exact = ExactRegion(self._survey.facts.table, region, dtypes).run(values)
+        exact = ExactRegion(self._survey.inference.table, region, dtypes).run(values)
         ours, theirs = agreement.error(found, exact), agreement.error(expected, exact)
         return math.isfinite(ours) and ours <= allowed + 2 * theirs
 

@@ -34,7 +34,7 @@ from npugen.strategies.goal import Goal
 from npugen.strategies.sizes import step_attributes
 
 # The transformations whose numbers say how much at a time, and not where.
-_SCALED = ("vectorize", "unroll_and_jam", "interleave", "sweep", "cache_strips")
+_SCALED = ("vectorize", "unroll_and_jam", "interleave", "interchange", "cache_strips")
 _NEVER_DROPPED = ("vectorize", "parallel", "specialize")
 _JAMS = (2, 4)
 

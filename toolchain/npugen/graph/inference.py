@@ -1,4 +1,4 @@
-"""What is known of a graph's tensors without running it: constant values, dtypes and shapes."""
+"""Shape inference and constant folding: what is known of a graph's tensors without running it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ MOST_ELEMENTS = 1 << 20
 _Answer = Generator[tuple[Callable[[str], Any], str], Any, Any]
 
 
-class Facts:
+class Inference:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.table = node_table(graph.framework, graph.opset)

@@ -1,11 +1,11 @@
-"""A sieve for `graph` patterns: where a term's node types are all in place, whatever else holds."""
+"""A prefilter for `graph` patterns: the places that have all of a term's node types."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
-from npugen.graph.facts import Facts
+from npugen.graph.inference import Inference
 from npugen.graph.model import Node
 from npugen.graph.scopes import ScopeTree
 from npugen.spec.fusion import Call, Either, Ref, Step, Term
@@ -31,11 +31,11 @@ class Places:
 ANYWHERE, NOWHERE = Places({}, is_open=True), Places({})
 
 
-class Sieve:
+class Prefilter:
     """Terms of one outline share their places, whichever pattern they are in."""
 
-    def __init__(self, tree: ScopeTree, facts: Facts) -> None:
-        self.tree, self._table, self._producers = tree, facts.table, facts.graph.producers
+    def __init__(self, tree: ScopeTree, inference: Inference) -> None:
+        self.tree, self._table, self._producers = tree, inference.table, inference.graph.producers
         self._sources: dict[tuple[str, int], dict[Node, Node]] = {}
         self._known: dict[Hashable, Places] = {}
 
@@ -97,8 +97,8 @@ def _union(ours: _Cover, theirs: _Cover) -> _Cover:
 class Outline:
     """The places of one pattern's terms."""
 
-    def __init__(self, sieve: Sieve, steps: Mapping[str, Step]) -> None:
-        self._sieve, self._steps = sieve, steps
+    def __init__(self, prefilter: Prefilter, steps: Mapping[str, Step]) -> None:
+        self._prefilter, self._steps = prefilter, steps
         self._places: dict[int, Places] = {}
         # In their order, so that no line recurses into those before it.
         for step in steps.values():
@@ -114,13 +114,13 @@ class Outline:
             case Ref(name=name) if name in self._steps:
                 return self.places(self._steps[name].term)
             case Either(options=options):
-                return self._sieve.either([self.places(option) for option in options])
+                return self._prefilter.either([self.places(option) for option in options])
             case Call(type=node_type, operands=operands):
-                if not self._sieve.tree.by_type[node_type]:
+                if not self._prefilter.tree.by_type[node_type]:
                     return NOWHERE
                 # Earlier lines are sieved already, and may rule the whole term out.
                 named_first = sorted(operands, key=lambda operand: not isinstance(operand, Ref))
                 if any(self.places(operand) is NOWHERE for operand in named_first):
                     return NOWHERE
-                return self._sieve.call(node_type, [self.places(each) for each in operands])
+                return self._prefilter.call(node_type, [self.places(each) for each in operands])
         return ANYWHERE

@@ -1,7 +1,7 @@
-"""Reducing down the columns of a matrix a few whole rows at a time.
+"""Reduction interchange: reducing down the columns of a matrix a few whole rows at a time.
 
 Walking one vector's columns from top to bottom would touch a new page on every step. So the states
-of a strip of columns live in buffers, and each sweep across the strip folds a few rows into them.
+of a strip of columns live in buffers, and each pass across it folds a band of rows into them.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from npugen.passes.stored_states import StoredStates
 from npugen.schedule.transformation import Illegal, Level, require_within, transformation
 
 _COLUMNS = 1024
-_SWEEPS_IN_A_BURST = 10
+_BANDS_TO_SETTLE = 10
 
 
 def rows_of(columns: Loop) -> Loop | None:
@@ -49,13 +49,13 @@ def is_narrow(columns: Loop, lanes: int) -> Expr:
 
 
 @transformation(Level.TASKS)
-def sweep(plan: Plan, columns: Loop, height: int) -> Plan:
-    """Each sweep takes `height` rows."""
+def interchange(plan: Plan, columns: Loop, height: int) -> Plan:
+    """Each band has `height` rows."""
     (fold, *rest), rows = columns.body, rows_of(columns)
     if not (rows and isinstance(fold, Fold) and columns.order is Order.FREE):
         raise Illegal("a vector loop that starts with a fold over one loop")
     require_within("height", height, 2, 8)
-    strip, top = fresh(f"{columns.var.name}_strip"), fresh(f"{rows.var.name}_sweep")
+    strip, top = fresh(f"{columns.var.name}_strip"), fresh(f"{rows.var.name}_band")
     first = mul(strip, _COLUMNS)
     width = call("min", sub(columns.stop, first), _COLUMNS)
     states = [
@@ -74,24 +74,24 @@ def sweep(plan: Plan, columns: Loop, height: int) -> Plan:
     def update(count: int) -> Block:
         steps = (copy_of(rows.body, {rows.var: add(top, at)}) for at in range(count))
         block = placed(tuple(statement for step in steps for statement in step))
-        settles = call("eq", call("mod", sub(top, rows.start), _SWEEPS_IN_A_BURST * height), 0)
+        settles = call("eq", call("mod", sub(top, rows.start), _BANDS_TO_SETTLE * height), 0)
         for stored in states:
             block = stored.updated(block, settles if count > 1 else TRUE)
         return across(*block, predicated=count == 1)
 
     spare = rows.end_of_groups(height)
-    sweeps = (
+    bands = (
         Loop(top, rows.start, spare, update(height), Order.KEPT, step=height),
         *copy_of((Loop(top, spare, rows.stop, update(1), Order.KEPT),), {}),
     )
     results = dict.fromkeys(x for stored in states for x in stored.finished(stored.state))
-    swept = (
+    by_rows = (
         *(Allocate(buffer, buffer.shape) for stored in states for buffer in stored.buffers),
         *across(*(x for stored in states for x in stored.cleared()), predicated=True),
-        *sweeps,
+        *bands,
         *across(*results, *placed(tuple(rest)), predicated=True),
     )
     narrow = is_narrow(columns, plan.target.lanes)
-    either = If(narrow, copy_of((columns,), {})), If(call("not", narrow), swept)
-    body = swept if narrow is FALSE else either
+    either = If(narrow, copy_of((columns,), {})), If(call("not", narrow), by_rows)
+    body = by_rows if narrow is FALSE else either
     return plan.replacing(columns, Loop(strip, ZERO, ceildiv(columns.stop, _COLUMNS), body))

@@ -1,6 +1,6 @@
-"""The terms of a `graph` pattern as goals, and a search that meets them by backtracking.
+"""A backtracking pattern matcher: each term of a `graph` pattern is compiled to a function.
 
-All that depends on the pattern alone is settled when a goal is made, as it may be met at
+All that depends on the pattern alone is settled when a matcher is made, as it may be tried at
 thousands of places.
 """
 
@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npugen.graph.errors import Unsupported
-from npugen.graph.facts import Facts
+from npugen.graph.inference import Inference
 from npugen.graph.model import Node
-from npugen.graph.outline import ANYWHERE, NOWHERE, Outline, Places
+from npugen.graph.prefilter import ANYWHERE, NOWHERE, Outline, Places
 from npugen.graph.values import is_equal, items_of, plain, shown
 from npugen.runtime.dtypes import DType
 from npugen.spec.fusion import ANY, Call, Either, Literal, Ref, Step, Term
@@ -26,8 +26,8 @@ _UNKNOWN = object()
 
 # Says whether its subject may fit, and leaves what that depends on in the attempt's `pending`.
 # The subject is a tensor, or a node for a keyword.
-_Goal = Callable[["Attempt", Any], bool]
-_Tasks = list[tuple[_Goal, Any]]
+_Matcher = Callable[["Attempt", Any], bool]
+_Tasks = list[tuple[_Matcher, Any]]
 
 
 @dataclass(slots=True)
@@ -57,22 +57,22 @@ class Failure(NamedTuple):
     reason: Callable[[], str] = str
 
 
-class Search:
-    """Without an `outline` to rule terms out, it goes as far as it can, which its `judge` notes.
+class PatternMatcher:
+    """Without an `outline` to rule terms out, it goes as far as it can, which its `comparer` notes.
 
-    No goal refers to the search, so both are freed while the cycle collector is paused.
+    No matcher refers to the search, so both are freed while the cycle collector is paused.
     """
 
     def __init__(
         self,
-        facts: Facts,
+        inference: Inference,
         steps: Mapping[str, Step],
         attrs: Mapping[str, Attribute],
         outline: Outline | None,
     ) -> None:
-        self._facts, self._steps, self._attrs, self._outline = facts, steps, attrs, outline
-        self._named: dict[str, _Goal] = {ANY: lambda attempt, tensor: True}
-        self.judge = _Judge(facts, attrs, explains=outline is None)
+        self._inference, self._steps, self._attrs, self._outline = inference, steps, attrs, outline
+        self._named: dict[str, _Matcher] = {ANY: lambda attempt, tensor: True}
+        self.comparer = _Comparer(inference, attrs, explains=outline is None)
         # In their order, so that no line recurses into those before it.
         for name in steps:
             self._name(name)
@@ -87,8 +87,8 @@ class Search:
                 attempt = untried.pop()
                 pending = attempt.pending
                 while pending:
-                    goal, subject = pending.pop()
-                    if not goal(attempt, subject):
+                    matcher, subject = pending.pop()
+                    if not matcher(attempt, subject):
                         break
                 else:
                     yield attempt
@@ -99,44 +99,46 @@ class Search:
     def _places(self, term: Term) -> Places:
         return self._outline.places(term) if self._outline else ANYWHERE
 
-    def _goal(self, term: Term, port: int = 0) -> _Goal:
+    def _matcher(self, term: Term, port: int = 0) -> _Matcher:
         if isinstance(term, Call):
             return self._call(term, port)
         if isinstance(term, Either):
             return self._either(term, port)
         if isinstance(term, Ref) and term.name not in self._attrs:
             return self._name(term.name)
-        judge = self.judge
-        return lambda attempt, tensor: judge.has_value(
-            attempt, term, judge.value_of(tensor), lambda: f"'{tensor}'"
+        comparer = self.comparer
+        return lambda attempt, tensor: comparer.has_value(
+            attempt, term, comparer.value_of(tensor), lambda: f"'{tensor}'"
         )
 
-    def _either(self, either: Either, port: int) -> _Goal:
+    def _either(self, either: Either, port: int) -> _Matcher:
         options = [
-            (self._goal(option, port), places)
+            (self._matcher(option, port), places)
             for option in either.options
             if (places := self._places(option)) is not NOWHERE
         ]
-        producers = self._facts.graph.producers
+        producers = self._inference.graph.producers
 
-        def meet(attempt: Attempt, tensor: str) -> bool:
+        def match(attempt: Attempt, tensor: str) -> bool:
             node = producers.get(tensor)
-            return attempt.choose([[(goal, tensor)] for goal, at in options if at.admits(node)])
+            return attempt.choose(
+                [[(matcher, tensor)] for matcher, at in options if at.admits(node)]
+            )
 
-        return options[0][0] if len(options) == 1 else meet
+        return options[0][0] if len(options) == 1 else match
 
-    def _name(self, name: str) -> _Goal:
+    def _name(self, name: str) -> _Matcher:
         if name in self._named:
             return self._named[name]
         step = self._steps.get(name)
-        definition = self._goal(step.term, step.names.index(name)) if step else None
+        definition = self._matcher(step.term, step.names.index(name)) if step else None
         siblings = step.names if step and len(step.names) > 1 else ()
-        judge, producers = self.judge, self._facts.graph.producers
+        comparer, producers = self.comparer, self._inference.graph.producers
 
-        def meet(attempt: Attempt, tensor: str) -> bool:
+        def match(attempt: Attempt, tensor: str) -> bool:
             names = attempt.names
             if name in names or not tensor:
-                return names.get(name) == tensor or judge.fail(
+                return names.get(name) == tensor or comparer.fail(
                     attempt, lambda: f"'{tensor}' is not the `{name}` that the rest of it uses"
                 )
             if siblings and tensor in producers:
@@ -148,18 +150,18 @@ class Search:
                 names[name] = tensor
             return definition is None or definition(attempt, tensor)
 
-        self._named[name] = meet
-        return meet
+        self._named[name] = match
+        return match
 
-    def _call(self, call: Call, port: int) -> _Goal:
-        judge, producers = self.judge, self._facts.graph.producers
+    def _call(self, call: Call, port: int) -> _Matcher:
+        comparer, producers = self.comparer, self._inference.graph.producers
         kind, enter = call.type, self._operands(call)
         keywords = self._keywords(call) if call.keywords else None
 
-        def meet(attempt: Attempt, tensor: str) -> bool:
+        def match(attempt: Attempt, tensor: str) -> bool:
             node = producers.get(tensor)
             if node is None or node.type != kind or node.outputs[port : port + 1] != [tensor]:
-                return judge.fail(
+                return comparer.fail(
                     attempt, lambda: f"the pattern has {kind} for {node or repr(tensor)}"
                 )
             attempt.nodes.append(node)
@@ -168,11 +170,15 @@ class Search:
             attempt.pending.append((enter, node))
             return keywords(attempt, node)
 
-        return meet
+        return match
 
-    def _operands(self, call: Call) -> _Goal:
-        judge, entry, count = self.judge, self._facts.table.get(call.type), len(call.operands)
-        goals = [self._goal(operand) for operand in call.operands]
+    def _operands(self, call: Call) -> _Matcher:
+        comparer, entry, count = (
+            self.comparer,
+            self._inference.table.get(call.type),
+            len(call.operands),
+        )
+        matchers = [self._matcher(operand) for operand in call.operands]
         is_variadic = entry is not None and entry.inputs[-1][0] == "*"
         # An input that gives axes or bounds compares as its keyword does.
         as_keywords = {
@@ -182,14 +188,14 @@ class Search:
             if isinstance(operand, Literal)
         }
 
-        def meet(attempt: Attempt, node: Node) -> bool:
+        def match(attempt: Attempt, node: Node) -> bool:
             if is_variadic and len(node.inputs) > count:
-                return judge.fail(
+                return comparer.fail(
                     attempt, lambda: f"{node} has {len(node.inputs)} inputs, not {count}"
                 )
-            tasks: _Tasks = list(zip(goals, node.inputs + [""] * count, strict=False))
+            tasks: _Tasks = list(zip(matchers, node.inputs + [""] * count, strict=False))
             if as_keywords:
-                static = [p for p in enumerate(judge.port_names(node)) if p in as_keywords]
+                static = [p for p in enumerate(comparer.port_names(node)) if p in as_keywords]
                 for k, _ in reversed(static):
                     del tasks[k]
                 tasks[:0] = [(as_keywords[position], node) for position in reversed(static)]
@@ -197,17 +203,17 @@ class Search:
             return True
 
         if count != 2 or as_keywords:
-            return meet
-        return self._pair(call, goals, bool(entry and entry.commutative), meet)
+            return match
+        return self._pair(call, matchers, bool(entry and entry.commutative), match)
 
     def _pair(
-        self, call: Call, goals: Sequence[_Goal], is_commutative: bool, otherwise: _Goal
-    ) -> _Goal:
+        self, call: Call, matchers: Sequence[_Matcher], is_commutative: bool, otherwise: _Matcher
+    ) -> _Matcher:
         """Two operands, as most nodes have. Only these may match either way round."""
-        (first, second), producers = goals, self._facts.graph.producers
+        (first, second), producers = matchers, self._inference.graph.producers
         left, right = map(self._places, call.operands)
 
-        def meet(attempt: Attempt, node: Node) -> bool:
+        def match(attempt: Attempt, node: Node) -> bool:
             if len(node.inputs) != 2:
                 return otherwise(attempt, node)
             a, b = node.inputs
@@ -222,42 +228,44 @@ class Search:
                 ways.append([(second, a), (first, b)])
             return attempt.choose(ways)
 
-        return meet
+        return match
 
-    def _keywords(self, call: Call) -> _Goal:
-        entry = self._facts.table.get(call.type)
+    def _keywords(self, call: Call) -> _Matcher:
+        entry = self._inference.table.get(call.type)
         defaults = entry.attrs if entry else {}
         keywords = [
             (name, term.value if isinstance(term, Literal) else _UNKNOWN, self._keyword(name, term))
             for name, term in reversed(list(call.keywords.items()))
         ]
 
-        def meet(attempt: Attempt, node: Node) -> bool:
-            for name, wanted, goal in keywords:
+        def match(attempt: Attempt, node: Node) -> bool:
+            for name, wanted, matcher in keywords:
                 actual = node.attrs.get(name, defaults.get(name))
-                # Most plainly hold, and need no goal.
+                # Most plainly hold, and need no matcher.
                 if type(actual) not in (int, bool, tuple) or actual != wanted:
-                    attempt.pending.append((goal, node))
+                    attempt.pending.append((matcher, node))
             return True
 
-        return meet
+        return match
 
-    def _keyword(self, name: str, term: Term) -> _Goal:
-        judge = self.judge
+    def _keyword(self, name: str, term: Term) -> _Matcher:
+        comparer = self.comparer
         if isinstance(term, Either):
             options = [self._keyword(name, option) for option in term.options]
-            return lambda attempt, node: attempt.choose([[(goal, node)] for goal in options])
+            return lambda attempt, node: attempt.choose([[(matcher, node)] for matcher in options])
         if isinstance(term, Call) or (isinstance(term, Ref) and term.name not in self._attrs):
-            goal = self._goal(term)
-            return lambda attempt, node: goal(attempt, judge.argument(node, name)[1])
-        return lambda attempt, node: judge.has_keyword(attempt, node, name, term)
+            matcher = self._matcher(term)
+            return lambda attempt, node: matcher(attempt, comparer.argument(node, name)[1])
+        return lambda attempt, node: comparer.has_keyword(attempt, node, name, term)
 
 
-class _Judge:
+class _Comparer:
     """Compares what a graph has with what a term wants, and may note the `nearest` failure."""
 
-    def __init__(self, facts: Facts, attrs: Mapping[str, Attribute], explains: bool) -> None:
-        self._facts, self._attrs, self._explains = facts, attrs, explains
+    def __init__(
+        self, inference: Inference, attrs: Mapping[str, Attribute], explains: bool
+    ) -> None:
+        self._inference, self._attrs, self._explains = inference, attrs, explains
         self.nearest = Failure()
 
     def fail(self, attempt: Attempt, reason: Callable[[], str], weight: int = 0) -> bool:
@@ -268,7 +276,7 @@ class _Judge:
 
     def argument(self, node: Node, name: str) -> tuple[str, str, Any]:
         """What the node calls a keyword, and its input and its attribute of that name."""
-        entry = self._facts.table.get(node.type)
+        entry = self._inference.table.get(node.type)
         tensors = dict(zip(self.port_names(node), node.inputs, strict=False))
         defaults = entry.attrs if entry else {}
         if name in _AXES:
@@ -277,7 +285,7 @@ class _Judge:
         return name, tensors.get(name, ""), node.attrs.get(name, defaults.get(name))
 
     def port_names(self, node: Node) -> list[str]:
-        entry = self._facts.table.get(node.type)
+        entry = self._inference.table.get(node.type)
         try:
             return entry.port_names(len(node.inputs)) if entry else []
         except Unsupported:
@@ -288,7 +296,7 @@ class _Judge:
         actual = self.value_of(tensor) if tensor else attribute
         if isinstance(term, Literal):
             if isinstance(actual, DType) and isinstance(term.value, int):
-                term = Literal(self._facts.graph.dtype_codes.get(term.value))
+                term = Literal(self._inference.graph.dtype_codes.get(term.value))
             elif name in _AXES and self._are_same_axes(node, actual, term.value):
                 return True
         return self.has_value(attempt, term, actual, lambda: f"{name} of {node}")
@@ -302,8 +310,8 @@ class _Judge:
         if node.type == "Slice" and len(ours) > 1:
             return False
         ports = self.port_names(node)
-        shapes = [self._facts.type(node.inputs[ports.index("x") if "x" in ports else 0]).shape]
-        shapes.append(self._facts.type(node.outputs[0]).shape)
+        shapes = [self._inference.type(node.inputs[ports.index("x") if "x" in ports else 0]).shape]
+        shapes.append(self._inference.type(node.outputs[0]).shape)
         rank = max((len(shape) for shape in shapes if shape is not None), default=0)
         if not rank:
             # The numeric check settles it, at each rank that the operator allows.
@@ -313,7 +321,7 @@ class _Judge:
     def value_of(self, tensor: str) -> Any:
         if not tensor:
             return None
-        value = self._facts.constant(tensor)
+        value = self._inference.constant(tensor)
         return _UNKNOWN if value is None else value
 
     def has_value(

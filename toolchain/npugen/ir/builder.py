@@ -1,0 +1,78 @@
+"""Making stages in Python, with no spec. Nothing is checked: the caller sees to the types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from npugen.ir.arith.algebra import cast
+from npugen.ir.expr import TRUE, Axis, Component, Expr, Kind, Read, Reduction, Var, integer
+from npugen.ir.numbers import Value
+from npugen.ir.program import Program, Result, Role, Stage, Tensor
+from npugen.ir.promotion import Type
+from npugen.ir.reducers import built_in
+from npugen.runtime.dtypes import DType
+
+# Reads a tensor at the subscripts that it is called with.
+Element = Callable[..., Read]
+
+
+class Builder:
+    """Starts from the name of a new operator, or from a program to which it adds."""
+
+    def __init__(self, start: Program | str) -> None:
+        self._start = Program(start, {}, (), (), (), ()) if isinstance(start, str) else start
+        self.tensors, self.stages = dict(self._start.tensors), list(self._start.stages)
+        self._symbols = list(self._start.symbols)
+
+    def size(self, name: str) -> Var:
+        self._symbols.append(Var(DType.INT64, name, Kind.SIZE))
+        return self._symbols[-1]
+
+    def input(self, name: str, dtype: DType, *shape: Expr) -> Element:
+        return self._declared(Tensor(name, Role.INPUT, dtype, shape))
+
+    def output(self, name: str, dtype: DType, axes: Sequence[Axis], value: Expr) -> Element:
+        tensor = Tensor(name, Role.OUTPUT, dtype, tuple(axis.stop for axis in axes))
+        return self._staged(axes, [(tensor, cast(dtype, value))])[0]
+
+    def locals(self, axes: Sequence[Axis], *values: tuple[str, Expr]) -> list[Element]:
+        """One stage that computes all of them. Each name gets a number, so that it is new."""
+        shape, results = tuple(axis.stop for axis in axes), []
+        for stem, value in values:
+            tensor = Tensor(unused_name(stem, self.tensors), Role.LOCAL, value.dtype, shape)
+            self.tensors[tensor.name] = tensor
+            results.append((tensor, value))
+        return self._staged(axes, results)
+
+    def program(self) -> Program:
+        return replace(
+            self._start,
+            tensors=dict(self.tensors),
+            symbols=(*self._symbols,),
+            stages=(*self.stages,),
+        )
+
+    def _declared(self, tensor: Tensor) -> Element:
+        self.tensors[tensor.name] = tensor
+        return lambda *subscripts: Read(tensor.dtype.wide, tensor.name, subscripts)
+
+    def _staged(self, axes: Sequence[Axis], values: Sequence[tuple[Tensor, Expr]]) -> list[Element]:
+        place = tuple(axis.var for axis in axes)
+        self.stages.append(Stage(tuple(axes), tuple(Result(x.name, place, v) for x, v in values)))
+        return [self._declared(tensor) for tensor, _ in values]
+
+
+def index(name: str, stop: Expr) -> Axis:
+    return Axis(Var(DType.INT64, name, Kind.INDEX), integer(0), stop)
+
+
+def fold(reducer: str, value: Expr, *axes: Axis) -> Expr:
+    """For a built-in reducer of single values, such as `sum`."""
+    typed = built_in(reducer, (Value(value, Type(value.dtype)),))
+    return Component(typed.values[0].dtype, Reduction(typed.reducer, axes, TRUE, typed.values), 0)
+
+
+def unused_name(base: str, taken: Iterable[str]) -> str:
+    names = set(taken)
+    return next(name for n in range(1, len(names) + 2) if (name := f"{base}_{n}") not in names)
