@@ -70,7 +70,7 @@ def _frame(n: int) -> list[Array]:
     return [integers(256, *shape, dtype=np.uint8) for shape in [(2 * n, 1280), (n, 640, 2)]]
 
 
-def _boxes(n: int, seed: int) -> Array:
+def boxes(n: int, seed: int) -> Array:
     corners, sizes = np.split(normal(n, 4, seed=seed), 2, axis=1)
     return np.hstack([corners, corners + np.abs(sizes) + 1])
 
@@ -165,7 +165,7 @@ WORKLOADS = {
     "lstm_cell": Workload("lstm_cell", lambda n: normals((n, 2048), (n, 512)), (128, 18432)),
     "adam_step": Workload("adam_step", _optimiser_state, (2**17, 9_000_000)),
     "top_two": Workload("top_two", lambda n: normals((n, 1024)), (512, 65536)),
-    "box_iou": Workload("box_iou", lambda n: [_boxes(n, 0), _boxes(1024, 1)], (512, 65536)),
+    "box_iou": Workload("box_iou", lambda n: [boxes(n, 0), boxes(1024, 1)], (512, 65536)),
     "cosine_similarity": Workload(
         "cosine_similarity", lambda n: normals((n, 768), (n, 768)), (384, 43520)
     ),

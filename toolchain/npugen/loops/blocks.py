@@ -8,7 +8,6 @@ from itertools import chain
 from typing import TypeVar
 
 from npugen.ir.arith.algebra import add, call, replace_in
-from npugen.ir.costs import is_slow
 from npugen.ir.expr import TRUE, Expr, Kind, Var, rewriter, walk
 from npugen.ir.program import Role
 from npugen.loops.nest import (
@@ -101,11 +100,11 @@ def loops_around(block: Block, wanted: Statement) -> list[Loop]:
 def replaced(block: Block, old: Statement, new: Block) -> Block:
     *around, _ = path_to(block, old)
     for parent in reversed(around):
-        old, new = parent, (replace(parent, body=spliced(parent.children, old, new)),)  # type: ignore[call-arg]
-    return spliced(block, old, new)
+        old, new = parent, (replace(parent, body=_spliced(parent.children, old, new)),)  # type: ignore[call-arg]
+    return _spliced(block, old, new)
 
 
-def spliced(block: Block, old: Statement, new: Block) -> Block:
+def _spliced(block: Block, old: Statement, new: Block) -> Block:
     at = position(block, old)
     return (*block[:at], *new, *block[at + 1 :])
 
@@ -170,10 +169,6 @@ def nested(nest: Iterable[Loop], body: Block) -> Block:
 def work_of(loop: Loop) -> Iterator[Expr]:
     """The values that each turn computes anew, less its indexing."""
     return (x for x in nodes(loop.body) if loop.var in x.free and x.dtype is not DType.INT64)
-
-
-def is_heavy(loop: Loop) -> bool:
-    return any(map(is_slow, work_of(loop)))
 
 
 def side_by_side(

@@ -91,7 +91,7 @@ def _is_update(statement: Statement) -> bool:
     return isinstance(statement, Assign) and statement.vars[0].kind is not Kind.INDEX
 
 
-def is_multiple(expr: Expr, width: int, aligned: Iterable[Var] = ()) -> bool:
+def _is_multiple(expr: Expr, width: int, aligned: Iterable[Var] = ()) -> bool:
     known = {(var,) for var in aligned}
     return all(f % width == 0 or monomial in known for monomial, f in polynomial(expr).terms)
 
@@ -105,7 +105,7 @@ def aligned_vars(block: Block, width: int) -> frozenset[Var]:
             aligned.update(begin for begin, grain in pairs if grain % width == 0)
         elif isinstance(statement, Loop):
             steps_whole = statement.mode is Mode.VECTOR or statement.step % width == 0
-            if steps_whole and is_multiple(statement.start, width, aligned):
+            if steps_whole and _is_multiple(statement.start, width, aligned):
                 aligned.add(statement.var)
     return frozenset(aligned)
 
@@ -125,7 +125,7 @@ def within_blocks(expr: Expr, width: int, aligned: frozenset[Var]) -> Expr:
         if isinstance(node, Call) and (block := _block_size(node, width)):
             index = node.args[0]
             first = sub(index, LANE) if LANE in index.free and is_tame(index) else LANE
-            if LANE not in first.free and is_multiple(first, width, aligned):
+            if LANE not in first.free and _is_multiple(first, width, aligned):
                 return add(call(node.op, first, block), LANE if node.op == "mod" else 0)
         return node
 
@@ -157,7 +157,7 @@ class Lanes:
         if not offset.free & self.varying <= {var}:
             return None
         start = self.loop.start
-        is_aligned = isinstance(start, Boundary) or is_multiple(start, self.width)
+        is_aligned = isinstance(start, Boundary) or _is_multiple(start, self.width)
         aligned = frozenset({var} if is_aligned else ())
         return _step(offset, var, self.width, aligned)
 

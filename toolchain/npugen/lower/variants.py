@@ -75,9 +75,8 @@ def plan_variants(program: Program, target: Target) -> list[Variant]:
 
 def written_variant(program: Program, target: Target, schedule: Schedule) -> Variant:
     own = tuple(x for x in schedule.directives if x.tensor)
-    start = starting_plan(
-        replace(program, schedule=program.schedule + own), target, schedule.variant
-    )
+    program = replace(program, schedule=program.schedule + own)
+    start = starting_plan(program, target, schedule.variant)
     check_directives(start.program)
     guide = [x for x in schedule.directives if not x.tensor]
     purpose = "the calls that its schedule serves"
@@ -173,9 +172,9 @@ class _Planner:
         for n in _FIELDS if factors else ():
             goal = Goal(fixed=tuple((factor, n) for factor in factors))
             yield self.variant(f"factor_{n}", f"an index that is divided by {n}", goal)
-        if steps := step_attributes(program):
-            goal = Goal(fixed=tuple((step, 2) for step in steps))
-            yield self.variant("stride_2", "windows that move by 2", goal)
+        if step_attributes(program):
+            yield self.variant("stride_2", "windows that move by 2", Goal(step=2))
+            yield self.variant("any_stride", "windows that move further", Goal(step=0))
 
     def _for_long_rows(self, main: Plan) -> Iterator[Variant]:
         if any(slowdowns(main)):
@@ -183,12 +182,9 @@ class _Planner:
             few = frozenset(loop.extent for loop in outer if loop.mode is not Mode.VECTOR)
             goal, purpose = Goal(chunked=True, short=few), "long reductions, cut into pieces"
             variant = self.variant("long_rows", purpose, goal)
-            if not any(loop.pinned for loop in loops(main.body)) or _is_cut(variant.plan):
+            is_cut = any(step.name == rfactor.__name__ for step in variant.plan.steps)
+            if is_cut or not any(loop.pinned for loop in loops(main.body)):
                 yield variant
-
-
-def _is_cut(plan: Plan) -> bool:
-    return any(step.name == rfactor.__name__ for step in plan.steps)
 
 
 def _is_worth_copies(main: Plan) -> bool:

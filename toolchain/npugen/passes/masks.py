@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from npugen.ir.arith.algebra import ZERO, all_of, call, conjuncts, simplify, slack
-from npugen.ir.arith.polynomial import sort_key
+from npugen.ir.arith.algebra import ZERO, all_of, call, conjuncts, has_data, select, simplify, slack
+from npugen.ir.arith.polynomial import polynomial, sort_key
 from npugen.ir.arith.prover import in_range, proves
-from npugen.ir.expr import FALSE, TRUE, Axis, Call, Const, Expr, Read, Var, rewriter, walk
+from npugen.ir.expr import FALSE, TRUE, Axis, Call, Const, Expr, Kind, Read, Var, rewriter, walk
 from npugen.loops.blocks import loops, transform
 from npugen.loops.nest import Check, Load, Loop, Statement
 from npugen.loops.plan import Plan
@@ -31,19 +31,27 @@ def mask_loads(plan: Plan) -> Plan:
         return _without_needless_select(simplify(node))
 
     def masked(node: Load) -> Expr:
-        shape = map(rewrite, node.buffer.shape)
-        unproved = [
-            goal
-            for subscript, size in zip(node.subscripts, shape, strict=True)
-            if not _spans(by_var.get(subscript), size, rewrite)  # type: ignore[call-overload]
-            for goal in (call("ge", subscript, 0), call("lt", subscript, size))
-            if not proves(facts(node, subscript), goal)
-        ]
-        return replace(node, when=all_of(unproved))
+        subscripts, unproved = list(node.subscripts), []
+        for at, (subscript, size) in enumerate(
+            zip(subscripts, map(rewrite, node.buffer.shape), strict=True)
+        ):
+            loop = by_var.get(subscript)  # type: ignore[call-overload]
+            if loop and loop.start is ZERO and rewrite(loop.stop) is size:
+                continue
+            known = list(facts(node, subscript))
+            goals = call("ge", subscript, 0), call("lt", subscript, size)
+            inside = all_of(goal for goal in goals if not proves(known, goal))
+            is_row = at < len(subscripts) - 1 and _is_picked(subscript)
+            if is_row and proves(plan.assumptions, call("ge", size, 1)):
+                # Any row will do for one that is out of range, and its loads then need no mask.
+                subscripts[at] = select(inside, subscript, 0)
+            else:
+                unproved.append(inside)
+        return replace(node, subscripts=tuple(subscripts), when=all_of(unproved))
 
     def facts(node: Expr, subscript: Expr) -> Iterator[Expr]:
         yield from plan.assumptions
-        yield from (r.condition for r in plan.program.requires if not _reads(r.condition))
+        yield from (r.condition for r in plan.program.requires if not has_data(r.condition))
         yield from value_ranges(subscript)
         yield from _loop_facts(node.free, by_var, rewrite)
 
@@ -62,12 +70,12 @@ def mask_loads(plan: Plan) -> Plan:
     return replace(plan, body=transform(plan.body, visit))
 
 
-def _spans(loop: Loop | None, size: Expr, rewrite: Callable[[Expr], Expr]) -> bool:
-    return loop is not None and loop.start is ZERO and rewrite(loop.stop) is size
-
-
-def _reads(expr: Expr) -> bool:
-    return any(isinstance(node, Read) for node in walk([expr]))
+def _is_picked(subscript: Expr) -> bool:
+    """Whether data alone decides it, and no counter is added to that."""
+    is_counted = any(
+        isinstance(x, Var) and x.kind is Kind.INDEX for x in polynomial(subscript).atoms
+    )
+    return not is_counted and any(x.kind in (Kind.POINTER, Kind.VALUE) for x in subscript.free)
 
 
 def _without_needless_select(node: Expr) -> Expr:

@@ -26,7 +26,7 @@ def place_stages(plan: Plan) -> Plan:
     return replace(plan, body=placer.body)
 
 
-def buffers_of(program: Program, stretches: bool = False) -> dict[str, Buffer]:
+def _buffers_of(program: Program, stretches: bool = False) -> dict[str, Buffer]:
     buffers: dict[str, Buffer] = {}
     # Sizes may read list attributes and inputs, whose own sizes read nothing that comes later.
     for tensor in sorted(program.tensors.values(), key=lambda t: any(x.operands for x in t.shape)):
@@ -42,7 +42,7 @@ class _Placer:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.stages = list(_with_pieces_joined(plan))
-        self.buffers = buffers_of(plan.program, plan.stretches)
+        self.buffers = _buffers_of(plan.program, plan.stretches)
         self.body: Block = ()
         self.owners: dict[Var, tuple[str, ...]] = {}
         self.wishes = self._wishes()

@@ -18,6 +18,7 @@ from npugen.loops.nest import (
     Load,
     Loop,
     Parallel,
+    Prefetch,
     Statement,
     While,
     fresh,
@@ -88,6 +89,8 @@ class _Namer:
         if isinstance(statement, While):
             # The condition is tested anew each time, so it gets no name.
             return replace(statement, body=self.block(statement.body, statement.changes, False))
+        if isinstance(statement, Prefetch) and statement.accesses:
+            return statement  # Hoisted, its loads would be made by the calls that never fetch.
         if isinstance(statement, Do):
             effect = statement.effect
             args = (self._value(arg, here)[0] for arg in effect.operands)

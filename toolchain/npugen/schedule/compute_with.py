@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from npugen.ir.expr import TRUE, Var
 from npugen.ir.program import Role
+from npugen.loops.arguments import Derived
 from npugen.loops.blocks import (
     nested,
     outer_states,
@@ -140,6 +141,7 @@ def _aligned(mine: Loop, its: Loop, first: Statement, second: Statement) -> bool
 
     if shared := first.changes & second.mentions:
         return all(places(buffer, set.intersection) for buffer in shared)
-    # Unrelated loops gain only if they walk through an argument together.
+    # Unrelated loops gain only if they walk through an argument together, as its chunks do.
     common = (x for x in first.mentions & second.mentions if isinstance(x, Buffer))
-    return any(places(x, set.union) for x in common if x.role is not Role.LIST_ATTR)
+    is_chunk = isinstance(mine.stop, Derived)
+    return any(is_chunk or places(x, set.union) for x in common if x.role is not Role.LIST_ATTR)

@@ -21,12 +21,12 @@ def parallel(plan: Plan, loop: Loop) -> Plan:
     """Threads share `loop` and the loops around it, unless the work is small."""
     root, *_ = path_to(plan.body, loop)
     require(
-        any(x is loop for x in shareable_loops(root)), "an outer loop over independent elements"
+        any(x is loop for x in _shareable_loops(root)), "an outer loop over independent elements"
     )
     return plan.replacing(loop, replace(loop, parallel=True))
 
 
-def shareable_loops(statement: Statement) -> list[Loop]:
+def _shareable_loops(statement: Statement) -> list[Loop]:
     if not isinstance(statement, Loop) or statement.order is not Order.FREE:
         return []
     nest = perfect_nest(statement)
@@ -35,7 +35,7 @@ def shareable_loops(statement: Statement) -> list[Loop]:
 
 def shared_loops(statement: Statement) -> list[Loop]:
     """Down to the last that is marked, or else all that could be."""
-    nest = shareable_loops(statement)
+    nest = _shareable_loops(statement)
     if any(loop.parallel for loop in loops([statement])):
         return nest[: max((at + 1 for at, loop in enumerate(nest) if loop.parallel), default=0)]
     return nest

@@ -29,19 +29,17 @@ def prefetch(plan: Plan, loop: Loop, load: Expr, along: Loop, host: Loop) -> Pla
     vector = next((x for x in around if x.mode is Mode.VECTOR), None)
     if not (vector and isinstance(load, Load) and load in loads_of(loop)):
         raise Illegal("a load of an input, in a vector loop")
-    is_outer = along in around[: around.index(vector)] and along.when is TRUE
-    is_outer &= not any(
-        along.var in x.control and x.step == 1 for x in around[1:] if x is not along
-    )
-    require(along is vector or is_outer, "the vector loop, or one around it that sets no range")
+    is_outer = along in around[: around.index(vector)]
+    require(along is vector or is_outer, "the vector loop, or one around it")
+    is_plain = along.when is TRUE and not any(along.var in x.control for x in around)
+    require(is_plain, "a loop that skips nothing, and sets the range of no other")
     require(host is loop or (is_outer and host in passes_over(along, loop)), "a pass over that row")
     (offset,), reach = load.subscripts, plan.target.prefetch_bytes // load.buffer.dtype.itemsize
     column: Expr = host.var if loop is vector else vector.var
-    is_picked = any(isinstance(x, Load) and along.var in x.free for x in walk([offset]))
-    # From a cache, the processor's own fetching keeps up with all but scattered rows.
-    when = TRUE if is_picked else is_beyond_caches(load.buffer, plan.target)
+    # From a cache, the processor's own fetching keeps up, and hints cost more than they save.
+    when = is_beyond_caches(load.buffer, plan.target)
     require(when is not FALSE, "an input that may be larger than the caches")
-    if is_picked:
+    if any(isinstance(x, Load) and along.var in x.free for x in walk([offset])):
         # Data picks the row. It need not start on a cache line, so its last one is fetched too.
         row = product(x.extent for x in around[around.index(vector) :] if x.is_fixed or x is vector)
         turns = call("max", ceildiv(integer(reach), call("max", row, 1)), group_size(along))
@@ -49,19 +47,17 @@ def prefetch(plan: Plan, loop: Loop, load: Expr, along: Loop, host: Loop) -> Pla
         columns = column, sub(vector.stop, 1)
         places = [replace_in(offset, {vector.var: x, along.var: later}) for x in columns]
     else:
+        require(slope(offset, loop.var) is not None, "a load whose next place is known")
         apart = sub(replace_in(offset, {along.var: add(along.var, group_size(along))}), offset)
         if is_outer and loop is vector and group_size(along) > 1:
             column = _as_one_stream(offset, along, host, plan.target.lanes)
         is_near = call("le", apart, _LONGEST_ROW) if vector.var not in apart.free else FALSE
         ahead = select(is_near, call("max", apart, reach), reach)
         places = [add(replace_in(offset, {vector.var: column}), ahead)]
-    earlier = [x for x in host.body[:1] if isinstance(x, If) and x.condition is when]
-    hints = (
-        *(x for each in earlier for x in each.body),
-        *(Prefetch(load.buffer, x) for x in places),
-    )
-    body = (If(when, hints, is_rare=True), *host.body[len(earlier) :])
-    return plan.replacing(host, replace(host, body=body))
+    hints, body = [Prefetch(load.buffer, x) for x in places], host.body
+    is_shared = isinstance(body[0], If) and body[0].condition is when
+    branch = If(when, (*(body[0].children if is_shared else ()), *hints), is_rare=True)
+    return plan.replacing(host, replace(host, body=(branch, *body[is_shared:])))
 
 
 def _as_one_stream(offset: Expr, rows: Loop, host: Loop, lanes: int) -> Expr:
@@ -69,13 +65,11 @@ def _as_one_stream(offset: Expr, rows: Loop, host: Loop, lanes: int) -> Expr:
     pitch, count = slope(offset, rows.var), group_size(rows)
     if not isinstance(pitch, Stride):
         return host.var
-    row = add(
-        call("mod", sub(rows.var, rows.start), count), polynomial(offset).split(pitch)[0].constant
-    )
+    written_out = polynomial(offset).split(pitch)[0].constant
+    row = add(call("mod", sub(rows.var, rows.start), count), written_out)
     is_dense = call("eq", pitch, host.stop)
-    return add(
-        mul(host.var, select(is_dense, count, 1)), mul(row, select(is_dense, sub(lanes, pitch), 0))
-    )
+    shift = mul(row, select(is_dense, sub(lanes, pitch), 0))
+    return add(mul(host.var, select(is_dense, count, 1)), shift)
 
 
 def loads_of(loop: Loop) -> list[Load]:
@@ -87,10 +81,8 @@ def loads_of(loop: Loop) -> list[Load]:
 
 def passes_over(rows: Loop, vector: Loop) -> list[Loop]:
     """`vector` and the later loops that go over the same row, all directly inside `rows`."""
-    found = (
-        x for x in loops(rows.body) if x.mode is Mode.VECTOR and not loops_around(rows.body, x)
-    )
-    same = [x for x in found if (x.start, x.stop) == (ZERO, vector.stop) and not any(loops(x.body))]
+    own = (x for x in loops(rows.body) if not (loops_around(rows.body, x) or any(loops(x.body))))
+    same = [x for x in own if (x.mode, x.start, x.stop) == (Mode.VECTOR, ZERO, vector.stop)]
     return same[same.index(vector) :] if vector in same else []
 
 

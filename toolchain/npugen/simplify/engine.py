@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from npugen.ir.arith.algebra import simplify
+from npugen.ir.arith.algebra import constant, simplify
 from npugen.ir.arith.ranges import Ranges
 from npugen.ir.expr import Axis, Expr, Var, rewriter
 from npugen.ir.program import Stage
 from npugen.loops.plan import Plan, all_axes, map_stage
+from npugen.passes.stage_loops import SHORT_AXIS
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,11 @@ class Context:
         return Ranges(self.plan.program.tensors)
 
     def depth(self, value: Expr) -> int:
-        """The place of the innermost axis that it uses, or -1."""
-        return max((at for at, var in enumerate(self.axes) if var in value.free), default=-1)
+        """The place of the innermost axis that it uses, or -1. Short ones will be written out."""
+        long = (
+            var for var, x in self.axes.items() if not 0 < (constant(x.stop) or 0) <= SHORT_AXIS
+        )
+        return max((at for at, var in enumerate(long) if var in value.free), default=-1)
 
 
 # It gives what stands for a value, or None to leave the value alone.

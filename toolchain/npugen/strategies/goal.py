@@ -20,6 +20,8 @@ class Goal:
 
     # The sizes and attributes to specialise for.
     fixed: tuple[tuple[Var, int], ...] = ()
+    # The value of the attributes that scale an index, such as a stride, or 0 for any.
+    step: int = 1
     # Whether no input is stretched along its last axis, and along which axes some are.
     dense: bool = False
     uniform: tuple[InputAxis, ...] = ()

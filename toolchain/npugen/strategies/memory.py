@@ -62,9 +62,8 @@ def _fetched(plan: Plan, loop: Loop, load: Load) -> Plan:
     # The first pass over a row waits for memory, so the one with most else to do fetches the next.
     host = max(passes_over(rows, loop)[1:], key=_cycles, default=loop)
     is_one_run = group_size(rows) == 1 and slope(load.subscripts[0], rows.var) is not None
-    return attempt(
-        prefetch, plan, loop, load, vector if is_one_run and host is loop else rows, host
-    )
+    along = vector if is_one_run and host is loop else rows
+    return attempt(prefetch, plan, loop, load, along, host)
 
 
 def _cycles(loop: Loop) -> float:

@@ -16,12 +16,12 @@ from npugen.strategies.subscripts import divisors
 
 
 def specialise(plan: Plan, goal: Goal) -> Plan:
-    """A step that the goal leaves open is taken to be 1."""
     if goal.dense and plan.stretches:
         plan = assume_dense(plan)
     for name, axis in goal.uniform:
         plan = assume_broadcast(plan, name, axis)
-    for var, value in (dict.fromkeys(step_attributes(plan.program), 1) | dict(goal.fixed)).items():
+    steps = step_attributes(plan.program) if goal.step else []
+    for var, value in (dict.fromkeys(steps, goal.step) | dict(goal.fixed)).items():
         plan = specialize(plan, var, value)
     return plan
 

@@ -63,10 +63,10 @@ def choose_vector_axes(plan: Plan, goal: Goal) -> Plan:
     """Rates sketches of the nest with other marks, and asks for those of the best."""
     sketch = _chosen(plan.body, _Aim(plan.target, plan.tuned, replace(goal, rows=1)))
     sketch, assumed = group_rows(sketch, goal.rows, plan.target)
-    return reduce(assume, dict.fromkeys(assumed), marked_like(plan, sketch))
+    return reduce(assume, dict.fromkeys(assumed), _marked_like(plan, sketch))
 
 
-def marked_like(plan: Plan, sketch: Block) -> Plan:
+def _marked_like(plan: Plan, sketch: Block) -> Plan:
     for path in sorted(loop_paths(sketch)):
         loop, wanted = loop_at(plan.body, path), loop_at(sketch, path)
         if loop.var is not wanted.var:
@@ -156,9 +156,10 @@ def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
     halves = 2 if any(n.dtype.is_float and n.dtype.itemsize == 8 for n in values) else 1
     if _has_jam(loop):
         return target.registers // 8 // halves
-    cycles = halves * sum(cycles_of(node) for node in values if node.dtype.is_float)
     repeated = [loop] if loop.order is Order.FOLDED else list(loops(loop.body))
     updates = [x for x in statements(repeated) if isinstance(x, Assign)]
+    hot = filter(lanes.varies, nodes(repeated)) if updates else values
+    cycles = halves * sum(cycles_of(node) for node in hot if node.dtype.is_float)
     if not updates:
         return _copies_of_a_map(loop, values, cycles, target)
     states = halves * len({var for update in updates for var in update.vars})

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import starmap
+from itertools import chain, starmap
 
 from npugen.ir.arith.algebra import ONE, ZERO, add, all_of, conjuncts, replace_in, select
 from npugen.ir.arith.polynomial import slope
@@ -70,10 +70,8 @@ def widen(plan: Plan) -> Plan:
 def _axes(block: Block, width: int) -> Iterator[Axis]:
     for statement in statements(block):
         if isinstance(statement, Parallel):
-            for limits in (statement.begins, statement.ends):
-                yield from map(
-                    Axis, limits, (ZERO,) * len(limits), (add(n, 1) for n in statement.extents)
-                )
+            limits = zip(statement.begins + statement.ends, statement.extents * 2, strict=True)
+            yield from (Axis(limit, ZERO, add(extent, 1)) for limit, extent in limits)
         elif isinstance(statement, Loop):
             yield statement.axis
     yield Axis(LANE, ZERO, integer(width))
@@ -98,22 +96,16 @@ class _Region:
         indices: Int32Indices,
         aligned: frozenset[Var],
     ) -> None:
-        assert not outer_states(tuple(vector_loops)).difference(declared(block)), (
-            "a state has no lanes"
-        )
+        assert outer_states(tuple(vector_loops)) <= set(declared(block)), "a state has no lanes"
         self.block, self.aligned = block, aligned
         self.target, self.width = target, target.lanes
         self.counters = [loop.var for loop in vector_loops]
         self.varying = dependents(block, self.counters)
         own = [var for var in declared(block) if var in self.varying]
         inner = {var for loop in vector_loops for var in declared(loop.body)}
-        self.copies = [
-            {
-                var: twin(var) if isinstance(var, Buffer) else twin(var, kind=Kind.VECTOR)
-                for var in own
-            }
-            for _ in range(max(loop.copies for loop in vector_loops))
-        ]
+        kinds = {var: var.kind if isinstance(var, Buffer) else Kind.VECTOR for var in own}
+        count = max(loop.copies for loop in vector_loops)
+        self.copies = [{var: twin(var, kind=kinds[var]) for var in own} for _ in range(count)]
         self.context = Context(
             self.target,
             indices,
@@ -144,11 +136,8 @@ class _Region:
         ]
 
         def write(statement: Statement) -> list[Statement]:
-            written = [
-                x
-                for writer, copy in writers
-                for x in writer(statement.map_exprs(partial(self._copied, copy)))
-            ]
+            copied = (each(statement.map_exprs(partial(self._copied, x))) for each, x in writers)
+            written = [*chain(*copied)]
             if isinstance(statement, Prefetch) and self._is_dense(statement):
                 vector_bytes = self.width * statement.buffer.dtype.itemsize
                 return written[:: max(LINE_BYTES // vector_bytes, 1)]

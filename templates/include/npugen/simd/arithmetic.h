@@ -2,12 +2,18 @@
 
 /* Scalars get the primitives that the instruction set's header gives to vectors. */
 
-#define NPG_SCALAR(T)                                                              \
-    NPG_COMPARE_BY_OPERATOR(T, int)                                                \
-    NPG_INLINE T select_##T(int condition, T a, T b) { return condition ? a : b; } \
-    NPG_ORDER_BY_SELECT(T)
-#define NPG_SCALAR_FLOAT(T, suffix)                                      \
-    NPG_SCALAR(T)                                                        \
+/* A choice by data is made on the bits, as a branch would often be mispredicted. */
+#define NPG_SCALAR(T, Bits)                                                  \
+    NPG_COMPARE_BY_OPERATOR(T, int)                                          \
+    NPG_INLINE T select_##T(int condition, T a, T b) {                       \
+        union { T value; Bits bits; } first = {a}, other = {b};              \
+        other.bits ^= (first.bits ^ other.bits) & -(Bits)(condition != 0);   \
+        return other.value;                                                  \
+    }                                                                        \
+    NPG_BINARY(npg_lesser, T, a < b ? a : b)                                 \
+    NPG_BINARY(npg_greater, T, a > b ? a : b)
+#define NPG_SCALAR_FLOAT(T, Bits, suffix)                                \
+    NPG_SCALAR(T, Bits)                                                  \
     NPG_UNARY(sqrt, T, __builtin_sqrt##suffix(a))                        \
     NPG_UNARY(floor, T, __builtin_floor##suffix(a))                      \
     NPG_UNARY(ceil, T, __builtin_ceil##suffix(a))                        \
@@ -18,12 +24,12 @@
     NPG_INLINE T muladd_##T(T a, T b, T c) {                                \
         return NPG_HAS_FMA ? __builtin_fma##suffix(a, b, c) : a * b + c; \
     }
-NPG_SCALAR_FLOAT(f32, f)
-NPG_SCALAR_FLOAT(f64, )
-NPG_SCALAR(i32)
-NPG_SCALAR(i64)
-NPG_SCALAR(u32)
-NPG_SCALAR(u64)
+NPG_SCALAR_FLOAT(f32, u32, f)
+NPG_SCALAR_FLOAT(f64, u64, )
+NPG_SCALAR(i32, u32)
+NPG_SCALAR(i64, u64)
+NPG_SCALAR(u32, u32)
+NPG_SCALAR(u64, u64)
 
 /* Scalars, 32-bit vectors and halves all have C's operators. */
 
