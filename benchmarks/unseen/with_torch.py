@@ -7,76 +7,71 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def ball_count(queries: Tensor, points: Tensor) -> Tensor:
-    distances = torch.cdist(queries, points, compute_mode="donot_use_mm_for_euclid_dist")
-    return (distances < 0.5).sum(1)
+def voxel_keys(points: Tensor) -> Tensor:
+    x, y, z = ((points + 4) / 0.0625).floor().clamp(0, 127).int().unbind(1)
+    return (x * 128 + y) * 128 + z
 
 
-def ball_count_to_compile(queries: Tensor, points: Tensor) -> Tensor:
-    return ((queries[:, None] - points).square().sum(2) < 0.25).sum(1)
+def group_max(features: Tensor, index: Tensor) -> Tensor:
+    return functional.embedding_bag(index, features, mode="max") - features
 
 
-def three_interpolate(features: Tensor, index: Tensor, weight: Tensor) -> Tensor:
-    return functional.embedding_bag(index, features, per_sample_weights=weight, mode="sum")
+def group_max_to_compile(features: Tensor, index: Tensor) -> Tensor:
+    return features[index].amax(1) - features
 
 
-def three_interpolate_to_compile(features: Tensor, index: Tensor, weight: Tensor) -> Tensor:
-    return (features[index] * weight[..., None]).sum(1)
+def rotate(q: Tensor, v: Tensor) -> Tensor:
+    t = 2 * torch.linalg.cross(q[:, 1:], v)
+    return v + q[:, :1] * t + torch.linalg.cross(q[:, 1:], t)
 
 
-def project_points(points: Tensor, camera: Tensor) -> Tensor:
-    seen = torch.addmm(camera[:, 3], points, camera[:, :3].T)
-    return seen[:, :2] / seen[:, 2:]
+def log_mel(spectrum: Tensor, filters: Tensor) -> Tensor:
+    real, imaginary = spectrum.unbind(2)
+    return ((real * real + imaginary * imaginary) @ filters).clamp(min=1e-10).log()
 
 
-def project_points_to_compile(points: Tensor, camera: Tensor) -> Tensor:
-    seen = (points[:, None] * camera[:, :3]).sum(2) + camera[:, 3]
-    return seen[:, :2] / seen[:, 2:]
+def resample(x: Tensor) -> Tensor:
+    at = torch.arange((x.shape[1] - 1) * 2 // 3) * 1.5
+    left = at.long()
+    return torch.lerp(x.index_select(1, left), x.index_select(1, left + 1), at - left)
 
 
-def mu_law(x: Tensor) -> Tensor:
-    return torch.copysign(torch.log1p(255 * x.abs()) / math.log1p(255), x)
+def difference(frames: Tensor) -> Tensor:
+    count = frames.shape[1] - 256
+    return torch.cdist(frames[:, None, :count], frames.unfold(1, count, 1)[:, :256])[:, 0].square()
 
 
-def frame_energy(x: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(x.unfold(1, 400, 160), dim=2) / 20
+def difference_to_compile(frames: Tensor) -> Tensor:
+    count = frames.shape[1] - 256
+    return (frames[:, None, :count] - frames.unfold(1, count, 1)[:, :256]).square().sum(2)
 
 
-def fir(x: Tensor, taps: Tensor) -> Tensor:
-    padded = functional.pad(x, (len(taps) - 1, 0))
-    return functional.conv1d(padded[None], taps.flip(0).expand(len(x), 1, -1), groups=len(x))[0]
+def page_rank(rank: Tensor, degree: Tensor, starts: Tensor, sources: Tensor) -> Tensor:
+    shares = (rank / degree)[:, None]
+    sums = functional.embedding_bag(sources, shares, starts, mode="sum", include_last_offset=True)
+    return 0.15 / len(rank) + 0.85 * sums[:, 0]
 
 
-def neighbour_mean(x: Tensor, starts: Tensor, neighbours: Tensor) -> Tensor:
-    sums = functional.embedding_bag(neighbours, x, starts, mode="sum", include_last_offset=True)
-    return sums / starts.diff().clamp(min=1)[:, None]
+def radial_basis(position: Tensor, edges: Tensor, centres: Tensor) -> Tensor:
+    length = (position[edges[0]] - position[edges[1]]).square().sum(1, keepdim=True).sqrt()
+    return (-0.5 * (length - centres).square()).exp()
 
 
-def edge_scores(q: Tensor, k: Tensor, edges: Tensor) -> Tensor:
-    return functional.leaky_relu((q[edges[0]] * k[edges[1]]).sum(1), 0.2)
+def heatmap(centres: Tensor, sigma: Tensor) -> Tensor:
+    across, down = (torch.arange(128) - centres.T[:, :, None]).square() / (-2 * sigma[:, None] ** 2)
+    return (across[:, None] + down[:, :, None]).exp().amax(0)
 
 
-def focal_loss(logits: Tensor, label: Tensor) -> Tensor:
-    is_true = torch.arange(logits.shape[1]) == label[:, None]
-    p = torch.where(is_true, logits, -logits).sigmoid()
-    return (torch.where(is_true, -0.25, -0.75) * (1 - p).square() * p.log()).sum(1)
+def best_score(head: Tensor) -> Tensor:
+    return (head[:, 4:5].sigmoid() * head[:, 5:].sigmoid()).amax(1)
 
 
-def giou_loss(a: Tensor, b: Tensor) -> Tensor:
-    (ax, ay, ar, ab), (bx, by, br, bb) = a.unbind(1), b.unbind(1)
-    both = (ar.minimum(br) - ax.maximum(bx)).relu() * (ab.minimum(bb) - ay.maximum(by)).relu()
-    union = (ar - ax) * (ab - ay) + (br - bx) * (bb - by) - both
-    hull = (ar.maximum(br) - ax.minimum(bx)) * (ab.maximum(bb) - ay.minimum(by))
-    return 1 - both / union + (hull - union) / hull
+def mixture(x: Tensor, mean: Tensor, var: Tensor, weight: Tensor) -> Tensor:
+    constant = weight.log() - 0.5 * (2 * math.pi * var).log().sum(1)
+    return (constant - 0.5 * ((x[:, None] - mean).square() / var).sum(2)).logsumexp(1)
 
 
-def moments(x: Tensor) -> tuple[Tensor, Tensor]:
-    centred = x - x.mean(0)
-    squares = centred * centred
-    var = squares.mean(0)
-    return (squares * centred).mean(0) / var**1.5, (squares * squares).mean(0) / var**2
-
-
-def density(grid: Tensor, samples: Tensor) -> Tensor:
-    weights = ((grid[:, None] - samples).square() * (-0.5 / 0.09)).exp()
-    return weights.mean(1) / (0.3 * math.sqrt(2 * math.pi))
+def rolling_score(x: Tensor) -> Tensor:
+    windows = x.unfold(1, 20, 1)
+    mean = windows.mean(2)
+    return (x[:, 19:] - mean) / (windows - mean[..., None]).square().mean(2).sqrt()

@@ -82,7 +82,7 @@ class Step:
 class CheckStage(Stage):
     """Its one result, which is stored nowhere, must be true. Its axes may depend on each other."""
 
-    message: str = ""
+    message: str = field(default="", compare=False)
 
 
 def written(stage: Stage) -> tuple[str, ...]:

@@ -110,9 +110,9 @@ def estimate(block: Block, target: Target) -> Cost:
     return Cost(tuple(counter.terms.items()), has_tiles)
 
 
-def _longest(extent: Expr, stack: _Stack) -> Expr:
+def _longest(extent: Expr, stack: _Stack, unknown: int = UNKNOWN) -> Expr:
     """An extent at its greatest, in terms of the sizes."""
-    return greatest(extent, [loop.axis for loop, _ in stack], is_call_wide) or integer(UNKNOWN)
+    return greatest(extent, [loop.axis for loop, _ in stack], is_call_wide) or integer(unknown)
 
 
 _Stack = tuple[tuple[Loop, Expr], ...]
@@ -141,8 +141,10 @@ class _Counter:
     def _inside(self, statement: Statement, stack: _Stack, lanes: Lanes | None) -> None:
         body = statement.children
         if isinstance(statement, Loop):
-            extent = self.ragged.get(statement.stop, statement.extent)
-            stack += ((statement, _longest(extent, stack)),)
+            # All lanes wait for the longest of the ranges that data gives them.
+            unknown = UNKNOWN * (2 if statement.stop in self.ragged else 1)
+            extent = _longest(self.ragged.get(statement.stop, statement.extent), stack, unknown)
+            stack += ((statement, extent),)
             if statement.mode is Mode.VECTOR:
                 body = interior(Lanes.of(statement, self.target)).body
                 lanes = Lanes.of(replace(statement, body=body), self.target)

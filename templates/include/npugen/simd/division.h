@@ -10,6 +10,8 @@ NPG_INLINE f32 div_by_f32(f32 x, f32 d, f32 r) { return x / d; }
    infinite or subnormal. Only the four steps on `x` stay inside a loop. */
 NPG_INLINE vf32 div_by_vf32(vf32 x, vf32 d, vf32 r) {
     enum { NAN_INFINITE_OR_SUBNORMAL = 0xb9 };
+    /* AMD's cores divide sooner than they take these steps. */
+    if (__builtin_cpu_is("amd")) return x / d;
     vf32 scale = npg_copysign_vf32(splat_vf32(0x1p48f), d), size = abs_vf32(d);
     vf32 back = select_vf32(lt_vf32(size, splat_vf32(0x1p77f)), abs_vf32(r) * 0x1p-48f, splat_vf32(NAN));
     vf32 rough = x * r, excess = _mm512_fmsub_ps(rough, size * 0x1p48f, x * scale);
