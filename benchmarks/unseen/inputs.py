@@ -11,22 +11,25 @@ def _positive(*shape: int) -> Array:
     return np.abs(normal(*shape, seed=3)) + 0.5
 
 
-def _graph(nodes: int) -> list[Array]:
-    starts = np.concatenate([[0], np.cumsum(integers(31, nodes))])
-    return [normal(nodes), _positive(nodes), starts, integers(nodes, int(starts[-1]))]
+def _masks(n: int) -> list[Array]:
+    return [*integers(2, 2, n, 160 * 160, dtype=np.uint8)]
+
+
+def _matches(n: int) -> list[Array]:
+    return [*normals((n, 3), (n, 3), (n, 3)), integers(n, n)]
 
 
 INPUTS: dict[str, Callable[[], list[Array]]] = {
-    "voxel_keys": lambda: [normal(100_000, 3)],
-    "group_max": lambda: [normal(2048, 64), integers(2048, 2048, 20)],
-    "rotate": lambda: normals((50_000, 4), (50_000, 3)),
-    "log_mel": lambda: [normal(1000, 201, 2), _positive(201, 80)],
-    "resample": lambda: [normal(8, 48_000)],
-    "difference": lambda: [normal(64, 1024)],
-    "page_rank": lambda: _graph(20_000),
-    "radial_basis": lambda: [normal(2000, 3), integers(2000, 2, 20_000), _positive(32)],
-    "heatmap": lambda: [64 + 25 * normal(30, 2), 20 * _positive(30)],
-    "best_score": lambda: [normal(8400, 85)],
-    "mixture": lambda: [*normals((4000, 16), (16, 16)), _positive(16, 16), _positive(16)],
-    "rolling_score": lambda: [normal(64, 2500)],
+    "plane_residual": lambda: _matches(30_000),
+    "local_covariance": lambda: [normal(4000, 32, 3)],
+    "fourier_features": lambda: [normal(20_000, 3), np.float32(2) ** np.arange(10, dtype="f4")],
+    "overlap_add": lambda: normals((800, 512), (512,)),
+    "flatness": lambda: [_positive(1500, 257)],
+    "compress": lambda: [normal(8, 48_000) / 4],
+    "graph_attention": lambda: [*normals((600,), (600,)), integers(5, 600, 600) == 0],
+    "translation_score": lambda: normals((64, 128), (64, 128), (2000, 128)),
+    "expected_sides": lambda: [normal(8400, 4, 16)],
+    "mask_iou": lambda: _masks(24),
+    "bootstrap": lambda: [normal(1000), integers(1000, 400, 1000, dtype=np.int32)],
+    "kendall": lambda: normals((16, 500), (16, 500)),
 }

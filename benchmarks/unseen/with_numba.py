@@ -9,135 +9,129 @@ from benchmarks.workloads import Array
 f32 = np.float32
 
 
-def voxel_keys(points: Array) -> Array:
-    flat, keys = points.ravel(), np.empty(len(points), np.int32)
-    for n in range(len(keys)):
-        key = np.int32(0)
-        for d in range(3):
-            cell = min(max(np.floor((flat[3 * n + d] + f32(4)) / f32(0.0625)), f32(0)), f32(127))
-            key = np.int32(key * 128 + np.int32(cell))
-        keys[n] = key
-    return keys
-
-
-def group_max(features: Array, index: Array) -> Array:
-    y = np.full_like(features, -1e30)
+def plane_residual(points: Array, target: Array, normals: Array, match: Array) -> Array:
+    y = np.empty(len(points), f32)
     for n in range(len(y)):
-        into, own = y[n], features[n]
-        for k in range(index.shape[1]):
-            row = features[index[n, k]]
-            for c in range(len(row)):
-                into[c] = max(into[c], row[c] - own[c])
+        m, total = match[n], f32(0)
+        for d in range(3):
+            total += (points[n, d] - target[m, d]) * normals[m, d]
+        y[n] = total
     return y
 
 
-def rotate(quaternions: Array, vectors: Array) -> Array:
-    q, v, out = quaternions.ravel(), vectors.ravel(), np.empty(vectors.size, f32)
-    for n in range(len(vectors)):
-        w, a, b, c = q[4 * n], q[4 * n + 1], q[4 * n + 2], q[4 * n + 3]
-        x, y, z = v[3 * n], v[3 * n + 1], v[3 * n + 2]
-        r, s, t = f32(2) * (b * z - c * y), f32(2) * (c * x - a * z), f32(2) * (a * y - b * x)
-        out[3 * n] = x + w * r + b * t - c * s
-        out[3 * n + 1] = y + w * s + c * r - a * t
-        out[3 * n + 2] = z + w * t + a * s - b * r
-    return out.reshape(-1, 3)
-
-
-def log_mel(spectrum: Array, filters: Array) -> Array:
-    flat, power = spectrum.ravel(), np.empty(spectrum.size // 2, f32)
-    for at in range(len(power)):
-        power[at] = flat[2 * at] ** 2 + flat[2 * at + 1] ** 2
-    return np.log(np.maximum(power.reshape(len(spectrum), -1) @ filters, f32(1e-10)))
-
-
-def resample(x: Array) -> Array:
-    y = np.empty((len(x), (x.shape[1] - 1) * 2 // 3), f32)
-    for b in range(len(x)):
-        row, into = x[b], y[b]
-        for t in range(len(into)):
-            at = f32(t) * f32(1.5)
-            left = np.uint32(at)
-            into[t] = row[left] + (at - f32(left)) * (row[left + np.uint32(1)] - row[left])
+def local_covariance(groups: Array) -> Array:
+    y, count = np.empty((len(groups), 3, 3), f32), groups.shape[1]
+    for n in range(len(y)):
+        flat, cx, cy, cz = groups[n].ravel(), f32(0), f32(0), f32(0)
+        for k in range(count):
+            cx, cy, cz = cx + flat[3 * k], cy + flat[3 * k + 1], cz + flat[3 * k + 2]
+        share = f32(1 / count)
+        aa = ab = ac = bb = bc = cc = f32(0)
+        for k in range(count):
+            a, b = flat[3 * k] - cx * share, flat[3 * k + 1] - cy * share
+            c = flat[3 * k + 2] - cz * share
+            aa, ab, ac = aa + a * a, ab + a * b, ac + a * c
+            bb, bc, cc = bb + b * b, bc + b * c, cc + c * c
+        for at, total in enumerate((aa, ab, ac, ab, bb, bc, ac, bc, cc)):
+            y[n, at // 3, at % 3] = total * share
     return y
 
 
-def difference(frames: Array) -> Array:
-    y = np.empty((len(frames), 256), f32)
-    for b in range(len(frames)):
-        first = frames[b, :-256]
-        for lag in range(256):
-            later, total = frames[b, lag:], f32(0)
-            for t in range(len(first)):
-                total += (first[t] - later[t]) ** 2
-            y[b, lag] = total
+def fourier_features(points: Array, frequency: Array) -> Array:
+    return np.sin(points.reshape(-1, 3, 1) * frequency)
+
+
+def overlap_add(frames: Array, window: Array) -> Array:
+    half = len(window) // 2
+    y, falling = np.empty((len(frames) - 1, half), f32), window[half:]
+    for f in range(len(y)):
+        old, new, into = frames[f, half:], frames[f + 1], y[f]
+        for t in range(half):
+            into[t] = old[t] * falling[t] + new[t] * window[t]
     return y
 
 
-def page_rank(rank: Array, degree: Array, starts: Array, sources: Array) -> Array:
-    y, shares = np.empty_like(rank), rank / degree
-    for v in range(len(y)):
+def flatness(power: Array) -> Array:
+    y, count = np.empty(len(power), f32), power.shape[1]
+    for t in range(len(y)):
+        logs = total = f32(0)
+        for f in range(count):
+            logs, total = logs + np.log(power[t, f]), total + power[t, f]
+        y[t] = np.exp(logs / f32(count)) * f32(count) / total
+    return y
+
+
+def compress(x: Array) -> Array:
+    level = f32(20) * np.log10(np.abs(x) + f32(1e-6))
+    return x * np.exp(np.maximum(level + f32(20), f32(0)) * f32(-0.75 / 20 * math.log(10)))
+
+
+def graph_attention(source: Array, target: Array, edge: Array) -> Array:
+    y = np.empty(edge.shape, f32)
+    for i in range(len(y)):
+        row, total = y[i], f32(0)
+        for j in range(len(row)):
+            raw = source[i] + target[j]
+            row[j] = max(raw, f32(0.2) * raw) if edge[i, j] else f32(-1e30)
+        top = row.max()
+        for j in range(len(row)):
+            row[j] = np.exp(row[j] - top) if edge[i, j] else f32(0)
+            total += row[j]
+        row *= f32(1) / total
+    return y
+
+
+def translation_score(head: Array, relation: Array, entity: Array) -> Array:
+    y, queries = np.empty((len(head), len(entity)), f32), head + relation
+    for v in range(len(entity)):
+        for q in range(len(queries)):
+            total = f32(0)
+            for d in range(entity.shape[1]):
+                total += abs(queries[q, d] - entity[v, d])
+            y[q, v] = total
+    return y
+
+
+def expected_sides(logits: Array) -> Array:
+    rows = logits.reshape(-1, logits.shape[2])
+    y = np.empty(len(rows), f32)
+    for n in range(len(rows)):
+        top, weighted, total = rows[n].max(), f32(0), f32(0)
+        for b in range(rows.shape[1]):
+            weight = np.exp(rows[n, b] - top)
+            weighted, total = weighted + f32(b) * weight, total + weight
+        y[n] = weighted / total
+    return y.reshape(-1, 4)
+
+
+def mask_iou(a: Array, b: Array) -> Array:
+    y = np.empty((len(a), len(b)), f32)
+    for i in range(len(a)):
+        for j in range(len(b)):
+            both = either = np.int32(0)
+            for p in range(a.shape[1]):
+                both = np.int32(both + (a[i, p] & b[j, p]))
+                either = np.int32(either + (a[i, p] | b[j, p]))
+            y[i, j] = both / either
+    return y
+
+
+def bootstrap(x: Array, draws: Array) -> Array:
+    y = np.empty(len(draws), f32)
+    for r in range(len(y)):
         total = f32(0)
-        for e in range(starts[v], starts[v + 1]):
-            total += shares[sources[e]]
-        y[v] = f32(0.15 / len(y)) + f32(0.85) * total
+        for n in range(len(x)):
+            total += x[np.uint32(draws[r, n])]
+        y[r] = total / f32(len(x))
     return y
 
 
-def radial_basis(position: Array, edges: Array, centres: Array) -> Array:
-    y = np.empty((edges.shape[1], len(centres)), f32)
-    for e in range(len(y)):
-        a, b = position[edges[0, e]], position[edges[1, e]]
-        length = np.sqrt((a[0] - b[0]) ** 2 + (a[1] - b[1]) ** 2 + (a[2] - b[2]) ** 2)
-        for k in range(len(centres)):
-            y[e, k] = np.exp(f32(-0.5) * (length - centres[k]) ** 2)
-    return y
-
-
-def heatmap(centres: Array, sigma: Array) -> Array:
-    y = np.zeros((128, 128), f32)
-    for k in range(len(sigma)):
-        scale = f32(-0.5) / sigma[k] ** 2
-        for i in range(128):
-            for j in range(128):
-                square = (f32(j) - centres[k, 0]) ** 2 + (f32(i) - centres[k, 1]) ** 2
-                y[i, j] = max(y[i, j], np.exp(square * scale))
-    return y
-
-
-def best_score(head: Array) -> Array:
-    score = np.zeros(len(head), f32)
-    for n in range(len(head)):
-        present = f32(1) / (f32(1) + np.exp(-head[n, 4]))
-        for c in range(5, head.shape[1]):
-            score[n] = max(score[n], present / (f32(1) + np.exp(-head[n, c])))
-    return score
-
-
-def mixture(x: Array, mean: Array, var: Array, weight: Array) -> Array:
-    constant = np.log(weight) - f32(0.5) * np.log(f32(2 * math.pi) * var).sum(1)
-    y, each, scale = np.empty(len(x), f32), np.empty_like(weight), f32(-0.5) / var
-    for n in range(len(x)):
-        for k in range(len(each)):
-            total = constant[k]
-            for d in range(x.shape[1]):
-                total += (x[n, d] - mean[k, d]) ** 2 * scale[k, d]
-            each[k] = total
-        top, total = each.max(), f32(0)
-        for k in range(len(each)):
-            total += np.exp(each[k] - top)
-        y[n] = top + np.log(total)
-    return y
-
-
-def rolling_score(x: Array) -> Array:
-    y = np.empty((len(x), x.shape[1] - 19), f32)
-    for b in range(len(x)):
-        row, into = x[b], y[b]
-        for t in range(len(into)):
-            mean = var = f32(0)
-            for k in range(20):
-                mean += row[t + k] / f32(20)
-            for k in range(20):
-                var += (row[t + k] - mean) ** 2
-            into[t] = (row[t + 19] - mean) / np.sqrt(var / f32(20))
+def kendall(x: Array, z: Array) -> Array:
+    y, count = np.empty(len(x), f32), x.shape[1]
+    for b in range(len(y)):
+        u, v, total = x[b], z[b], np.int32(0)
+        for i in range(count):
+            for j in range(i):
+                total = np.int32(total + (1 if (u[i] - u[j]) * (v[i] - v[j]) > 0 else -1))
+        y[b] = total / (count * (count - 1) / 2)
     return y

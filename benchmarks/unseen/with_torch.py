@@ -7,71 +7,60 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def voxel_keys(points: Tensor) -> Tensor:
-    x, y, z = ((points + 4) / 0.0625).floor().clamp(0, 127).int().unbind(1)
-    return (x * 128 + y) * 128 + z
+def plane_residual(points: Tensor, target: Tensor, normals: Tensor, match: Tensor) -> Tensor:
+    return ((points - target.index_select(0, match)) * normals.index_select(0, match)).sum(1)
 
 
-def group_max(features: Tensor, index: Tensor) -> Tensor:
-    return functional.embedding_bag(index, features, mode="max") - features
+def local_covariance(groups: Tensor) -> Tensor:
+    centred = groups - groups.mean(1, keepdim=True)
+    return centred.mT @ centred / groups.shape[1]
 
 
-def group_max_to_compile(features: Tensor, index: Tensor) -> Tensor:
-    return features[index].amax(1) - features
+def fourier_features(points: Tensor, frequency: Tensor) -> Tensor:
+    return (points[..., None] * frequency).sin()
 
 
-def rotate(q: Tensor, v: Tensor) -> Tensor:
-    t = 2 * torch.linalg.cross(q[:, 1:], v)
-    return v + q[:, :1] * t + torch.linalg.cross(q[:, 1:], t)
+def overlap_add(frames: Tensor, window: Tensor) -> Tensor:
+    half = len(window) // 2
+    return torch.addcmul(frames[:-1, half:] * window[half:], frames[1:, :half], window[:half])
 
 
-def log_mel(spectrum: Tensor, filters: Tensor) -> Tensor:
-    real, imaginary = spectrum.unbind(2)
-    return ((real * real + imaginary * imaginary) @ filters).clamp(min=1e-10).log()
+def flatness(power: Tensor) -> Tensor:
+    return power.log().mean(1).exp() / power.mean(1)
 
 
-def resample(x: Tensor) -> Tensor:
-    at = torch.arange((x.shape[1] - 1) * 2 // 3) * 1.5
-    left = at.long()
-    return torch.lerp(x.index_select(1, left), x.index_select(1, left + 1), at - left)
+def compress(x: Tensor) -> Tensor:
+    level = 20 * (x.abs() + 1e-6).log10()
+    return x * ((level + 20).relu() * (-0.75 / 20 * math.log(10))).exp()
 
 
-def difference(frames: Tensor) -> Tensor:
-    count = frames.shape[1] - 256
-    return torch.cdist(frames[:, None, :count], frames.unfold(1, count, 1)[:, :256])[:, 0].square()
+def graph_attention(source: Tensor, target: Tensor, edge: Tensor) -> Tensor:
+    scores = functional.leaky_relu(source[:, None] + target, 0.2)
+    return torch.where(edge, scores, -math.inf).softmax(1)
 
 
-def difference_to_compile(frames: Tensor) -> Tensor:
-    count = frames.shape[1] - 256
-    return (frames[:, None, :count] - frames.unfold(1, count, 1)[:, :256]).square().sum(2)
+def translation_score(head: Tensor, relation: Tensor, entity: Tensor) -> Tensor:
+    return torch.cdist(head + relation, entity, p=1)
 
 
-def page_rank(rank: Tensor, degree: Tensor, starts: Tensor, sources: Tensor) -> Tensor:
-    shares = (rank / degree)[:, None]
-    sums = functional.embedding_bag(sources, shares, starts, mode="sum", include_last_offset=True)
-    return 0.15 / len(rank) + 0.85 * sums[:, 0]
+def translation_score_to_compile(head: Tensor, relation: Tensor, entity: Tensor) -> Tensor:
+    return ((head + relation)[:, None] - entity).abs().sum(2)
 
 
-def radial_basis(position: Tensor, edges: Tensor, centres: Tensor) -> Tensor:
-    length = (position[edges[0]] - position[edges[1]]).square().sum(1, keepdim=True).sqrt()
-    return (-0.5 * (length - centres).square()).exp()
+def expected_sides(logits: Tensor) -> Tensor:
+    return (logits.softmax(2) * torch.arange(logits.shape[2])).sum(2)
 
 
-def heatmap(centres: Tensor, sigma: Tensor) -> Tensor:
-    across, down = (torch.arange(128) - centres.T[:, :, None]).square() / (-2 * sigma[:, None] ** 2)
-    return (across[:, None] + down[:, :, None]).exp().amax(0)
+def mask_iou(a: Tensor, b: Tensor) -> Tensor:
+    first, second = a.float(), b.float()
+    both = first @ second.T
+    return both / (first.sum(1)[:, None] + second.sum(1) - both)
 
 
-def best_score(head: Tensor) -> Tensor:
-    return (head[:, 4:5].sigmoid() * head[:, 5:].sigmoid()).amax(1)
+def bootstrap(x: Tensor, draws: Tensor) -> Tensor:
+    return x.index_select(0, draws.ravel()).view(draws.shape).mean(1)
 
 
-def mixture(x: Tensor, mean: Tensor, var: Tensor, weight: Tensor) -> Tensor:
-    constant = weight.log() - 0.5 * (2 * math.pi * var).log().sum(1)
-    return (constant - 0.5 * ((x[:, None] - mean).square() / var).sum(2)).logsumexp(1)
-
-
-def rolling_score(x: Tensor) -> Tensor:
-    windows = x.unfold(1, 20, 1)
-    mean = windows.mean(2)
-    return (x[:, 19:] - mean) / (windows - mean[..., None]).square().mean(2).sqrt()
+def kendall(x: Tensor, z: Tensor) -> Tensor:
+    agree = (x[:, None] - x[..., None]) * (z[:, None] - z[..., None])
+    return agree.sign().sum((1, 2)) / (x.shape[1] * (x.shape[1] - 1))
