@@ -34,7 +34,13 @@ def with_primitives(block: Block) -> Block:
             statement = replace(statement, value=var)
         yield statement.map_exprs(plain)
 
-    return transform(block, rule)
+    return _streams_last(transform(block, rule))
+
+
+def _streams_last(block: Block) -> Block:
+    """On some processors, loads between a turn's streaming stores make it four times as slow."""
+    ordered = sorted(block, key=lambda x: isinstance(x, Store) and x.far is not None)
+    return tuple(statement.map_blocks(_streams_last) for statement in ordered)
 
 
 @lru_cache(maxsize=1 << 14)
