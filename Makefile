@@ -37,6 +37,9 @@ lint: $(VENV)/has-dev
 bench: $(VENV)/has-bench
 	mkdir -p build
 	$(BIN)/python -m benchmarks --json build/timings.json $(ARGS)
+	$(BIN)/python -m benchmarks.unseen
+	$(BIN)/python -m benchmarks.cliffs layouts
+	$(BIN)/python -m benchmarks.cliffs sizes
 	$(BIN)/python -m benchmarks.dispatch
 	$(BIN)/python -m benchmarks.hosts
 	$(BIN)/python -m benchmarks.fuse

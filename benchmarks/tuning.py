@@ -20,7 +20,7 @@ from benchmarks.workloads import WORKLOADS, named
 from npugen.spec import Report, Specs
 from npugen.spec.load import read_specs
 from npugen.spec.source import Text
-from npugen.workflows.tune import Outcome, tune_operators
+from npugen.workflows.tune import tune_operators
 from npugen.workflows.validate import check_specs
 
 FOLDER = GENERATED / "tuning"
@@ -32,15 +32,17 @@ def take_a_core() -> None:
     npugen.set_num_threads(1)
 
 
-def search(case: str, seconds: float) -> Outcome:
+def search(case: str, seconds: float) -> None:
     """On a copy of the spec, as the winner is written beside it."""
     sampler, settings = sampled(case)
     name, source = sampler.operator.name, sampler.operator.place.source
     assert source is not None
+    shutil.rmtree(FOLDER / case, ignore_errors=True)
     (FOLDER / case).mkdir(parents=True)
     copy = read_specs([shutil.copy(source.path, FOLDER / case)], Report()).operators[name]
     alone = Specs({name: replace(copy, columns=sampler.operator.columns)}, specs().reducers)
-    return tune_operators(check_specs(alone, Report()).checked(), settings, 1, seconds)[0]
+    (outcome,) = tune_operators(check_specs(alone, Report()).checked(), settings, 1, seconds)
+    print(f"{case}: {outcome.tried} schedules timed, and {outcome.wrong} wrong", flush=True)
 
 
 def gain(case: str, schedule: Path) -> float:
@@ -56,18 +58,19 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.tuning", description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"parts of these names: {', '.join(WORKLOADS)}")
     parser.add_argument("--seconds", type=float, default=60, help="for each search")
+    parser.add_argument("--no-search", action="store_true", help="time the last winners again")
     options = parser.parse_args()
     cases = named(options.cases, WORKLOADS) or parser.error("no case has such a name")
-    shutil.rmtree(FOLDER, ignore_errors=True)
     with Pool(len(os.sched_getaffinity(0)), take_a_core) as pool:
-        outcomes = pool.map(functools.partial(search, seconds=options.seconds), cases, 1)
+        searched = [] if options.no_search else cases
+        pool.map(functools.partial(search, seconds=options.seconds), searched, 1)
     npugen.set_num_threads(1)
-    print(tables.head(["Case", "Schedules", "Wrong", "As tune says", "Timed afresh"]))
+    print(tables.head(["Case", "Speed"]))
     gains = []
-    for case, outcome in zip(cases, outcomes, strict=True):
-        gains.append(gain(case, outcome.path) if outcome.path else 1.0)
-        speeds = (f"{x:.2f}x" if outcome.path else "" for x in (outcome.speedup, gains[-1]))
-        print(tables.line([case, str(outcome.tried), str(outcome.wrong), *speeds]), flush=True)
+    for case in cases:
+        winner = next((FOLDER / case).glob("*.schedule"), None)
+        gains.append(gain(case, winner) if winner else 1.0)
+        print(tables.line([case, f"{gains[-1]:.2f}x" if winner else "the default"]), flush=True)
     mean = statistics.geometric_mean(gains)
     print(f"\n{mean:.2f}x in the geometric mean, from {min(gains):.2f}x to {max(gains):.2f}x.")
 

@@ -10,7 +10,7 @@ from formulas import program, spec_text, underlined
 from support import ROOT
 
 from npugen.codegen.kernel import render_kernel
-from npugen.ir import compile_program
+from npugen.ir import compile_program, plan_binaries
 from npugen.lower import check_schedule, lower
 from npugen.resources import OPS
 from npugen.runtime.targets import TARGETS
@@ -152,3 +152,11 @@ def test_written_variants_compete_by_their_costs(build_text):
     for n in (9, 70_000):
         x = np.ones((2, n), np.float32)
         np.testing.assert_allclose(kernel(x), np.full((2, n), n + np.e), 1e-6)
+
+
+def test_a_block_may_stand_beside_a_reducer_with_laws():
+    operator = replace(
+        SPECS.operators["mean_var"], schedule=Text("with variant(general):\n    pass")
+    )
+    programs = plan_binaries(operator, SPECS.reducers).programs
+    assert [x.variant for each in programs for x in each.variants] == ["general"] * len(programs)

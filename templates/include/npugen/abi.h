@@ -12,7 +12,7 @@
    same sizes, in every such tensor of the call; a broadcast axis has stride 0.
 
    Any strides are right. Kernels are fastest when the caller merges the batch axes that it can,
-   and gives an axis of size 1 the stride that it would have in a dense array. */
+   and gives an axis of size 1 the next axis's size times its stride, or 1 if it is the last. */
 typedef struct {
     void *data;
     int64_t rank;

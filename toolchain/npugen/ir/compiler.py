@@ -40,7 +40,6 @@ def compile_program(
         if not compiler.widened:
             break
     schedule, variants = read_schedule(operator.schedule or Text(""), report)
-    number = operator.columns.index(column) + 1 if variants else None
     _check_sizes_reach_the_kernel(scope, declared, report)
     report.raise_errors()
     if warnings is not None:
@@ -54,7 +53,7 @@ def compile_program(
         requires=tuple(scope.requires),
         stages=stages,
         schedule=schedule,
-        variants=tuple(x for x in variants if x.column in (None, number)),
+        variants=tuple(x for x in variants if x.column in (None, column.number)),
     )
 
 

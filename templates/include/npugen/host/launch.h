@@ -178,10 +178,10 @@ static inline void npg_merge_listed(npg_call *call) {
 }
 
 static inline void npg_settle_unit_axes(npg_operand *operand, int64_t rank) {
-    uint64_t dense = 1;
+    uint64_t span = 1;
     for (int64_t k = rank - 1; k >= 0; k--) {
-        if (operand->kernel_sizes[k] == 1) operand->kernel_strides[k] = (int64_t)dense;
-        dense *= (uint64_t)operand->kernel_sizes[k];
+        if (operand->kernel_sizes[k] == 1) operand->kernel_strides[k] = (int64_t)span;
+        span = (uint64_t)operand->kernel_sizes[k] * (uint64_t)operand->kernel_strides[k];
     }
 }
 
