@@ -38,6 +38,7 @@ bench: $(VENV)/has-bench
 	mkdir -p build
 	$(BIN)/python -m benchmarks --json build/timings.json $(ARGS)
 	$(BIN)/python -m benchmarks.unseen
+	$(BIN)/python -m benchmarks.library
 	$(BIN)/python -m benchmarks.cliffs layouts
 	$(BIN)/python -m benchmarks.cliffs sizes
 	$(BIN)/python -m benchmarks.dispatch

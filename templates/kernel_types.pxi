@@ -38,6 +38,9 @@ cdef extern from "npugen/kernel.h" nogil:
         const npg_tensor *tensors
         const i64 *symbols
         const npg_attr *attrs
+    ctypedef struct npg_blame:
+        i32 fault
+        i64 value
     ctypedef struct npg_frame:
         const npg_call *call
     ctypedef struct npg_axis:
@@ -53,7 +56,7 @@ cdef extern from "npugen/kernel.h" nogil:
         u64 as_u64
     ctypedef i32 (*npg_body)(npg_frame *) noexcept nogil
     ctypedef i32 (*npg_part)(npg_frame *, const npg_slot *, const i64 *, const i64 *) noexcept nogil
-    const i32 NPG_FAULT_NO_MEMORY, NPG_FAULT_NAN
+    const i32 NPG_FAULT_NO_MEMORY, NPG_FAULT_NAN, NPG_GIVEN, NPG_IN_PLACE
 
     bint npg_rarely(bint)
     i64 npg_stride(const npg_tensor *, i64 axis)
@@ -61,9 +64,12 @@ cdef extern from "npugen/kernel.h" nogil:
     i64 npg_outer_size(const npg_tensor *, i64 batch)
     i64 npg_batch_offset(const npg_tensor *, i64 batch, i64 index)
     void *npg_reserve(npg_frame *, f64 size)
+    void *npg_grow(npg_frame *, void *, f64 size)
+    i32 npg_blame_value(const npg_call *, i32 fault, i64 value)
+    const char *npg_show_value(const char *before, i64 value, const char *after)
     void npg_fetch_far(const void *, i64 bytes)
     npg_axis npg_cut(i64 extent, i64 grain)
     i32 npg_share(const npg_call *, npg_part, const npg_slot *, npg_axis *, i64 rank, f64 cycles)
-    i32 npg_enter(npg_body, const npg_tensor *, const i64 *, const npg_attr *, const npg_host *)
+    i32 npg_enter(npg_body, const npg_tensor *, const i64 *, const npg_attr *, const npg_host *, npg_blame *)
     i32 npg_run_dense(npg_frame *, npg_body, const char *itemsizes, i64 count, f64 cycles)
     i32 npg_status(i32 fault, const char **message)

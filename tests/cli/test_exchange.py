@@ -35,7 +35,9 @@ REGISTRY = """
 #include <cstdint>
 #include <vector>
 namespace ge {
-enum DataType { DT_FLOAT16, DT_BF16, DT_FLOAT, DT_DOUBLE, DT_INT16, DT_INT32, DT_INT64 };
+enum DataType {
+    DT_FLOAT16, DT_BF16, DT_FLOAT, DT_DOUBLE, DT_BOOL, DT_UINT8, DT_INT16, DT_INT32, DT_INT64
+};
 enum Format { FORMAT_ND, FORMAT_NC, FORMAT_NCHW, FORMAT_NHWC, FORMAT_NC1HWC0 };
 }
 enum Option { REQUIRED, OPTIONAL };
@@ -44,6 +46,7 @@ struct Param {
     Param &Format(std::vector<ge::Format>), &FormatForBinQuery(std::vector<ge::Format>);
     Param &AttrType(Option), &Int(int64_t = 0), &Float(float = 0), &Bool(bool = false);
     Param &ListInt(std::vector<int64_t> = {}), &ListFloat(std::vector<float> = {});
+    Param &String(const char * = "");
 };
 struct OpDef {
     explicit OpDef(const char *);
@@ -109,13 +112,13 @@ def test_what_a_spec_cannot_express_is_reported_by_name(cli):
         {"name": "xs", "param_type": "dynamic", "type": "half"},
         {"name": "q", "type": "int4"},
     ]
-    beyond = MESSY | {"Op": "Beyond", "attr": {"name": "mode", "type": "string"}}
+    beyond = MESSY | {"Op": "Beyond", "attr": {"name": "mode", "type": "list_string"}}
     beyond["input_desc"] = MESSY["input_desc"] + tensors
     refused = imported(cli, [beyond, MESSY], exits=1)
     assert refused.stdout == "wrote ops/my_op.yaml\n"
     partial = imported(cli, beyond, "--partial")
     for text in (refused.stderr, partial.stderr, Path("ops/beyond.yaml").read_text()):
-        assert all(f"`{name}`" in text for name in ("xs", "q", "int4", "mode", "string"))
+        assert all(f"`{name}`" in text for name in ("xs", "q", "int4", "mode", "list_string"))
 
 
 @pytest.mark.parametrize(

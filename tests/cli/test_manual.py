@@ -9,11 +9,12 @@ from support import ROOT, run_python, run_shell
 
 from npugen.cli.app import app
 from npugen.ir import evaluate
+from npugen.ir.functions import FUNCTIONS
 from npugen.ir.reducers import BUILT_IN
-from npugen.ir.translate import FUNCTIONS
+from npugen.resources import OPS
 from npugen.runtime.dtypes import DType
 from npugen.runtime.formats import Format
-from npugen.spec import limits
+from npugen.spec import limits, load_specs
 from npugen.workflows.examples import example_case
 from npugen.workflows.validate import validate
 
@@ -29,15 +30,18 @@ def blocks(name):
     return re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page(name))
 
 
+SPECS = blocks("specs") + blocks("statements")
+
+
 @pytest.fixture
 def reference_specs(cli):
-    Path("specs.yaml").write_text("---\n".join(text for _, text in blocks("specs")))
+    Path("specs.yaml").write_text("---\n".join(text for _, text in SPECS))
     return "specs.yaml"
 
 
 def test_the_specs_of_the_reference_give_their_examples(reference_specs):
     result = validate([reference_specs])
-    assert (len(result.plans), result.diagnostics) == (len(blocks("specs")), ())
+    assert (len(result.plans), result.diagnostics) == (len(SPECS), ())
     for plan in result.plans.values():
         operator = plan.operator
         for example in operator.examples:
@@ -54,9 +58,14 @@ def test_the_specs_of_the_reference_compile_and_pass(cli, reference_specs):
 
 def test_the_reference_names_every_function_format_and_limit():
     words = set(re.findall(r"\w+", page("specs")))
-    assert {*FUNCTIONS, *BUILT_IN, *Format} - set(DType) - words == set()
+    assert {*FUNCTIONS, *BUILT_IN, "mean", "logsumexp", *Format} - set(DType) - words == set()
     numbers = [value for name, value in vars(limits).items() if name.isupper() and value < 2**22]
     assert [number for number in numbers if f"{number:,}" not in page("specs")] == []
+
+
+def test_the_library_page_lists_every_bundled_operator():
+    listed = re.findall(r"`(\w+)`", page("library").partition("|---")[2])
+    assert sorted(listed) == sorted(load_specs([OPS]).operators)
 
 
 def test_every_command_is_listed():

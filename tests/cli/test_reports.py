@@ -19,7 +19,7 @@ TABLES = ROOT / "tests" / "specs" / "bin_query.yaml"
 @pytest.fixture
 def misspelt(cli):
     path = Path("a, b.yaml")
-    path.write_text((OPS / "softmax.yaml").read_text().replace("exp(", "exq("))
+    path.write_text((OPS / "softmax.yaml").read_text().replace("- peak", "- peek"))
     return path
 
 
@@ -31,10 +31,10 @@ def test_the_bundled_specs_are_valid(cli):
 
 def test_an_error_shows_its_place_its_text_and_what_to_do(cli, misspelt):
     assert cli("validate", misspelt, exits=1).stderr.splitlines() == [
-        "a, b.yaml:11:15: error[unknown-function]: unknown function `exq`",
-        "  11 |   e[..., j] = exq(x[..., j] - peak[...])",
-        "     |               ^^^",
-        "  help: did you mean `exp`?",
+        "a, b.yaml:11:31: error[unknown-name]: unknown tensor `peek`",
+        "  11 |   e[..., j] = exp(x[..., j] - peek[...])",
+        "     |                               ^^^^",
+        "  help: did you mean `peak`?",
         "",
         "Found 1 error",
     ]
@@ -45,13 +45,13 @@ def test_an_error_as_json(cli, misspelt, command):
     report = json.loads(cli(command, misspelt, "--json", exits=1).stdout)
     (found,) = report["diagnostics"]
     assert report["ok"] is False
-    assert (found["code"], found["line"], found["column"]) == ("unknown-function", 11, 15)
+    assert (found["code"], found["line"], found["column"]) == ("unknown-name", 11, 31)
 
 
 def test_an_error_as_a_github_annotation(cli, misspelt):
     assert cli("validate", misspelt, "--format", "github", exits=1).stdout == (
-        "::error file=a%2C b.yaml,line=11,col=15,endColumn=18,title=unknown-function"
-        "::unknown function `exq`%0Ahelp: did you mean `exp`?\n"
+        "::error file=a%2C b.yaml,line=11,col=31,endColumn=35,title=unknown-name"
+        "::unknown tensor `peek`%0Ahelp: did you mean `peak`?\n"
     )
 
 

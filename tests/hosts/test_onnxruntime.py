@@ -29,19 +29,19 @@ def session_for(model, *libraries, threads=2):
     return ort.InferenceSession(model.SerializeToString(), options)
 
 
-def one_node(lib, case, exactly=False):
+def one_node(lib, case, exactly=False, outputs=()):
     """A session for the case's call, whose inputs have unknown ranks, and its feed."""
     entry, helper = lib.build_folder.manifest["operators"][case.op], onnx.helper
     names = ["" if array is None else f"in{k}" for k, array in enumerate(case.inputs)]
     feed = {name: array for name, array in zip(names, case.inputs, strict=True) if name}
-    outputs = [spec["name"] for spec in entry["outputs"]]
+    outputs = outputs or [spec["name"] for spec in entry["outputs"]]
     attrs = case.attrs | (bits_attrs(entry, case.attrs) if exactly else {})
     node = helper.make_node(entry["origin"]["onnx"], names, outputs, domain="npugen", **attrs)
     graph = helper.make_graph(
         [node],
         "one",
         [helper.make_tensor_value_info(n, element_type(array), None) for n, array in feed.items()],
-        list(map(helper.make_empty_tensor_value_info, outputs)),
+        list(map(helper.make_empty_tensor_value_info, filter(None, outputs))),
     )
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 17)])
     return session_for(model, lib), feed

@@ -260,7 +260,8 @@ def test_a_literal_may_use_all_of_uint64():
 def test_math_functions(name):
     formulas = {"rsqrt": lambda x: x**-0.5, "sigmoid": lambda x: 1 / (1 + math.exp(-x))}
     exact = formulas.get(name) or getattr(math, name)
-    x = np.array([1e-9, 0.3, 1.0, 7.5])
+    domains = dict.fromkeys(("asin", "acos", "atanh"), (-0.99, 1e-9, 0.3)) | {"acosh": (1.0, 7.5)}
+    x = np.array(domains.get(name, (1e-9, 0.3, 1.0, 7.5)))
     assert_allclose(elementwise(f"{name}(x[i])", "float64", x=x), list(map(exact, x)), rtol=1e-15)
 
 

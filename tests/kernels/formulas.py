@@ -188,9 +188,8 @@ class Formula:
         for _ in range(self.rng.choice([1, 1, 1, 1, 2])):
             sizes = [over] if over and not clauses else [*self.symbols * 3, "2", "3", "5", "17"]
             size = self.rng.choice([s for s in sizes if self.sizes[s] <= self.room] or ["2"])
-            index, limit = f"k{len(self.reduced)}", f"clip({self.position()}, 0, {size})"
-            ranges = [f"range({limit})", f"range({limit}, {size})", f"range(1, {size})"]
-            clauses.append(f"for {index} in {self.rng.choice([f'range({size})'] * 7 + ranges)}")
+            index = f"k{len(self.reduced)}"
+            clauses.append(f"for {index} in {self.range_over(size)}")
             self.reduced.append(index)
             self.scope[index] = size
             steps *= self.sizes[size]
@@ -198,6 +197,11 @@ class Formula:
             clauses.append(f"if {self.condition(min(depth, 1))}")
         yield " ".join(clauses), steps
         self.scope = outer
+
+    def range_over(self, size):
+        limit = f"clip({self.position()}, 0, {size})"
+        ranges = [f"range({limit})", f"range({limit}, {size})", f"range(1, {size})"]
+        return self.rng.choice([f"range({size})"] * 7 + ranges)
 
     def tuple_reduction(self, depth):
         """A reduction's text, and what each of its two components is."""

@@ -2,7 +2,7 @@
 
 import math
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import yaml
 from kernels.formulas import BATCH, FLOATS, INTEGERS, MOST_WORK, REDUCERS, Formula, Tensor
@@ -31,11 +31,14 @@ class TriedOperator:
     sizes: dict[str, int]
     inputs: dict[str, Tensor]
     errors: dict[str, float]
+    outputs: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Stages(Formula):
+    profiles, most_lines = PROFILES, math.inf
+
     def __init__(self, rng):
-        largest = rng.sample(rng.choice(PROFILES), 3)
+        largest = rng.sample(rng.choice(self.profiles), 3)
         sizes = dict(zip("ABC", largest, strict=True))
         sizes |= {f"{s} + 2": most + 2 for s, most in sizes.items()}
         sizes |= {f"({s} + 1) // 2": (sizes[s] + 1) // 2 for s in "ABC"}
@@ -63,9 +66,15 @@ class Stages(Formula):
             shape.pop()
         return tuple(shape)
 
+    def new_name(self, is_output):
+        return f"{'y' if is_output else 't'}{len(self.outputs) + len(self.computed)}"
+
+    def locals(self):
+        return {n: t for n, t in self.computed.items() if n not in self.outputs and t.shape}
+
     def declare(self, element, shape, is_output):
         """A new local or output. Later stages may read it, where storing it loses no bounds."""
-        name = f"{'y' if is_output else 't'}{len(self.outputs) + len(self.computed)}"
+        name = self.new_name(is_output)
         tensor = Tensor(replace(element, text=name), shape)
         if is_output:
             own = {"float": FLOATS, "int": INTEGERS, "bool": ("bool",)}[element.kind]
@@ -139,6 +148,8 @@ class Stages(Formula):
 
     def spec(self, name):
         def entry(tensor):
+            if "updates" in tensor.keys:
+                return tensor.keys
             shape = [int(size) if size.isdigit() else size for size in tensor.shape]
             return {
                 "shape": shape,
@@ -146,8 +157,7 @@ class Stages(Formula):
                 **tensor.keys,
             }
 
-        local = {n: t for n, t in self.computed.items() if n not in self.outputs and t.shape}
-        groups = {"inputs": self.inputs, "outputs": self.outputs, "locals": local}
+        groups = {"inputs": self.inputs, "outputs": self.outputs, "locals": self.locals()}
         tensors = {
             key: {n: entry(t) for n, t in group.items()} for key, group in groups.items() if group
         }
@@ -199,14 +209,16 @@ def compiled(text):
     return specs, compile_program(operator, operator.columns[0], specs.reducers)
 
 
-def random_operator(seed):
+def random_operator(seed, kind=Stages):
     rng = random.Random(seed)
     while True:
-        stages = Stages(rng)
+        stages = kind(rng)
         for _ in range(rng.choice([0, 1, 1, 1, 2, 2, 3])):
             stages.add_stage(is_output=stages.chance(0.15))
         while not stages.outputs or (stages.unread() and stages.chance(0.85)):
             stages.add_stage(is_output=True)
+        if len(stages.lines) > stages.most_lines:
+            continue
         stages.bind_sizes()
         stages.add_table_keys()
         text = stages.spec("drawn")
@@ -216,6 +228,7 @@ def random_operator(seed):
             # Literals fold, and the result may not fit the type or the axis that it meets.
             if all(d.code in ("literal-overflow", "out-of-range") for d in fault.diagnostics):
                 continue
+            print(text)
             raise
         if stages.chance(0.4):
             text += block("schedule", stages.schedule(program))
@@ -223,4 +236,4 @@ def random_operator(seed):
             # Each turn may compute a whole stage again, which takes the square of a size.
             stages.sizes |= {size: min(stages.sizes[size], 3000) for size in "ABC"}
         errors = {name: tensor.element.error for name, tensor in stages.outputs.items()}
-        return TriedOperator(text, stages.sizes, stages.inputs, errors)
+        return TriedOperator(text, stages.sizes, stages.inputs, errors, stages.outputs)

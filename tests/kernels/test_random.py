@@ -7,12 +7,15 @@ import os
 
 import pytest
 from kernels.idioms import check_idiom
-from kernels.operators import compiled, random_operator
+from kernels.operators import block, compiled, random_operator
 from kernels.siblings import random_siblings
 from kernels.trials import check_calls
+from lower.schedules import PLAIN_GENERAL, operator_of, program_of, random_plan, text_of
 
 import npugen
 from npugen.build import build
+from npugen.runtime.cpu import usable_targets
+from npugen.runtime.targets import TARGETS
 
 SEEDS = range(*map(int, os.environ.get("NPUGEN_SEEDS", "0:5").split(":")))
 
@@ -24,6 +27,24 @@ def test_a_random_operator_agrees_with_the_reference(seed, tmp_path):
     specs, program = compiled(drawn.text)
     build(specs, tmp_path / "generated")
     check_calls(drawn, npugen.load(tmp_path / "generated").drawn, program, seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_operator_in_which_order_matters(seed, tmp_path):
+    """One in four has the usual variants. The others have a random schedule in their place."""
+    drawn = operator_of(seed)
+    text, program = drawn.text, program_of(seed)
+    if seed % 4:
+        plan = random_plan(seed, TARGETS[usable_targets()[0]], 0)
+        lines = [
+            *map(str, program.schedule),
+            *text_of(plan).split("\n"),
+            *PLAIN_GENERAL.split("\n"),
+        ]
+        text = text.partition("schedule: |")[0] + block("schedule", lines)
+    print(text)
+    build(compiled(text)[0], tmp_path / "generated", jobs=1)
+    check_calls(drawn, npugen.load(tmp_path / "generated").drawn, program, seed, trials=10)
 
 
 @pytest.mark.slow

@@ -105,6 +105,22 @@ def written_to_other_strides(kernel, arguments, attrs, results, rng):
     return written
 
 
+def with_fewer_arrays(drawn, kernel, arguments, attrs, results, rng):
+    """The results of a call that updates in place, and leaves out some optional outputs."""
+    given, out = dict(zip(drawn.inputs, arguments, strict=True)), []
+    for tensor, result in zip(drawn.outputs.values(), results, strict=False):
+        source = tensor.keys.get("updates")
+        if source and given[source].shape == result.shape:
+            given[source] = laid_out(given[source], rng.choice(OUTPUT_LAYOUTS), rng)
+            out.append(given[source])
+        else:
+            out.append(False if "optional" in tensor.keys and rng.random() < 0.6 else None)
+    if all(each is None for each in out):
+        return []
+    found = zip(drawn.outputs, as_tuple(kernel(**given, **attrs, out=tuple(out))), strict=True)
+    return [(name, result) for name, result in found if result is not None]
+
+
 def check_call(drawn, kernel, program, rng, *, large, dense):
     sizes, special = draw_sizes(drawn, rng, large), rng.random() < 0.25
     attrs = {"stride": int(rng.integers(1, 4)), "shift": int(rng.integers(-2, 3))}
@@ -139,6 +155,8 @@ def check_call(drawn, kernel, program, rng, *, large, dense):
         assert bits == first, f"{count} threads changed the bits"
     if not any(isinstance(result, npugen.Tensor) for result in results):
         check(written_to_other_strides(kernel, arguments, attrs, results, rng))
+        for name, got in with_fewer_arrays(drawn, kernel, arguments, attrs, results, rng):
+            assert_close(name, got, wanted[name], drawn.errors[name])
 
 
 def check_calls(drawn, kernel, program, seed, trials=12):

@@ -5,7 +5,8 @@ import inspect
 import random
 
 from kernels.idioms import IDIOMS, tried_operators
-from kernels.operators import compiled
+from kernels.operators import compiled, random_operator
+from kernels.sequences import Sequences
 
 from npugen.ir.arith.algebra import call
 from npugen.ir.expr import Call, Component, Read, integer
@@ -22,15 +23,22 @@ from npugen.schedule.vectorize import vectorize
 from npugen.strategies.goal import Goal
 
 WORDS = {"tail": ["none", "shift"]}
-NUMBERS = {"axis": [-2, -1, 0, 1, 2], "length": [2, 3, 4, 12]}
+NUMBERS = {"axis": [-2, -1, 0, 1, 2], "length": [2, 3, 4, 12], "strip": [0, 0, 0, 3, 16]}
+PLAIN_GENERAL = "with variant(general):\n    pass"
 TRIES_A_LEVEL = 6
 SIBLINGS = 8
 VECTORISE, WIDEN = map(PASS_NAMES.index, ("vectorise", "widen"))
 
 
 @functools.cache
+def operator_of(name):
+    """An idiom, or for a number, the random operator of that seed."""
+    return tried_operators(IDIOMS[name])[0] if name in IDIOMS else random_operator(name, Sequences)
+
+
+@functools.cache
 def program_of(name):
-    return compiled(tried_operators(IDIOMS[name])[0].text)[1]
+    return compiled(operator_of(name).text)[1]
 
 
 def argument(parameter, plan, owner, rng):

@@ -9,9 +9,9 @@ import os
 import numpy as np
 import pytest
 from kernels.formulas import BATCH
-from kernels.idioms import IDIOMS, check_idiom, tried_operators
+from kernels.idioms import IDIOMS, check_idiom
 from kernels.trials import assert_close, draw_values
-from lower.schedules import SIBLINGS, program_of, random_plan, text_of
+from lower.schedules import PLAIN_GENERAL, SIBLINGS, operator_of, program_of, random_plan, text_of
 
 from npugen.ir import evaluate
 from npugen.ir.grid import Precision
@@ -29,7 +29,7 @@ SIZES = [(4, 4, 4), (5, 2, 3), (2, 7, 1), (3, 1, 6), (2, 3, 4), (1, 2, 2), (1, 7
 def call_of(name, sizes):
     """Inputs, and the reference's outputs or the kind of its error."""
     rng, bound = np.random.default_rng(0), dict(zip("ABC", sizes, strict=True)) | {BATCH: (2,)}
-    tensors = tried_operators(IDIOMS[name])[0].inputs
+    tensors = operator_of(name).inputs
     inputs = {key: draw_values(tensor, bound, rng, False) for key, tensor in tensors.items()}
     try:
         return inputs, evaluate(program_of(name), inputs, ATTRS)
@@ -52,7 +52,7 @@ def is_interpreted(name, plan, sizes, seed):
             interpreter.run(plan.body)
         return True
     for output, got in interpreter.run(plan.body).items():
-        assert_close(output, got, wanted[output], 0)
+        assert_close(output, got, wanted[output], operator_of(name).errors[output])
     return True
 
 
@@ -73,11 +73,19 @@ def test_the_interpreter_agrees_with_the_reference(name):
     assert served
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_interpreter_agrees_with_the_reference_where_order_matters(seed):
+    print(operator_of(seed).text)
+    for number in (0, SIBLINGS):
+        print(text_of(plan := random_plan(seed, TARGETS["x86-64-v2"], number)))
+        with np.errstate(all="ignore"):
+            any(is_interpreted(seed, plan, sizes, seed) for sizes in SIZES[seed % 3 + 1 :])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_compiled_kernel_agrees_with_the_reference(seed, build_specs):
     name = list(IDIOMS)[seed * 7 % len(IDIOMS)]
     plan = random_plan(name, TARGETS[usable_targets()[0]], seed)
-    general = "with variant(general):\n    pass"
-    schedule = "\n".join([IDIOMS[name].get("schedule", ""), text_of(plan), general])
+    schedule = "\n".join([IDIOMS[name].get("schedule", ""), text_of(plan), PLAIN_GENERAL])
     check_idiom(IDIOMS[name] | {"schedule": schedule.strip()}, build_specs, trials=12)

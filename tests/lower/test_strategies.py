@@ -22,12 +22,26 @@ SOFTMAX = (
     MATRIX,
     SAME,
 )
+STATE = "y[j] = 0\nfor t in M:\n    y[j] = y[j] * 0.5 + x[t, j]", MATRIX, MAP
+SCAN = "y[i, t] = exp(x[i, t]) + (y[i, t - 1] if t > 0 else 0)", MATRIX, SAME
+ONE_SCAN = "y[t] = exp(x[t]) + (y[t - 1] if t > 0 else 0)", VECTOR, MAP
+PLACED = {"x": "float32 M, N", "at": "int32 N"}
 BYTES = {"x": "uint8 N"}, {"y": "int32 N"}
 
 # A formula, its variant, and a directive that the strategy asks for there.
 STRATEGIES = {
     "specialise": (SUMS, "records_3", "specialize(N, 3)"),
     "inline": (("t[i] = x[i] + 1\ny[i] = t[i] * 2", VECTOR, MAP), "main", "inline(t)"),
+    "states": (STATE, "main", "cache_write(y)"),
+    "gathers": (("y[i, j] = x[i, at[j]] - x[i, at[j] + 1]", PLACED, SAME), "packed", "pack(x, 0)"),
+    "scatters": (
+        ("y[b] = 0\ny[at[j]] += x[0, j]", PLACED, {"y": "float32 M"}),
+        "long_rows",
+        "privatize(y[1])",
+    ),
+    "outward": (SCAN, "main", "hoist_loop(t, i)"),
+    "carry": (SCAN, "main", "carry(t, "),
+    "ahead": (ONE_SCAN, "main", "distribute(t, 128)"),
     "collapse": (COPY, "main", "collapse(x, 0)"),
     "lift": (("y[i, j] = x[i, j] * exp(x[0, j])", MATRIX, SAME), "main", "hoist(y, exp)"),
     "chunks": (SUMS, "long_rows", "rfactor(y, sum)"),
@@ -58,6 +72,7 @@ RULES = {
         ("y[i] = sum(x[k] for k in range(max(i - 20, 0), i + 1))", VECTOR, MAP),
         "for k in range(21)",
     ),
+    "networks": (("y[i] = sorted(x[i, k] for k in 3)[1]", MATRIX, ROWS), "sort_key32("),
     "roots": (("y[i] = x[i] ** 0.75", VECTOR, MAP), "sqrt(sqrt("),
     "limits": (("y[i] = max(0.5, x[i])", VECTOR, MAP), "max(x[i], 0.5)"),
     "decays": (SOFTMAX, "exp_nonpositive("),

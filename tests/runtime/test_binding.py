@@ -206,7 +206,7 @@ def test_an_input_left_out_is_one_row_and_an_axis_of_one_is_dense(spy):
     f(zeros(2, 3, 5))
     assert layouts(f)[1] == ([2, 3, 5], [0, 0, 1])
     f(zeros(7, 3, 8)[:1, :, ::8])
-    assert layouts(f)[0] == ([1, 3, 1], [3, 8, 1])
+    assert layouts(f)[0] == ([1, 3, 1], [24, 8, 1])
 
 
 def test_the_highest_ranks_are_served_or_refused(spy):

@@ -75,7 +75,7 @@ def test_a_harmed_binary_is_refused_and_the_others_still_run(copy, harm, message
         (lambda text: '{"version": "1"}', "damaged"),
         (lambda text: '{"version": 1}', "damaged"),
         (lambda text: text.replace('"float32"', '"float64"', 1), "checksum does not match"),
-        (lambda text: text.replace('"version": 1', '"version": 3', 1), "version 3.*upgrade npugen"),
+        (lambda text: text.replace('"version": 1', '"version": 4', 1), "version 4.*upgrade npugen"),
     ],
 )
 def test_a_bad_manifest_is_refused(copy, change, message):

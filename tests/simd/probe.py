@@ -22,7 +22,8 @@ DTYPES = {
 WIDE = {"f16": "f32", "bf16": "f32", "i8": "i32", "u8": "i32", "i16": "i32", "u16": "i32"}
 PACKED = {s: 4 // dtype.itemsize for s, dtype in DTYPES.items() if dtype.itemsize < 4}
 MATH = ("exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sigmoid", "sin", "cos")
-MATH += ("erf", "erfc")
+MATH += ("erf", "erfc", "log10", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh")
+MATH += ("atanh", "lgamma")
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 FLAGS = (
     "-std=c11",
@@ -56,7 +57,7 @@ def signatures():
             yield stem, t, t, (t,)
         yield from (("div", t, t, (t, t)), ("isnan", t, "bool", (t,)))
         yield from ((stem, t, t, (t, t, t)) for stem in ("fma", "muladd"))
-        yield from ((stem, t, t, (t, t)) for stem in ("lowest", "highest"))
+        yield from ((stem, t, t, (t, t)) for stem in ("lowest", "highest", "atan2", "copysign"))
         yield "differs", t, "bool", (t, t)
     for t in INTEGERS:
         yield from ((stem, t, t, (t, t)) for stem in ("bitand", "bitor", "bitxor", "shl", "shr"))

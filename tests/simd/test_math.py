@@ -27,6 +27,8 @@ REFERENCES = {
     "sin": np.sin,
     "cos": np.cos,
     "rsqrt": lambda x: 1 / np.sqrt(x),
+    **{name: getattr(np, name) for name in ("log10", "tan", "sinh", "cosh")},
+    **{f"a{x}": getattr(np, f"arc{x}") for x in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
 }
 
 
@@ -110,6 +112,25 @@ def test_powers(probe, t):
     x, y = np.r_[x, bases], np.r_[y, exponents]
     exact = np.power(x, y, dtype=np.float64)
     assert worst_error(probe.apply(f"pow_{t}", x, y), exact, x, y)[0] <= 1
+
+
+@pytest.mark.parametrize("t", ["f32", "f64"])
+def test_functions_of_two_floats(probe, t):
+    y, x = operands_of(t, t)
+    exact = np.arctan2(y, x, dtype=np.float64)
+    assert worst_error(probe.apply(f"atan2_{t}", y, x), exact, y, x)[0] <= 4
+    assert_same(probe.apply(f"copysign_{t}", y, x), np.copysign(y, x), "copysign", y, x)
+
+
+@pytest.mark.parametrize("t", ["f32", "f64"])
+def test_the_log_of_gamma(probe, t):
+    x = np.r_[np.geomspace(1e-30, 1e30, 999), -np.arange(40) - 0.25].astype(edge_values(t).dtype)
+    exact, eps = [*map(math.lgamma, x.tolist())], np.finfo(x.dtype).eps
+    np.testing.assert_allclose(probe.apply(f"lgamma_{t}", x), exact, 4 * eps, 4 * eps)
+    assert (
+        probe.apply(f"lgamma_{t}", np.array([0, -3, 1, 2], x.dtype)).tolist()
+        == [np.inf] * 2 + [0] * 2
+    )
 
 
 @pytest.mark.parametrize("t", ["f32", "f64"])

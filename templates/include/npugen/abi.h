@@ -40,9 +40,15 @@ typedef struct {
 
 enum { NPG_OK = 0, NPG_INDEX_ERROR = 1, NPG_NO_MEMORY = 2 };
 
-/* `tensors` are the inputs and then the outputs, none left out; no output overlaps another tensor
-   or itself. `symbols` are the bound sizes, in the manifest's order. The caller has checked the
-   shapes and the requirements. On a status other than NPG_OK, `*message` is static text. */
+/* How a call has a tensor. An input that is left out reads as its default, and such an output has
+   no memory. One that is in place is the very input that it updates. */
+enum { NPG_LEFT_OUT, NPG_GIVEN, NPG_IN_PLACE };
+
+/* `tensors` are all the inputs and then all the outputs; no output overlaps itself, nor another tensor
+   unless it is in place. `symbols` are the bound sizes, in the manifest's order, and then how the call
+   has each tensor, which only the kernels of a manifest of version 3 read. The caller has checked the
+   shapes and the requirements. On a status other than NPG_OK, `*message` is text that lasts until the
+   thread's next call. */
 typedef int32_t (*npg_kernel)(const npg_tensor *tensors, const int64_t *symbols,
                               const npg_attr *attrs, const npg_host *host, const char **message);
 

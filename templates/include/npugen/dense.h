@@ -131,7 +131,7 @@ static __attribute__((noinline, unused)) int32_t npg_run_on_copies(
     for (int64_t at = 0; at < count; at++) tensors[at] = call->tensors[at];
     for (int64_t at = 0; itemsizes[at]; at++)
         if (npg_has_gaps(&tensors[at])) npg_make_dense(frame, &tensors[at], itemsizes[at] - '0', cycles);
-    return npg_enter(body, tensors, call->symbols, call->attrs, call->host);
+    return npg_enter(body, tensors, call->symbols, call->attrs, call->host, call->blame);
 }
 
 /* Runs `body`, which takes about `cycles`. `itemsizes` has a digit for each input, and `count`

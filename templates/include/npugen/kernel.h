@@ -6,6 +6,7 @@
 
 #include <math.h>
 #include <stddef.h>
+#include <stdio.h>
 
 #include "abi.h"
 #include "glibc.h"
@@ -17,12 +18,30 @@ enum { NPG_FAULT_NO_MEMORY = -1, NPG_FAULT_NAN = -2 };
 
 #define npg_rarely(condition) __builtin_expect(!!(condition), 0)
 
+/* The first failed check that has a value to show. */
+typedef struct {
+    int32_t fault;
+    int64_t value;
+} npg_blame;
+
 typedef struct {
     const npg_tensor *tensors;
     const int64_t *symbols;
     const npg_attr *attrs;
     const npg_host *host;
+    npg_blame *blame;
 } npg_call;
+
+NPG_RARE int32_t npg_blame_value(const npg_call *call, int32_t fault, int64_t value) {
+    if (__sync_bool_compare_and_swap(&call->blame->fault, 0, fault)) call->blame->value = value;
+    return fault;
+}
+
+NPG_RARE const char *npg_show_value(const char *before, int64_t value, const char *after) {
+    static _Thread_local char text[512];
+    snprintf(text, sizeof text, "%s%lld%s", before, (long long)value, after);
+    return text;
+}
 
 /* `axis` counts from the end, since the number of batch axes in front varies. */
 static inline int64_t npg_stride(const npg_tensor *tensor, int64_t axis) {
@@ -55,6 +74,22 @@ static inline int64_t npg_batch_offset(const npg_tensor *tensor, int64_t batch, 
     return axes <= 1 ? index * tensor->strides[0] : npg_deep_offset(tensor, axes, index);
 }
 
+/* A store with no branch: where `condition` is false, the value goes to a spare variable. */
+#define NPG_PUT_IF(T)                                                          \
+    NPG_INLINE void put_if_v##T(T *buffer, i64 at, T value, int condition) {   \
+        T spare;                                                               \
+        uintptr_t to = (uintptr_t)buffer + (uintptr_t)at * sizeof value;       \
+        uintptr_t other = (uintptr_t)&spare, chosen = -(uintptr_t)!!condition; \
+        __asm__("" : "+r"(chosen));                                            \
+        *(T *)(other ^ ((to ^ other) & chosen)) = value;                       \
+    }
+NPG_PUT_IF(f32)
+NPG_PUT_IF(f64)
+NPG_PUT_IF(i32)
+NPG_PUT_IF(u32)
+NPG_PUT_IF(i64)
+NPG_PUT_IF(u64)
+
 /* Scratch memory lasts as long as the function that reserved it. */
 typedef struct npg_block {
     struct npg_block *previous;
@@ -79,6 +114,12 @@ static __attribute__((noinline, unused, malloc)) void *npg_reserve(npg_frame *fr
     return (char *)block + NPG_BLOCK_HEADER;
 }
 
+/* `memory`, if that is large enough. Else at least twice as much, so that few blocks pile up. */
+static inline void *npg_grow(npg_frame *frame, void *memory, double bytes) {
+    double size = memory ? ((npg_block *)((char *)memory - NPG_BLOCK_HEADER))->size - NPG_BLOCK_HEADER : 0;
+    return memory && bytes <= size ? memory : npg_reserve(frame, bytes > 2 * size ? bytes : 2 * size);
+}
+
 static inline int32_t npg_leave(npg_frame *frame, int32_t fault) {
     const npg_host *host = frame->call->host;
     for (npg_block *block = frame->blocks, *previous; block; block = previous) {
@@ -91,8 +132,8 @@ static inline int32_t npg_leave(npg_frame *frame, int32_t fault) {
 typedef int32_t (*npg_body)(npg_frame *);
 
 static inline int32_t npg_enter(npg_body body, const npg_tensor *tensors, const int64_t *symbols,
-                                const npg_attr *attrs, const npg_host *host) {
-    npg_call call = {tensors, symbols, attrs, host};
+                                const npg_attr *attrs, const npg_host *host, npg_blame *blame) {
+    npg_call call = {tensors, symbols, attrs, host, blame};
     npg_frame frame = {&call, NULL};
     return npg_leave(&frame, body(&frame));
 }
@@ -105,5 +146,6 @@ static inline int32_t npg_status(int32_t fault, const char **message) {
 
 #include "dense.h"
 #include "partition.h"
+#include "sort.h"
 
 #endif

@@ -28,5 +28,7 @@
 #include "simd/transpose.h"
 #include "simd/math_f64.h"
 #include "simd/math_f32.h"
+#include "simd/math_derived.h"
+#include "simd/bits.h"
 
 #endif

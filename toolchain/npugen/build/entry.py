@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from npugen.runtime.manifest import Json
 from npugen.spec import Attribute, Operator, TensorSpec, to_data
+from npugen.spec.callees import called_specs
 from npugen.spec.operators import plain_data
 
 _INPUT_FLAGS = ("scalar", "scalar_list", "value_depend", "broadcast")
@@ -13,12 +14,13 @@ _INPUT_FLAGS = ("scalar", "scalar_list", "value_depend", "broadcast")
 
 def interface(operator: Operator, served_by: Sequence[int]) -> Json:
     """All but the binaries. `served_by` has the number of each column's binary."""
+    calls = list(map(to_data, called_specs(operator)))
     return {
         "name": operator.name,
         "doc": operator.doc,
         "origin": dict(operator.origin),
-        "inputs": [_tensor(spec) for spec in operator.inputs.values()],
-        "outputs": [_tensor(spec) for spec in operator.outputs.values()],
+        "inputs": [_input(spec) for spec in operator.inputs.values()],
+        "outputs": [_output(spec) for spec in operator.outputs.values()],
         "attrs": [_attribute(attr) for attr in operator.attrs.values()],
         "columns": [
             {
@@ -29,16 +31,23 @@ def interface(operator: Operator, served_by: Sequence[int]) -> Json:
             for column, binary in zip(operator.columns, served_by, strict=True)
         ],
         "spec": to_data(operator),
+        **({"calls": calls} if calls else {}),
     }
 
 
-def _tensor(spec: TensorSpec) -> Json:
+def _input(spec: TensorSpec) -> Json:
     flags = {flag: True for flag in _INPUT_FLAGS if getattr(spec, flag)}
     default = {"default": plain_data(spec.default)} if spec.optional else {}
     return {"name": spec.name, "shape": spec.shape_text, "doc": spec.doc, **flags, **default}
 
 
+def _output(spec: TensorSpec) -> Json:
+    keys = {key: value for key in ("optional", "updates") if (value := getattr(spec, key))}
+    return {"name": spec.name, "shape": spec.shape_text, "doc": spec.doc, **keys}
+
+
 def _attribute(attr: Attribute) -> Json:
     value = list(attr.default) if isinstance(attr.default, tuple) else attr.default
     default = {} if value is None else {"default": plain_data(value)}
-    return {"name": attr.name, "type": attr.type, "doc": attr.doc, **default}
+    choices = {"choices": list(attr.choices)} if attr.choices else {}
+    return {"name": attr.name, "type": attr.type, "doc": attr.doc, **default, **choices}

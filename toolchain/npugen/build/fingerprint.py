@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import json
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,6 +13,7 @@ import npugen
 from npugen.resources import HEADERS, TEMPLATES
 from npugen.runtime.manifest import digest
 from npugen.spec import Operator, Specs, to_data
+from npugen.spec.callees import called_specs, reducers_named
 
 _PACKAGE = Path(npugen.__file__).parent
 # Every other package takes part in compiling.
@@ -22,10 +21,9 @@ _CLIENT_PACKAGES = ("cli", "graph", "hosts", "workflows")
 
 
 def of_spec(operator: Operator, specs: Specs) -> str:
-    """Covers the reducers that the operator names."""
-    data = to_data(operator)
-    words = set(re.findall(r"\w+", f"{operator.compute.value} {json.dumps(data.get('requires'))}"))
-    return digest([data, [to_data(specs.reducers[n]) for n in sorted(words & set(specs.reducers))]])
+    """Covers the reducers that the operator names, and the operators that it calls."""
+    others = (*reducers_named(operator, specs.reducers), *called_specs(operator))
+    return digest([to_data(operator), list(map(to_data, others))])
 
 
 def of_toolchain() -> str:

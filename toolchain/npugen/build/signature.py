@@ -20,14 +20,17 @@ from npugen.ir.expr import (
     Const,
     Expr,
     Kind,
+    Presence,
     Read,
     Var,
     integer,
+    presence,
     walk,
 )
 from npugen.ir.interface import binding
-from npugen.ir.program import Program, Role, Tensor
+from npugen.ir.program import Program, Role, Tensor, own_name, tensors_read
 from npugen.lower import mergeable_sizes
+from npugen.passes.monoids import may_start_again
 from npugen.runtime.dtypes import DType
 from npugen.runtime.manifest import Json
 from npugen.runtime.signature import Expression, Op
@@ -50,6 +53,9 @@ def describe(operator: Operator, program: Program) -> Json:
         condition = _expression(program, requirement.condition, span)
         requires.append({"condition": condition, "message": requirement.message})
     lists = program.with_role(Role.LIST_ATTR)
+    reads_presence = any(x.optional for x in program.arguments) or any(
+        isinstance(node, Presence) for node in program.nodes()
+    )
     return {
         "symbols": [symbol.name for symbol in program.symbols],
         "tensors": [_tensor(operator, program, tensor) for tensor in program.arguments],
@@ -58,6 +64,8 @@ def describe(operator: Operator, program: Program) -> Json:
         "loops_over_sizes": _loops_over_sizes(program),
         "steps": _steps(program),
         "merges": [[outer.name, inner.name] for outer, inner in mergeable_sizes(program)],
+        **({"words": {k: list(x) for k, x in program.words.items()}} if program.words else {}),
+        **({"presence": True} if reads_presence else {}),
     }
 
 
@@ -69,15 +77,27 @@ def _tensor(operator: Operator, program: Program, tensor: Tensor) -> Json:
         if tensor.role is Role.INPUT and (bound := binding(size)):
             axis |= {"binds": bound[0].name, "scale": bound[1], "offset": bound[2]}
         axes.append(axis)
-    return {"batched": tensor.is_batched, "format": tensor.format, "axes": axes}
+    described: Json = {"batched": tensor.is_batched, "format": tensor.format, "axes": axes}
+    if (source := operator.tensors[tensor.name].updates) and _runs_in_place(
+        program, tensor, source
+    ):
+        described["in_place"] = source
+    return described | ({"axis": tensor.axis} if tensor.axis else {})
+
+
+def _runs_in_place(program: Program, output: Tensor, source: str) -> bool:
+    """Only the first copy may read the input, and the kernel must never start again."""
+    is_there = presence(output.name, in_place=True)
+    readers = (stage for stage in program.stages if source in tensors_read(stage))
+    return all(is_there in stage.when.free for stage in readers) and not may_start_again(program)
 
 
 def _loops_over_sizes(program: Program) -> bool:
     """Whether each loop runs along an axis of an argument, so that small ones mean little work."""
     # A broadcast input can stretch to a size that no array has.
     sizes = {s for x in program.arguments for s in x.shape if type(s) is Var or not x.broadcast}
-    axes = [axis for stage in program.stages for axis in stage.axes]
-    for node in walk(result.value for stage in program.stages for result in stage.results):
+    axes = [axis for stage in program.stages for axis in (*stage.turns, *stage.axes)]
+    for node in program.nodes():
         axes += node.reduction.axes if isinstance(node, Component) else ()
     return all(axis.start is integer(0) and axis.stop in sizes for axis in axes)
 
@@ -105,8 +125,11 @@ def _steps(program: Program) -> Expression | None:
         outer = nest(expr.reduction.axes, expr.operands) if isinstance(expr, Component) else []
         return [(*outer, *found) for found in inner or [()]]
 
-    pairs = ((stage, result) for stage in program.stages for result in stage.results)
-    found = dict.fromkeys((*nest(s.axes), *inner) for s, r in pairs for inner in nests(r.value))
+    found = dict.fromkeys(
+        (*nest((*stage.turns, *stage.axes), stage.exprs), *inner)
+        for stage in program.stages
+        for inner in [each for expr in stage.exprs for each in nests(expr) if each] or [()]
+    )
     extents = {extent for each in found for extent in each}
     if any(isinstance(x, Read | Component) for x in walk(extents)):
         return None
@@ -130,7 +153,7 @@ def _local_limits(program: Program) -> list[Json]:
             if all(
                 node.op.upper() in Op.__members__ for node in walk([size]) if type(node) is Call
             ):
-                message = f"the intermediate '{local.name}' is too large"
+                message = f"the intermediate '{own_name(local.name)}' is too large"
                 limits[shape] = {"condition": _expression(program, size, None), "message": message}
     return list(limits.values())
 

@@ -43,9 +43,11 @@ def call_settings(sizes: list[str] | None, attrs: list[str] | None) -> "Settings
 def _assignments(given: list[str] | None, option: str) -> dict[str, Any]:
     values = {}
     for text in given or ():
-        name, _, value = text.partition("=")
+        name, is_pair, value = text.partition("=")
+        if not is_pair:
+            raise typer.BadParameter(f"{text!r} is not NAME=VALUE", param_hint=option)
         try:
-            values[name.strip()] = json.loads(value.lower())
+            values[name.strip()] = json.loads(value if '"' in value else value.lower())
         except ValueError:
-            raise typer.BadParameter(f"{text!r} is not NAME=VALUE", param_hint=option) from None
+            values[name.strip()] = value
     return values

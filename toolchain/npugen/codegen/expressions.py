@@ -147,7 +147,7 @@ class Expressions:
             return _PREFIXES[op] + self.operand(args[0], typed=True), "sign"
         if op == "not":
             return f"not {self.operand(args[0])}", "not"
-        if op == "select" and not vector and not expr.dtype.is_float:
+        if op == "branch" or (op == "select" and not vector and not expr.dtype.is_float):
             condition, a, b = map(self.operand, args)
             return f"{a} if {condition} else {b}", "if"
         return None

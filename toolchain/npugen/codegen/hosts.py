@@ -13,7 +13,13 @@ from npugen.codegen.c_data import c_initialiser, c_string
 from npugen.codegen.rendering import render
 from npugen.hosts.columns import TensorFlowPort, tensorflow_ports
 from npugen.runtime.manifest import Json
-from npugen.runtime.signature import Describer, Signature, binary_of, bits_name, plain_value
+from npugen.runtime.signature import (
+    Describer,
+    Signature,
+    binary_of,
+    bits_name,
+    default_of,
+)
 
 # Where a host's name for a dtype is not NumPy's.
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
@@ -106,9 +112,10 @@ def _tensorflow_argument(port: TensorFlowPort, dtype: str) -> str:
 
 
 def _tensorflow_attr(attr: Json) -> str:
-    element = attr["type"].removeprefix("list_")
-    declaration = f"{attr['name']}: {element if element == attr['type'] else f'list({element})'}"
-    default = plain_value(attr.get("default", math.nan))
+    kinds = {"list_int": "list(int)", "list_float": "list(float)", "axis": "int"}
+    declaration = f"{attr['name']}: {kinds.get(attr['type'], attr['type'])}"
+    if isinstance(default := default_of(attr, math.nan), str):
+        return f"{declaration} = {c_string(default)}"
     # TensorFlow writes defaults into Python code, and cannot spell infinity or NaN there.
     if not np.all(np.abs(np.array(default, float)) <= np.finfo(np.float32).max):
         return declaration

@@ -10,14 +10,14 @@ from npugen.codegen.expressions import Expressions, element_type, is_reserved, s
 from npugen.codegen.rendering import render
 from npugen.ir.arith.algebra import constant
 from npugen.ir.arith.polynomial import sort_key
-from npugen.ir.expr import BATCH_SIZE, TRUE, Call, Expr, Kind, Var
+from npugen.ir.expr import BATCH_SIZE, FALSE, OUTER_SIZE, TRUE, Call, Expr, Kind, Presence, Var
 from npugen.ir.program import Role
 from npugen.loops.arguments import AttrValue, Extent
 from npugen.loops.blocks import statements
 from npugen.loops.layout import Stretch, Stride
 from npugen.loops.names import Names
 from npugen.loops.nest import (
-    OUTER_SIZE,
+    UNSIZED,
     Abandon,
     Allocate,
     Assign,
@@ -31,6 +31,7 @@ from npugen.loops.nest import (
     Parallel,
     Prefetch,
     Run,
+    Sort,
     Statement,
     Store,
     While,
@@ -59,7 +60,7 @@ def render_kernel(kernel: Kernel, target: Target, source_name: str) -> str:
         declarations=[text for _, text in sorted(module.declarations.items())],
         functions=module.functions,
         restart=next((x.name for x in kernel.variants if x.plan.redoes_folds), None),
-        faults=list(module.faults),
+        faults=[text.split("{}") for text in module.faults],
     )
 
 
@@ -139,6 +140,11 @@ class _Function:
                 return f"npg_stride(&{self.text.tensor(var.tensor)}, {var.axis})"
             case Extent():
                 return f"npg_size(&{self.text.tensor(var.tensor)}, {var.axis})"
+            case Presence(tensor=name, in_place=in_place):
+                at = len(self.program.symbols) + [x.name for x in self.program.arguments].index(
+                    name
+                )
+                return f"call.symbols[{at}] >= {'NPG_IN_PLACE' if in_place else 'NPG_GIVEN'}"
             case AttrValue():
                 pointer = "f64 *" if var.dtype.is_float else "i64 *"
                 value = f"(<{pointer}>call.attrs[{attrs.index(var.attr)}].values)[{var.position}]"
@@ -196,7 +202,14 @@ class _Function:
                 yield from (f"if not ({text(condition)}):", "    return NPG_FAULT_NAN")
             case Check(condition=condition, message=message):
                 fault = self.module.faults.setdefault(message, len(self.module.faults) + 1)
-                yield from (f"if not ({text(condition)}):", f"    return {fault}")
+                blamed = (
+                    statement.value and f"npg_blame_value(call, {fault}, {text(statement.value)})"
+                )
+                head = [] if condition is FALSE else [f"if not ({text(condition)}):"]
+                yield from (*head, f"{'    ' * len(head)}return {blamed or fault}")
+            case Sort(order=order, values=values, count=count, low=low, high=high):
+                args = order, values, count, low, high, TRUE if statement.reverse else FALSE
+                yield text.function(f"npg_rank_{suffix(values.dtype)}", "void", *args)
             case Allocate():
                 yield from self._allocate(statement)
             case Parallel():
@@ -213,13 +226,19 @@ class _Function:
     def _allocate(self, allocate: Allocate) -> Iterator[str]:
         buffer, sizes = allocate.buffer, [constant(size) for size in allocate.shape]
         count = math.prod(size for size in sizes if size is not None)
-        if None not in sizes and 0 < count * buffer.dtype.itemsize <= _STACK_BYTES:
+        grows = UNSIZED in buffer.shape
+        if None not in sizes and not grows and 0 < count * buffer.dtype.itemsize <= _STACK_BYTES:
             self.variables[self.names(buffer)] = f"{element_type(buffer.dtype)}[{count}]"
             return
         # In floating point, a size that is too large fails to be allocated and does not wrap.
         factors = (self.text.operand(n) for n in allocate.shape if constant(n) is None)
         size = " * ".join([f"{count * buffer.dtype.itemsize}.0", *factors])
-        yield f"{self._local(buffer)} = <{type_of(buffer)}>npg_reserve(frame, {size})"
+        name, kind = self.names(buffer), type_of(buffer)
+        if grows:
+            self.given += {f"{kind}{name} = NULL"}.difference(self.given)
+            yield f"{name} = <{kind}>npg_grow(frame, {name}, {size})"
+        else:
+            yield f"{self._local(buffer)} = <{kind}>npg_reserve(frame, {size})"
         yield from (f"if {self.names(buffer)} == NULL:", "    return NPG_FAULT_NO_MEMORY")
 
     def _parallel(self, parallel: Parallel) -> Iterator[str]:

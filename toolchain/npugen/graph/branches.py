@@ -19,7 +19,7 @@ from npugen.graph.errors import Miss
 from npugen.graph.exact import Disturb
 from npugen.graph.fit import Shapes
 from npugen.graph.steering import CLAMPS, Branch, Steering, pinned, poisoned, scrambled
-from npugen.ir.operations import Array
+from npugen.ir.numerics import Array
 
 _WAYS = (False, True)
 # A branch is to decide this many elements in all, in at most so many rounds.

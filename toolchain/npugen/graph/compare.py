@@ -14,7 +14,7 @@ from npugen.graph.exact import Disturb, ExactRegion
 from npugen.graph.exact_formula import ExactFormula
 from npugen.graph.steering import Steering
 from npugen.graph.values import holds_floats
-from npugen.ir.operations import Array
+from npugen.ir.numerics import Array
 from npugen.spec import Operator
 
 TOLERANCE = 1e-6

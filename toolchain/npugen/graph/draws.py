@@ -8,7 +8,7 @@ import numpy as np
 
 from npugen.graph.fit import Shapes
 from npugen.graph.nodes.functions import LARGEST
-from npugen.ir.operations import Array
+from npugen.ir.numerics import Array
 from npugen.runtime.dtypes import DType
 from npugen.spec import Column, Operator
 

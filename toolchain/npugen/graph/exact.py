@@ -18,7 +18,7 @@ from npugen.graph.steering import BRANCHING, CLAMPS, Branch, Rule, Steering
 from npugen.graph.values import holds_floats, plain
 from npugen.ir.expr import Call, Var
 from npugen.ir.grid import Grid
-from npugen.ir.operations import Array
+from npugen.ir.numerics import Array
 from npugen.runtime.dtypes import DType
 
 Disturb = Callable[[Array], Array]

@@ -17,7 +17,7 @@ from npugen.graph.steering import BRANCHING, Branch, Steering
 from npugen.ir import compile_program
 from npugen.ir.expr import Call, Cast, Component, Const, Expr, Read, Var, rewriter, walk
 from npugen.ir.grid import Precision
-from npugen.ir.operations import Array
+from npugen.ir.numerics import Array
 from npugen.ir.program import Program
 from npugen.ir.reference import Evaluation
 from npugen.ir.syntax import Formula

@@ -156,7 +156,8 @@ class Fit:
         call = Evaluation(self._program, IN_FLOAT64)
         for attr in self._program.attrs:
             if isinstance(attr, Var):
-                call.variables[attr] = np.array(self._attrs[attr.name], attr.dtype.numpy)
+                value = self._program.code_of(attr.name, self._attrs[attr.name])
+                call.variables[attr] = np.array(value, attr.dtype.numpy)
             else:
                 call.tensors[attr] = np.array(self._attrs[attr])
         for symbol in self._program.symbols:

@@ -57,8 +57,10 @@ def load_passes(
         if fusion.enabled or fusion.name in enable
     ]
     entries = {entry["origin"][framework]: entry for entry in manifest["operators"].values()}
-    needed = {fusion.result.type: entries[fusion.result.type]["spec"] for fusion in fusions}
-    specs = specs_from_data([*needed.values(), *manifest["reducers"].values()] if needed else [])
+    needed = (entries[fusion.result.type] for fusion in fusions)
+    stored = [data for entry in needed for data in (entry["spec"], *entry.get("calls", ()))]
+    stored += manifest["reducers"].values() if fusions else ()
+    specs = specs_from_data({(x.get("op"), x.get("reducer")): x for x in stored}.values())
     return [
         Pass(fusion, specs.operators[entry["name"]], specs.reducers, entry)
         for fusion in fusions

@@ -30,7 +30,7 @@ from npugen.runtime.folder import BuildFolder
 from npugen.runtime.help import docstring, python_signature
 from npugen.runtime.manifest import Json
 from npugen.runtime.operators import number_type, takes_numbers
-from npugen.runtime.signature import attr_dtype, plain_value
+from npugen.runtime.signature import attr_dtype, default_of
 from npugen.runtime.threads import get_num_threads
 
 # An attribute's field in an AttrValue, and its value.
@@ -148,8 +148,10 @@ def _apply(entry: Json, inputs: list[Any], attrs: dict[str, _Attr], name: str | 
 
 
 def _attr_value(attr: Json, value: Any) -> _Attr:
-    field, convert = _ATTR_FIELDS[attr_dtype(attr)]
-    value = plain_value(attr.get("default")) if value is None else value
+    field, convert = (
+        ("s", str.encode) if attr["type"] == "string" else _ATTR_FIELDS[attr_dtype(attr)]
+    )
+    value = default_of(attr) if value is None else value
     return field, list(map(convert, value)) if attr["type"].startswith("list_") else convert(value)
 
 

@@ -22,7 +22,7 @@ from npugen.runtime.dtypes import DType
 from npugen.runtime.folder import BuildFolder
 from npugen.runtime.manifest import Json, digest
 from npugen.runtime.operators import Operator, number_type
-from npugen.runtime.signature import plain_value
+from npugen.runtime.signature import default_of
 
 _ATTR_TYPES = {
     "int": "SymInt",
@@ -30,6 +30,8 @@ _ATTR_TYPES = {
     "bool": "bool",
     "list_int": "SymInt[]",
     "list_float": "float[]",
+    "string": "str",
+    "axis": "int",
 }
 _DTYPES = {getattr(torch, dtype): dtype for dtype in DType}
 _SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
@@ -45,17 +47,25 @@ def register(folder: BuildFolder) -> Any:
     with _lock:
         entries = hosted_entries(folder.manifest["operators"])
         new = [entry for entry in entries if _digests.get(entry["name"]) != entry["digest"]]
-        for name in (entry["name"] for entry in new):
-            if hasattr(torch.ops.npugen, name):
+        names = [entry["name"] for entry in new]
+        names += [f"{entry['name']}_" for entry in new if _updated(entry)]
+        for name in names:
+            if hasattr(torch.ops.npugen, name) or names.count(name) > 1:
                 raise NameClashError(
                     f"PyTorch already has another torch.ops.npugen.{name}; rename the operator,"
                     " or start a new process if it is an older build of it"
                 )
         for entry in new:
             _TorchOperator(folder, entry).define()
+            if _updated(entry):
+                _InPlace(folder, entry).define()
             _digests[entry["name"]] = entry["digest"]
             _traced[entry["name"]] = entry["fingerprint"]
     return torch.ops.npugen
+
+
+def _updated(entry: Json) -> list[str]:
+    return [spec["updates"] for spec in entry["outputs"] if "updates" in spec]
 
 
 def _tag_compile_cache() -> None:
@@ -117,7 +127,7 @@ class _TorchOperator:
         self._is_elementwise = all(spec["shape"] in ("[...]", "[]") for spec in tensors)
 
     def define(self) -> None:
-        _library.define(self._schema(), tags=(torch.Tag.pt2_compliant_tag,))
+        _library.define(self._schema(()), tags=(torch.Tag.pt2_compliant_tag,))
         _library.impl(self.name, self._run, "CompositeExplicitAutograd")
         _library.impl(self.name, self._autograd, "Autograd")
         torch.library.register_fake(f"npugen::{self.name}", self._trace, lib=_library)
@@ -128,17 +138,17 @@ class _TorchOperator:
         with torch._C._AutoDispatchBelowAutograd():
             return self._op(*args, **kwargs)
 
-    def _schema(self) -> str:
+    def _schema(self, mutated: Sequence[str]) -> str:
         """A default may stand only where all later arguments have one, or after `*`."""
         inputs, attrs = self._entry["inputs"], self._entry["attrs"]
-        declared = [_declare_input(spec) for spec in inputs]
+        declared = [_declare_input(spec, mutated) for spec in inputs]
         for k in range(len(inputs)):
             if all("default" in later for later in inputs[k:]):
                 declared[k] += "=None"
         optional = ["default" in spec for spec in (inputs[-1], *attrs)]
         declared += ["*"] * (optional != sorted(optional)) + list(map(_declare_attr, attrs))
-        returns = ", ".join(["Tensor"] * len(self._entry["outputs"]))
-        return f"{self.name}({', '.join(declared)}) -> ({returns})"
+        returns = ", ".join(["Tensor"] * (len(self._entry["outputs"]) - len(mutated)))
+        return f"{self.name}{'_' * bool(mutated)}({', '.join(declared)}) -> ({returns})"
 
     def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """All by name. An input that is left out is None, and an attribute is its default."""
@@ -147,7 +157,7 @@ class _TorchOperator:
         )
         for attr in self._entry["attrs"]:
             if arguments[attr["name"]] is None:
-                arguments[attr["name"]] = plain_value(attr.get("default"))
+                arguments[attr["name"]] = default_of(attr)
         return arguments
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -210,6 +220,43 @@ class _TorchOperator:
         return self.below_autograd(args, kwargs)
 
 
+class _InPlace(_TorchOperator):
+    """`NAME_` changes the inputs that the operator updates, and returns its other outputs."""
+
+    def define(self) -> None:
+        name = f"{self.name}_"
+        _library.define(self._schema(_updated(self._entry)), tags=(torch.Tag.pt2_compliant_tag,))
+        _library.impl(name, self._run, "CompositeExplicitAutograd")
+        _library.impl(name, self._autograd, "Autograd")
+        torch.library.register_fake(f"npugen::{name}", self._trace, lib=_library)
+        self._op = getattr(torch.ops.npugen, name).default
+
+    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
+        given, specs = self._arguments(args, kwargs), self._entry["outputs"]
+        has_others = len(specs) > len(_updated(self._entry))
+        new = self._fake(*args, **kwargs) if has_others else [None] * len(specs)
+        out = [given.get(spec.get("updates"), x) for spec, x in zip(specs, new, strict=True)]
+        self._call(args, kwargs, tuple(map(_to_numpy, out)))
+        return self._others(out)
+
+    def _trace(self, /, *args: Any, **kwargs: Any) -> Any:
+        outputs = super()._trace(*args, **kwargs)
+        return self._others(outputs if isinstance(outputs, tuple) else [outputs])
+
+    def _others(self, outputs: Sequence[torch.Tensor]) -> Any:
+        pairs = zip(self._entry["outputs"], outputs, strict=True)
+        others = tuple(output for spec, output in pairs if "updates" not in spec)
+        return others[0] if len(others) == 1 else others or None
+
+    def _autograd(self, /, *args: Any, **kwargs: Any) -> Any:
+        tensors, given = _tensors(args), self._arguments(args, kwargs)
+        is_dual = any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)
+        if is_dual or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
+            raise _refusal(f"{self.name}_")
+        torch.autograd.graph.increment_version([given[name] for name in _updated(self._entry)])
+        return self.below_autograd(args, kwargs)
+
+
 def _new_dynamic_size() -> torch.SymInt:
     return torch.library.get_ctx().new_dynamic_size()
 
@@ -232,16 +279,20 @@ def _to_torch(array: NDArray[Any]) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def _declare_input(spec: Json) -> str:
+def _declare_input(spec: Json, mutated: Sequence[str]) -> str:
+    if spec["name"] in mutated:
+        return f"Tensor(a{mutated.index(spec['name'])}!) {spec['name']}"
     kind = "Scalar" if spec.get("scalar") else "Scalar[]" if spec.get("scalar_list") else "Tensor"
     return f"{kind}{'?' * ('default' in spec)} {spec['name']}"
 
 
 def _declare_attr(attr: Json) -> str:
-    kind, default = _ATTR_TYPES[attr["type"]], plain_value(attr.get("default"))
+    kind, default = _ATTR_TYPES[attr["type"]], default_of(attr)
     values = list(default) if isinstance(default, tuple) else [default]
     if default is None:
         return f"{kind} {attr['name']}"
-    if not all(map(math.isfinite, values)):
+    if isinstance(default, str) and re.fullmatch(r"\w*", default, re.ASCII):
+        return f'{kind} {attr["name"]}="{default}"'
+    if isinstance(default, str) or not all(map(math.isfinite, values)):
         return f"{kind}? {attr['name']}=None"  # A schema cannot spell these.
     return f"{kind} {attr['name']}={values if isinstance(default, tuple) else default}"

@@ -57,7 +57,7 @@ def register_script_export(entry: Json) -> None:
             if symbolic_helper._is_none(args[position]):
                 return None
             # The exporter has already rounded a list of floats to 32 bits, but not in its source.
-            if isinstance(source := graph.original_node.inputsAt(position).toIValue(), list):
+            if isinstance(source := graph.original_node.inputsAt(position).toIValue(), list | str):
                 return source
             return symbolic_helper._get_const(args[position], "t", entry["name"]).tolist()
 
@@ -78,9 +78,12 @@ def register_script_export(entry: Json) -> None:
             for k, attr in enumerate(entry["attrs"], count)
             if (value := constant(k)) is not None
         }
-        floats = {attr["name"] for attr in entry["attrs"] if attr_dtype(attr).is_float}
+        kinds = {
+            attr["name"]: "s" if attr["type"] == "string" else "if"[attr_dtype(attr).is_float]
+            for attr in entry["attrs"]
+        }
         attrs = {
-            f"{name}_{'f' if name in floats else 'i'}": value
+            f"{name}_{kinds.get(name, 'i')}": value
             for name, value in (given | bits_attrs(entry, given)).items()
         }
         node_type = f"{_DOMAIN}::{entry['origin']['onnx']}"
@@ -110,5 +113,5 @@ def _as_tensor(value: Any, dtype: torch.dtype) -> torch.Tensor | None:
 
 
 def _attr_value(attr: Json, value: Any) -> Any:
-    convert = float if attr_dtype(attr).is_float else int
+    convert = str if attr["type"] == "string" else float if attr_dtype(attr).is_float else int
     return list(map(convert, value)) if isinstance(value, list | tuple) else convert(value)

@@ -53,24 +53,50 @@ def output_shapes(
     `unknown` gives a size that depends on a tensor's values.
     """
     signature = binary_of(entry, entry["columns"][0])["signature"]
+    codes = {
+        name: words.index(arguments[name]) if arguments[name] in words else -1
+        for name, words in signature.get("words", {}).items()
+    }
+    arguments = {**arguments, **codes}
+    places = _places(entry, signature["tensors"], arguments)
     sizes = _Sizes({spec["name"]: spec.get("default") for spec in entry["inputs"]}, arguments)
     for name, length in signature["lengths"].items():
         if isinstance(length, str):
             sizes.symbols[length] = len(arguments[name])
     batches = [
-        sizes.bind(entry["name"], spec, tensor)
+        sizes.bind(entry["name"], spec, tensor, places.get(tensor.get("axis"), -1))
         for spec, tensor in zip(entry["inputs"], signature["tensors"], strict=False)
         if arguments[spec["name"]] is not None
     ]
     sizes.bind_broadcast()
     batch = tuple(torch.broadcast_shapes(*batches))
-    return [
-        (
-            *(batch if tensor["batched"] else ()),
-            *(sizes.size(axis["size"], unknown) for axis in tensor["axes"]),
-        )
-        for tensor in signature["tensors"][len(entry["inputs"]) :]
-    ]
+    shapes = []
+    for tensor in signature["tensors"][len(entry["inputs"]) :]:
+        listed = (sizes.size(axis["size"], unknown) for axis in tensor["axes"])
+        shape = (*(batch if tensor["batched"] else ()), *listed)
+        shapes.append(_moved(shape, -1, places.get(tensor.get("axis"), -1)))
+    return shapes
+
+
+def _places(entry: Json, tensors: list[Json], arguments: Mapping[str, Any]) -> dict[str, int]:
+    """Each axis attribute, counted from the end."""
+    ranks: dict[str, int] = {}
+    for spec, tensor in zip(entry["inputs"], tensors, strict=False):
+        if "axis" in tensor and (value := arguments[spec["name"]]) is not None:
+            ranks[tensor["axis"]] = max(ranks.get(tensor["axis"], 0), value.dim())
+    for name, rank in ranks.items():
+        if not -rank <= arguments[name] < rank:
+            message = f"'{name}' is {arguments[name]}, for a tensor of {rank} axes"
+            raise ValueError(f"{entry['name']}: {message}")
+    return {name: arguments[name] % rank - rank for name, rank in ranks.items()}
+
+
+def _moved(shape: tuple[Any, ...], source: int, target: int) -> tuple[Any, ...]:
+    """Both count from the end. A shape with too few axes stays as it is."""
+    sizes = list(shape)
+    if -len(shape) <= min(source, target):
+        sizes.insert(len(shape) + target, sizes.pop(source))
+    return tuple(sizes)
 
 
 class _Sizes:
@@ -80,11 +106,11 @@ class _Sizes:
         self._unknown: dict[str, Any] = {}
         self._broadcast_axes: list[tuple[Any, Json]] = []
 
-    def bind(self, operator_name: str, spec: Json, tensor: Json) -> tuple[Any, ...]:
+    def bind(self, operator_name: str, spec: Json, tensor: Json, place: int) -> tuple[Any, ...]:
         """Bind the symbols of an input, and return its batch axes."""
         value = self._arguments[spec["name"]]
         listed = (len(value),) if isinstance(value, list | tuple) else ()
-        shape = tuple(getattr(value, "shape", listed))
+        shape = _moved(tuple(getattr(value, "shape", listed)), place, -1)
         if spec.get("broadcast"):
             shape = (1,) * (len(tensor["axes"]) - len(shape)) + shape
         spare = len(shape) - len(tensor["axes"])

@@ -40,7 +40,7 @@ def plan_binaries(
     report = Report()
     programs = _compile_columns(operator, reducers, report)
     for column, program in zip(operator.columns, programs, strict=True):
-        if reducers and has_laws(program):
+        if reducers and has_laws(program, reducers):
             check_laws(compile_program(operator, column.in_float64(), reducers), reducers, report)
     owners: dict[Signature, Column] = {}
     for column in operator.columns:

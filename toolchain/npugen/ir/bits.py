@@ -53,6 +53,7 @@ def _copied_tensors(program: Program) -> dict[str, DType]:
     inspected = [requirement.condition for requirement in program.requires]
     inspected += [size for tensor in program.tensors.values() for size in tensor.shape]
     for stage in program.stages:
+        inspected += stage.exprs[: -len(stage.results)]
         for result in stage.results:
             for part, is_copied in _parts(result.value):
                 if is_copied and isinstance(part, Read):

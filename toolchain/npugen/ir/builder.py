@@ -5,8 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from npugen.ir.arith.algebra import cast
-from npugen.ir.expr import TRUE, Axis, Component, Expr, Kind, Read, Reduction, Var, integer
+from npugen.ir.arith.algebra import ONE, ZERO, call, cast, product, sub
+from npugen.ir.expr import (
+    BATCH_INDEX,
+    BATCH_SIZE,
+    OUTER_INDEX,
+    OUTER_SIZE,
+    TRUE,
+    Axis,
+    Component,
+    Expr,
+    Kind,
+    Read,
+    Reducer,
+    Reduction,
+    Var,
+    integer,
+)
 from npugen.ir.numbers import Value
 from npugen.ir.program import Program, Result, Role, Stage, Tensor
 from npugen.ir.promotion import Type
@@ -76,3 +91,26 @@ def fold(reducer: str, value: Expr, *axes: Axis) -> Expr:
 def unused_name(base: str, taken: Iterable[str]) -> str:
     names = set(taken)
     return next(name for n in range(1, len(names) + 2) if (name := f"{base}_{n}") not in names)
+
+
+def count_of(axes: Sequence[Axis], when: Expr) -> Expr:
+    """How many tuples a generator gives."""
+    limits = frozenset[Var]().union(*(axis.start.free | axis.stop.free for axis in axes))
+    if when is TRUE and limits.isdisjoint(axis.var for axis in axes):
+        return product(call("max", sub(axis.stop, axis.start), 0) for axis in axes)
+    ones = Reduction(Reducer("sum", (ZERO,)), tuple(axes), when, (ONE,))
+    return Component(DType.INT64, ones, 0)
+
+
+def copy_stage(source: Tensor, target: Tensor) -> Stage:
+    """For tensors of one shape."""
+    batch: dict[Expr, Var] = {BATCH_SIZE: BATCH_INDEX, OUTER_SIZE: OUTER_INDEX}
+    names = iter("ijklmnpqrstuvwabc")
+    axes = tuple(
+        Axis(batch[x], ZERO, x) if x in batch else index(next(names), x) for x in target.shape
+    )
+    place = tuple(axis.var for axis in axes)
+    value: Expr = Read(source.dtype.wide, source.name, place)
+    if target.dtype not in (source.dtype, source.dtype.wide):
+        value = cast(target.dtype, value)
+    return Stage(axes, (Result(target.name, place, value),))

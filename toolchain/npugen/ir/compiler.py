@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from npugen.ir import interface, numbers
 from npugen.ir.arith.polynomial import polynomial
 from npugen.ir.expr import Expr, Kind, integer
+from npugen.ir.ledger import Findings, Ledger
 from npugen.ir.program import Program, Role, is_callers_own
-from npugen.ir.promotion import Type
 from npugen.ir.rules import Rules
 from npugen.ir.schedules import read_schedule
 from npugen.ir.scope import Scope
 from npugen.ir.stages import Stages
 from npugen.ir.syntax import Formula
 from npugen.runtime.dtypes import DType
-from npugen.spec.diagnostics import Report
+from npugen.spec import limits
+from npugen.spec.diagnostics import Report, error
 from npugen.spec.model import UNWRITTEN, Column, Operator, ReducerSpec
 from npugen.spec.source import Text
 
@@ -25,19 +27,36 @@ def compile_program(
     column: Column,
     reducers: Mapping[str, ReducerSpec] | None = None,
     warnings: Report | None = None,
+    callers: tuple[str, ...] = (),
 ) -> Program:
-    """Raises `SpecError` with every fault of the formula."""
+    """Raises `SpecError` with every fault of the formula. `callers` are waiting for it."""
     _check_written(operator)
     start = interface_scope(operator, column, reducers or {})
     declared = _declared_shapes(start)
     formula = Formula(operator.compute)
-    local_types: dict[str, Type] = {}
+    findings, chain = Findings(), (*callers, operator.name)
+    callees: dict[tuple[str, Column], Program] = {}
+
+    def compile_callee(callee: Operator, its: Column) -> Program:
+        if callee.name in chain:
+            message = (
+                f"the operators call each other in a circle: {' -> '.join((*chain, callee.name))}"
+            )
+            raise error("recursion", message, None, "repeat with a recurrence or a `for` loop")
+        if len(chain) > limits.CALL_DEPTH:
+            raise error("limit", "the calls nest too deep", None, "write some of them out")
+        if (callee.name, its) not in callees:
+            own = callee.neighbours.reducers if callee.neighbours else {}
+            callees[callee.name, its] = compile_program(callee, its, own, callers=chain)
+        return callees[callee.name, its]
+
     while True:
-        scope = start.copy()
-        report = Report()
-        compiler = Stages(formula, scope, declared, local_types, report)
-        stages = compiler.compile()
-        if not compiler.widened:
+        scope, report = start.copy(), Report()
+        before = Findings(**{name: known.copy() for name, known in vars(findings).items()})
+        stages = Stages(
+            Ledger(formula, scope, declared, findings), report, compile_callee
+        ).compile()
+        if findings == before:
             break
     schedule, variants = read_schedule(operator.schedule or Text(""), report)
     _check_sizes_reach_the_kernel(scope, declared, report)
@@ -47,13 +66,14 @@ def compile_program(
     tensors = sorted(scope.tensors.values(), key=lambda tensor: tensor.role is Role.LIST_ATTR)
     return Program(
         name=operator.name,
-        tensors={tensor.name: tensor for tensor in tensors},
+        tensors={x.name: replace(x, mutable=x.name in findings.mutable) for x in tensors},
         symbols=tuple(var for var in scope.scalars.values() if var.kind is Kind.SIZE),
         attrs=tuple(scope.scalars.get(name, name) for name in operator.attrs),
         requires=tuple(scope.requires),
         stages=stages,
         schedule=schedule,
         variants=tuple(x for x in variants if x.column in (None, column.number)),
+        words=scope.words,
     )
 
 

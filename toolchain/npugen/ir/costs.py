@@ -21,9 +21,9 @@ def cycles_of(node: Expr) -> float:
 
 
 def is_series(node: Expr) -> bool:
-    """Whether it is a math function that takes a polynomial."""
+    """Whether it is a long chain of dependent instructions, such as a polynomial."""
     row = OPERATIONS.get(node.op) if isinstance(node, Call) else None
-    return row is not None and row.is_series and node.dtype.is_float
+    return row is not None and row.is_series and (node.dtype.is_float or row.typing is None)
 
 
 def is_slow(node: Expr) -> bool:

@@ -1,6 +1,6 @@
 """Typed expressions.
 
-    Expr = Const | Var | Read | Cast | Call | Component
+    Expr = Const | Var | Read | Cast | Call | Component | Ranked
 
 Nodes are interned: equal ones are one object, so `is` compares them and a value that is used
 twice is a shared node. Every `dtype` is a wide type, and every conversion is an explicit `Cast`.
@@ -86,6 +86,18 @@ class Var(Expr):
         return frozenset({self})
 
 
+class Presence(Var):
+    """Whether the call has the argument `tensor`, or with `in_place`, as an input too."""
+
+    tensor: str = ""
+    in_place: bool = False
+
+
+def presence(tensor: str, *, in_place: bool = False) -> Presence:
+    name = f"{tensor}_{'in_place' if in_place else 'given'}"
+    return Presence(DType.BOOL, name, Kind.ATTR, tensor=tensor, in_place=in_place)
+
+
 class Read(Expr):
     """One element, widened."""
 
@@ -140,6 +152,13 @@ class Axis(Node):
     stop: Expr
 
 
+class Turn(Axis):
+    """An axis that runs in order, for the `reason` that a diagnostic gives."""
+
+    backwards: bool = False
+    reason: str = "the turns of a loop run in order"
+
+
 class Reducer(Node):
     """A reducer at the state types of one call. `combine` is written over `left` and `right`.
 
@@ -153,6 +172,10 @@ class Reducer(Node):
     combine: tuple[Expr, ...] = ()
     associative: bool = True
     commutative: bool = True
+
+    @property
+    def sorts(self) -> bool:
+        return self.name in SORTS and len(self.identity) == 0
 
 
 class Reduction(Node):
@@ -187,11 +210,34 @@ class Component(Expr):
         return used - {axis.var for axis in self.reduction.axes}
 
 
+# A reduction by one of these puts its tuples in the order of their last members.
+ASCENDING, DESCENDING = SORTS = "sorted", "sorted_descending"
+
+
+class Ranked(Expr):
+    """The member of `order` that has `rank`. Only here does a sort's component have a value."""
+
+    order: Component
+    rank: Expr
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.order, self.rank
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        order, rank = operands
+        assert isinstance(order, Component)
+        return Ranked(self.dtype, order, rank)
+
+
 TRUE, FALSE = Const(DType.BOOL, True), Const(DType.BOOL, False)
 
 # All the axes that `...` stands for, seen as one.
 BATCH_INDEX = Var(DType.INT64, "...", Kind.INDEX)
 BATCH_SIZE = Var(DType.INT64, "...", Kind.SIZE)
+# In a kernel they are two. The last has a stride and can be vectorised, and these are the others.
+OUTER_INDEX = Var(DType.INT64, "...outer", Kind.INDEX)
+OUTER_SIZE = Var(DType.INT64, "...outer", Kind.SIZE)
 
 
 def integer(value: int) -> Const:

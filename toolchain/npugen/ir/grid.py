@@ -9,9 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from npugen.ir import operations
-from npugen.ir.expr import Call, Cast, Component, Const, Expr, Read, Reducer, Reduction, Var
-from npugen.ir.operations import OPERATIONS, Array
+from npugen.ir import numerics, operations
+from npugen.ir.expr import (
+    DESCENDING,
+    Call,
+    Cast,
+    Component,
+    Const,
+    Expr,
+    Ranked,
+    Read,
+    Reducer,
+    Reduction,
+    Var,
+)
+from npugen.ir.numerics import Array, stable_order
+from npugen.ir.operations import OPERATIONS
+from npugen.ir.program import own_name
 from npugen.runtime.dtypes import DType
 
 # A grid is evaluated in parts where a reduction would span more elements than this.
@@ -85,6 +99,11 @@ class Grid:
             self._outside[expr] = self._find_outside(expr)
         return self._outside[expr]
 
+    def check(self, expr: Expr, where: Array | None = None) -> None:
+        for name, outside in self.outside(expr).items():
+            if where is None or (outside & where).any():
+                raise IndexError(f"a subscript of {own_name(name)} is out of range")
+
     def _compute(self, expr: Expr) -> Array:
         held_as = self.precision.dtype
         dtype = held_as(expr.dtype)
@@ -94,7 +113,7 @@ class Grid:
             case Var():
                 return self.variables[expr]
             case Cast(_, to, value):
-                return operations.cast_wide(self.value(value), held_as(to))
+                return numerics.cast_wide(self.value(value), held_as(to))
             case Read(_, name, subscripts):
                 tensor = self.tensors[name]
                 if tensor.size == 0:
@@ -112,6 +131,11 @@ class Grid:
                 return self.precision.of_result(op, operations.apply(op, *tuple(operands)))
             case Component(_, reduction, position):
                 return self._reduce(reduction)[0][position]
+            case Ranked(_, order, rank):
+                if len(ordered := self.value(order)) == 0:
+                    return np.zeros((), dtype.numpy)
+                ranks = np.array(self.value(rank).clip(0, len(ordered) - 1), ndmin=ordered.ndim)
+                return np.asarray(np.take_along_axis(ordered, ranks, axis=0)[0])
         raise TypeError(f"cannot evaluate {expr!r}")
 
     def _guards(self, expr: Expr) -> list[Array | None]:
@@ -133,6 +157,9 @@ class Grid:
             for subscript, size in zip(expr.operands, self.tensors[expr.tensor].shape, strict=True):
                 at = self.value(subscript)
                 _merge(found, {expr.tensor: (at < 0) | (at >= size)})
+        if isinstance(expr, Ranked):
+            at, count = self.value(expr.rank), self._reduce(expr.order.reduction)[0][-1]
+            _merge(found, {"a sort": (at < 0) | (at >= count)})
         return found
 
     def _reduce(self, reduction: Reduction) -> tuple[Sequence[Array], dict[str, Array]]:
@@ -182,6 +209,8 @@ class Grid:
 
     def fold(self, reducer: Reducer, values: Sequence[Array], live: Array) -> Sequence[Array]:
         """The state after folding along the first axis, over the elements that are `live`."""
+        if reducer.sorts:
+            return _sorted(values, live, reverse=reducer.name == DESCENDING)
         identity = [np.broadcast_to(self.value(e), live.shape[1:]) for e in reducer.identity]
         if len(live) == 0:
             return identity
@@ -224,6 +253,14 @@ def _in_pieces(sequence: Array) -> Array:
     padded = np.zeros((count * length, *sequence.shape[1:]), sequence.dtype)
     padded[: len(sequence)] = sequence
     return padded.reshape(count, length, *sequence.shape[1:]).swapaxes(0, 1)
+
+
+def _sorted(values: Sequence[Array], live: Array, reverse: bool) -> list[Array]:
+    """Each component in order along the first axis, and then how many are live."""
+    order = stable_order(values[-1], reverse)
+    live_first = np.argsort(~np.take_along_axis(live, order, axis=0), axis=0, kind="stable")
+    order = np.take_along_axis(order, live_first, axis=0)
+    return [*(np.take_along_axis(x, order, axis=0) for x in values), live.sum(axis=0)]
 
 
 _FOLDS: dict[str, Any] = {

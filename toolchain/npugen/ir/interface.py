@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 
 from npugen.ir import numbers
 from npugen.ir.expr import (
@@ -18,13 +19,14 @@ from npugen.ir.expr import (
 from npugen.ir.numbers import BOOL, FLOAT64, INT64
 from npugen.ir.program import Role, Tensor
 from npugen.ir.promotion import Type
-from npugen.ir.scope import Scope, SizeReader
+from npugen.ir.reader import SizeReader
+from npugen.ir.scope import Scope
 from npugen.ir.syntax import Formula
 from npugen.ir.translate import check_size
 from npugen.runtime.formats import Format
 from npugen.spec import limits
 from npugen.spec.diagnostics import Report, error
-from npugen.spec.model import Attribute, Column, TensorSpec
+from npugen.spec.model import Attribute, AttrType, Column, TensorSpec
 from npugen.spec.source import Text
 
 
@@ -63,7 +65,9 @@ def declare_interface(scope: Scope, column: Column) -> None:
             format = Format.ND if format.as_listed or operator.ignores_format else format
             with report.catching():
                 dtype, sizes = column.dtypes[name], shape(scope, spec)
-                tensors.append(Tensor(name, role, dtype, sizes, format, spec.broadcast))
+                tensor = Tensor(name, role, dtype, sizes, format, spec.broadcast)
+                axis, optional = operator.axis_of(spec), spec.optional and role is Role.OUTPUT
+                tensors.append(replace(tensor, axis=axis.name if axis else None, optional=optional))
         report.raise_errors()
         scope.tensors.update((tensor.name, tensor) for tensor in tensors)
         if role is Role.INPUT:
@@ -137,6 +141,8 @@ def _declare_attribute(scope: Scope, attr: Attribute) -> None:
         scope.types[name] = Type(dtype, weak=True)
     else:
         scope.scalars[name] = Var(dtype, name, Kind.ATTR)
+    if attr.type is AttrType.STRING:
+        scope.words[name] = attr.choices
     for op, words, limit in (("ge", "at least", attr.minimum), ("le", "at most", attr.maximum)):
         if limit is not None:
             _require_limit(scope, attr, op, limit, f"`{name}` must be {words} {limit}")

@@ -8,7 +8,7 @@ from functools import cache, lru_cache, partial, reduce
 
 import numpy as np
 
-from npugen.ir import operations
+from npugen.ir import numerics
 from npugen.ir.expr import (
     TRUE,
     Call,
@@ -16,6 +16,7 @@ from npugen.ir.expr import (
     Const,
     Expr,
     Kind,
+    Ranked,
     Read,
     Reducer,
     Reduction,
@@ -24,8 +25,8 @@ from npugen.ir.expr import (
     walk,
 )
 from npugen.ir.grid import IN_FLOAT64, Grid
-from npugen.ir.numbers import Value
-from npugen.ir.operations import Array
+from npugen.ir.numbers import Value, weak
+from npugen.ir.numerics import Array
 from npugen.ir.program import Program
 from npugen.ir.promotion import Type
 from npugen.ir.reducers import user_written
@@ -58,19 +59,19 @@ class _Leaf:
     positive: bool = False
 
 
-def has_laws(program: Program) -> bool:
-    return any(_lawful_calls(program))
+def has_laws(program: Program, specs: Mapping[str, ReducerSpec]) -> bool:
+    return any(_lawful_calls(program, specs))
 
 
 def check_laws(program: Program, specs: Mapping[str, ReducerSpec], report: Report) -> None:
     """`program` is compiled in float64, so that its literals are exact enough."""
-    for call in _lawful_calls(program):
+    for call in _lawful_calls(program, specs):
         reduction = call.reduction
         exprs = (reduction.when, *reduction.values)
         leaves = {
             node: _leaf(node, reduction, program)
             for node in walk(exprs)
-            if isinstance(node, Read | Component | Var)
+            if isinstance(node, Read | Component | Ranked | Var)
         }
         # Numbered variables in their place let the calls of other columns share the answer.
         names = {node: Var(node.dtype, str(number)) for number, node in enumerate(leaves)}
@@ -91,16 +92,17 @@ def _leaf(node: Expr, reduction: Reduction, program: Program) -> _Leaf:
 
 def check_uncalled(spec: ReducerSpec, report: Report) -> None:
     """Check a reducer that no operator calls. It need only compile for some type of tuple."""
-    faults = []
+    faults, attrs = [], [Var(attr.type.dtype, name) for name, attr in spec.attrs.items()]
     for dtype in (DType.FLOAT64, DType.INT64, DType.BOOL):
         leaves = [Var(dtype, name) for name in spec.state]
         values = tuple(Value(leaf, Type(dtype)) for leaf in leaves)
         try:
-            fold = user_written(spec, values, Rules(DType.FLOAT64))
+            fold = user_written(spec, values, Rules(DType.FLOAT64), [*map(weak, attrs)])
         except SpecError as fault:
             faults.append(fault)
             continue
         drawn = tuple((leaf, _Leaf(dtype, positive=True)) for leaf in leaves)
+        drawn += tuple((attr, _Leaf(attr.dtype, varies=False)) for attr in attrs)
         if found := _counterexample(fold.reducer, fold.values, drawn, TRUE):
             false_law = _false_law(spec, *found)
             # With several components, the law may rest on literals that only a call can show.
@@ -109,9 +111,9 @@ def check_uncalled(spec: ReducerSpec, report: Report) -> None:
     report.add(*faults[0].diagnostics)
 
 
-def _lawful_calls(program: Program) -> Iterator[Component]:
-    for node in walk(result.value for stage in program.stages for result in stage.results):
-        if isinstance(node, Component) and (reducer := node.reduction.reducer).combine:
+def _lawful_calls(program: Program, specs: Mapping[str, ReducerSpec]) -> Iterator[Component]:
+    for node in program.nodes():
+        if isinstance(node, Component) and (reducer := node.reduction.reducer).name in specs:
             yield from [node] * (reducer.associative or reducer.commutative)
 
 
@@ -195,7 +197,7 @@ def _draw(leaf: _Leaf, random: np.random.Generator, reach: int) -> Array:
     if dtype.is_float:
         # Eighths add up exactly, so a tie stays a tie in any order.
         return drawn / np.where(scales > 4, 8, 1)
-    return operations.cast(drawn, dtype.wide)
+    return numerics.cast(drawn, dtype.wide)
 
 
 def _finite(sequence: State) -> Array:

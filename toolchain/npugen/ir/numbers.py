@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npugen.ir import operations
+from npugen.ir import numerics, operations
 from npugen.ir.bounds import Bounds, of_dtype
 from npugen.ir.expr import FALSE, TRUE, Call, Cast, Const, Expr
 from npugen.ir.promotion import Type, includes
@@ -94,7 +94,7 @@ def fitted(value: Value) -> Expr:
 def constant(number: int | float, dtype: DType) -> Const:
     if isinstance(number, int) and not fits(number, INT64):
         number = float(number) if dtype.is_float else (number + 2**63) % 2**64 - 2**63
-    return Const(dtype.wide, operations.cast_wide(np.array(number), dtype).item())
+    return Const(dtype.wide, numerics.cast_wide(np.array(number), dtype).item())
 
 
 def truth(value: Value) -> Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,58 @@ def sigmoid(x: Array) -> Any:
     return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
 
 
+def lgamma(x: float) -> float:
+    """The C library's, as Python's raises at the poles, and loses digits near 1 and 2."""
+    function = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(("lgamma", _libraries()))
+    return float(function(x))
+
+
+@cache
+def _libraries() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+def atan2(y: Array, x: Array) -> Any:
+    return np.arctan2(y, x, dtype=np.float64).astype(y.dtype)
+
+
+def count_bits(x: Array) -> Any:
+    bits = np.unpackbits(np.array(x[..., np.newaxis], order="C").view(np.uint8), axis=-1)
+    return bits.sum(axis=-1, dtype=x.dtype)
+
+
+def threefry(key0: Array, key1: Array, x: Array, y: Array) -> Any:
+    """The first word of Threefry-2x32 with 20 rounds (Salmon and others, 2011)."""
+    keys = key0, key1, key0 ^ key1 ^ np.uint32(0x1BD11BDA)
+    x, y = x + keys[0], y + keys[1]
+    for group in range(1, 6):
+        for turn in map(np.uint32, (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24)):
+            x = x + y
+            y = (y << turn | y >> np.uint32(32 - turn)) ^ x
+        x, y = x + keys[group % 3], y + keys[(group + 1) % 3] + np.uint32(group)
+    return x
+
+
+def stable_order(values: Array, reverse: bool) -> Array:
+    """Along the first axis. NaN is the largest, and equals keep their order in both directions."""
+    order = np.argsort(values[::-1] if reverse else values, axis=0, kind="stable")
+    return len(order) - 1 - order[::-1] if reverse else order
+
+
+def sort_key(x: Array) -> Array:
+    """An integer in the order of the floats, and the highest for NaN."""
+    bits = x.view(f"i{x.itemsize}")
+    return np.where(np.isnan(x), np.iinfo(bits.dtype).max, _mirrored(bits)).astype(bits.dtype)
+
+
+def from_key(key: Array) -> Array:
+    return _mirrored(key).view(f"f{key.itemsize}")
+
+
+def _mirrored(bits: Array) -> Array:
+    return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits).astype(bits.dtype)
+
+
 def power(base: Array, exponent: Array) -> Any:
     if base.dtype.kind == "f":
         # NumPy takes a scalar exponent of 0.5 as a square root, which differs at -inf and -0.
@@ -73,7 +126,7 @@ def fma(a: Array, b: Array, c: Array) -> Any:
     is_single = a.dtype == np.float32
     number = ctypes.c_float if is_single else ctypes.c_double
     function = ctypes.CFUNCTYPE(number, number, number, number)
-    fused = function(("fmaf" if is_single else "fma", ctypes.CDLL(None)))
+    fused = function(("fmaf" if is_single else "fma", _libraries()))
     return np.vectorize(fused, otypes=[a.dtype])(a, b, c)
 
 

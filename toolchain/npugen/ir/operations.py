@@ -17,9 +17,7 @@ import numpy as np
 
 from npugen.ir import bounds, numerics
 from npugen.ir.bounds import Bounds, at_corners
-from npugen.ir.numerics import Array as Array
-from npugen.ir.numerics import cast as cast
-from npugen.ir.numerics import cast_wide as cast_wide
+from npugen.ir.numerics import Array, cast_wide
 from npugen.runtime.dtypes import DType
 
 # The cost of one plain instruction, such as an addition.
@@ -109,6 +107,17 @@ MATH_FUNCTIONS = {
     "erfc": _math(np.vectorize(math.erfc, otypes=[np.float64]), cycles=25),
     "sin": _math(np.sin, cycles=10),
     "cos": _math(np.cos, cycles=10),
+    "log10": _math(np.log10, cycles=6),
+    "tan": _math(np.tan, cycles=40),
+    "asin": _math(np.arcsin, cycles=30),
+    "acos": _math(np.arccos, cycles=30),
+    "atan": _math(np.arctan, cycles=25),
+    "sinh": _math(np.sinh, cycles=25),
+    "cosh": _math(np.cosh, cycles=25),
+    "asinh": _math(np.arcsinh, cycles=40),
+    "acosh": _math(np.arccosh, cycles=40),
+    "atanh": _math(np.arctanh, cycles=30),
+    "lgamma": _math(np.vectorize(numerics.lgamma, otypes=[np.float64]), cycles=60),
 }
 ROUNDINGS = {"floor": _rounding(np.floor), "ceil": _rounding(np.ceil), "round": _rounding(np.rint)}
 
@@ -154,6 +163,8 @@ OPERATIONS: dict[str, Operation] = {
     "min": _extremum(np.minimum, min),
     "max": _extremum(np.maximum, max),
     "fma": _floating(3, numerics.fma, is_inexact=True),
+    "atan2": _floating(2, numerics.atan2, cycles=25, is_series=True, is_inexact=True),
+    "copysign": _floating(2, np.copysign),
     "isnan": _floating(1, np.isnan, result=DType.BOOL),
     **ROUNDINGS,
     **MATH_FUNCTIONS,
@@ -194,6 +205,12 @@ OPERATIONS: dict[str, Operation] = {
     "select": Operation(Typing.SELECT, 3, np.where),
 }
 
+# The functions `popcount` and `random` are written with these, on unsigned integers.
+OPERATIONS |= {
+    "count_bits": _internal(1, numerics.count_bits, integer_cycles=4),
+    "threefry": _internal(4, numerics.threefry, integer_cycles=35, is_series=True),
+}
+
 # Lowering introduces these, each as a cheaper form of something that a formula can say.
 OPERATIONS |= {
     # a * b + c, which a kernel rounds once if that is one instruction.
@@ -205,6 +222,11 @@ OPERATIONS |= {
     # `//` and `%` of an int32 up to 2**21 in magnitude, by one up to 2**16.
     "floordiv_small": _internal(2, np.floor_divide, integer_cycles=1.5, interval=bounds.quotient),
     "mod_small": _internal(2, np.remainder, integer_cycles=2, interval=bounds.remainder),
+    # The lesser of two floats, where NaN counts as the largest.
+    "sort_key32": _internal(1, numerics.sort_key, result=DType.INT32, cycles=1, integer_cycles=1),
+    "sort_key64": _internal(1, numerics.sort_key, result=DType.INT64, cycles=1, integer_cycles=1),
+    "from_key32": _internal(1, numerics.from_key, result=DType.FLOAT32),
+    "from_key64": _internal(1, numerics.from_key, result=DType.FLOAT64),
     # Maxima and minima of floats that change the first operand's bits only for a new extreme,
     # so that `differs(highest(best, x), best)` says whether `x` beats `best`.
     "highest": _internal(2, numerics.running_extreme(np.greater)),

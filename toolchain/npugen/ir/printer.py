@@ -2,7 +2,19 @@
 
 from __future__ import annotations
 
-from npugen.ir.expr import TRUE, Axis, Call, Cast, Component, Const, Expr, Read, Reduction, Var
+from npugen.ir.expr import (
+    TRUE,
+    Axis,
+    Call,
+    Cast,
+    Component,
+    Const,
+    Expr,
+    Ranked,
+    Read,
+    Reduction,
+    Var,
+)
 from npugen.ir.operations import OPERATIONS
 
 # Python's precedences, loosest first.
@@ -54,6 +66,9 @@ def _format(expr: Expr) -> tuple[str, int]:
         case Component(_, reduction, position):
             suffix = f"[{position}]" if len(reduction.values) > 1 else ""
             return _format_reduction(reduction) + suffix, _ATOM
+        case Ranked(_, order, rank):
+            suffix = f"[{order.position}]" if len(order.reduction.values) > 1 else ""
+            return f"{_format_reduction(order.reduction)}[{format_expr(rank)}]{suffix}", _ATOM
     return str(expr), _ATOM
 
 

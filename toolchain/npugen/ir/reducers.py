@@ -3,25 +3,44 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from npugen.ir import numbers
 from npugen.ir.bounds import of_dtype
-from npugen.ir.expr import Expr, Reducer, Var
+from npugen.ir.expr import ASCENDING, DESCENDING, Expr, Reducer, Var
 from npugen.ir.numbers import Value
 from npugen.ir.promotion import Type, widened
 from npugen.ir.rules import Rules
-from npugen.ir.syntax import Formula, items
+from npugen.ir.syntax import Formula
 from npugen.ir.translate import Translator, check_size
 from npugen.runtime.dtypes import DType
 from npugen.spec.diagnostics import error, suggest
 from npugen.spec.model import ReducerSpec
+from npugen.spec.operators import parse_reducer
+from npugen.spec.source import Document
 
 ARG_EXTREMA = ("argmax", "argmin")
 # These have no answer over an axis of size 0.
 EXTREMA = ("max", "min", *ARG_EXTREMA)
 BUILT_IN = ("sum", "prod", "any", "all", *EXTREMA)
+# A spec's own reducer may take one of these names.
+DERIVED = ("mean", "logsumexp", "sorted", "argsort")
+
+# It takes one exponential a step, and none of `inf - inf`.
+_LOG_SUM_EXP = {
+    "reducer": "logsumexp",
+    "state": ["peak", "total"],
+    "identity": "peak, total = lowest, 0",
+    "combine": """
+        peak = max(a.peak, b.peak)
+        share = 1 if a.peak == b.peak else exp(-abs(a.peak - b.peak))
+        leads = a.peak >= b.peak
+        total = a.total * (1 if leads else share) + b.total * (share if leads else 1)
+    """,
+    "laws": ["associative", "commutative"],
+}
+LOG_SUM_EXP = parse_reducer(Document(_LOG_SUM_EXP))
 
 
 @dataclass(frozen=True)
@@ -33,12 +52,25 @@ class Fold:
     types: tuple[Type, ...]
 
 
-def built_in(name: str, values: tuple[Value, ...]) -> Fold:
-    if len(values) != (2 if name in ARG_EXTREMA else 1):
-        takes = "(index, value) pairs" if name in ARG_EXTREMA else "single values"
-        example = "(k, x[k])" if name in ARG_EXTREMA else "x[k]"
-        help = f"write `{name}({example} for k in N)`"
+def check_count(name: str, values: tuple[Value, ...]) -> None:
+    has_index = name in (*ARG_EXTREMA, "argsort")
+    if len(values) != 1 + has_index:
+        takes = "(index, value) pairs" if has_index else "single values"
+        help = f"write `{name}({'(k, x[k])' if has_index else 'x[k]'} for k in N)`"
         raise error("value-count", f"`{name}` takes {takes}", None, help)
+
+
+def sort(values: tuple[Value, ...], reverse: bool) -> Fold:
+    reducer = Reducer(
+        DESCENDING if reverse else ASCENDING, (), associative=False, commutative=False
+    )
+    types = tuple(Type(DType.INT32) if x.dtype is DType.BOOL else x.type for x in values)
+    fed = (numbers.convert(x, type.dtype) for x, type in zip(values, types, strict=True))
+    return Fold(reducer, tuple(fed), types)
+
+
+def built_in(name: str, values: tuple[Value, ...]) -> Fold:
+    check_count(name, values)
     *payload, value = values
     type = value.type
     if name in ("any", "all") or (name in ("max", "min") and type.dtype is DType.BOOL):
@@ -80,14 +112,18 @@ def _extremum(name: str, payload: list[Value], value: Value, limit: float) -> Fo
     return Fold(Reducer(name, identity, commutative=not payload), values, tuple(types))
 
 
-def user_written(spec: ReducerSpec, values: tuple[Value, ...], rules: Rules) -> Fold:
+def user_written(
+    spec: ReducerSpec, values: tuple[Value, ...], rules: Rules, attrs: Sequence[Value] = ()
+) -> Fold:
+    """Each of `attrs` joins the tuple, and is handed on in a component of its own."""
     if len(values) != len(spec.state):
         message = f"`{spec.name}` has {len(spec.state)} state components, but gets {len(values)}"
         help = f"pass a tuple for ({', '.join(spec.state)})"
         raise error("value-count", message, None, help)
+    values = (*values, *attrs)
     reducer, types = _typed(spec, tuple(rules.strong(v.type) for v in values), rules)
-    fed = zip(values, types, strict=True)
-    return Fold(reducer, tuple(numbers.convert(v, type.dtype.wide) for v, type in fed), types)
+    fed = (numbers.convert(v, type.dtype.wide) for v, type in zip(values, types, strict=True))
+    return Fold(reducer, tuple(fed), types[: len(spec.state)])
 
 
 def _typed(
@@ -102,15 +138,16 @@ def _typed(
         states = {
             side: {
                 name: Value(Var(type.dtype.wide, f"{side}.{name}"), type)
-                for name, type in zip(spec.state, types, strict=True)
+                for name, type in zip((*spec.state, *spec.attrs), types, strict=True)
             }
             for side in "ab"
         }
         identity = [
             _adapted(_Block(start, rules, spec, _limits(type)).state()[position], type)
-            for position, type in enumerate(types)
-        ]
-        combined = _Block(step, rules, spec, {}, states).state()
+            for position, type in enumerate(types[: len(spec.state)])
+        ] + [numbers.literal(False)] * len(spec.attrs)
+        attrs = {name: states["b"][name] for name in spec.attrs}
+        combined = [*_Block(step, rules, spec, attrs, states).state(), *attrs.values()]
         grown = tuple(map(rules.common, states["a"].values(), combined, identity))
         if grown == types:
             break
@@ -167,7 +204,7 @@ class _Block(Translator):
 
     def state(self) -> list[Value]:
         for statement in self.formula.statements:
-            self._assign(statement)
+            self.assign_names(statement, self.names, self.spec.state[0])
         span = self.formula.text.place.key_span
         for name in self.spec.state:
             if name not in self.names:
@@ -176,19 +213,6 @@ class _Block(Translator):
         state = [self.names[name] for name in self.spec.state]
         check_size((value.expr for value in state), span)
         return state
-
-    def _assign(self, statement: ast.stmt) -> None:
-        targets = items(statement.targets[0]) if isinstance(statement, ast.Assign) else []
-        names = [target.id for target in targets if isinstance(target, ast.Name)]
-        if not isinstance(statement, ast.Assign) or len(names) != len(targets):
-            message = "each line of a reducer assigns to plain names"
-            help = f"write `{self.spec.state[0]} = ...`"
-            raise self.formula.error("bad-statement", message, statement, help)
-        values = self.values(statement.value)
-        if len(values) != len(names) or len(statement.targets) > 1:
-            message = f"{len(values)} values cannot be assigned to these names"
-            raise self.formula.error("value-count", message, statement, "give one value a name")
-        self.names.update(zip(names, values, strict=True))
 
     def name(self, node: ast.Name) -> Value:
         if node.id in self.names:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from npugen.ir import operations
-from npugen.ir.expr import BATCH_SIZE, Expr, Var
+from npugen.ir import numerics
+from npugen.ir.expr import BATCH_SIZE, Expr, Var, presence
 from npugen.ir.grid import Grid, Precision, TooLarge
 from npugen.ir.interface import binding
-from npugen.ir.operations import Array
+from npugen.ir.numerics import Array
 from npugen.ir.printer import format_expr
-from npugen.ir.program import Program, Role, Stage, Tensor
+from npugen.ir.program import Program, Role, Stage, Tensor, Update, in_loops, written
+from npugen.ir.updating import run_update
 from npugen.runtime.dtypes import DType
 
 
@@ -45,19 +46,22 @@ class Evaluation:
         self.variables: dict[Var, Array] = {}
         self.tensors: dict[str, Array] = {}
         self.batch: tuple[int, ...] = ()
+        # Each axis attribute, counted from the end.
+        self.places: dict[str, int] = {}
 
     def outputs(self, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> dict[str, Array]:
         self.bind(inputs, attrs)
         outputs = self.program.with_role(Role.OUTPUT)
         # As in a kernel, a call whose outputs are all empty evaluates nothing.
         is_idle = all(0 in self.shape(tensor) for tensor in outputs)
-        for stage in self.program.stages:
-            self.run(stage, is_idle)
+        for name in dict.fromkeys(name for stage in self.program.stages for name in written(stage)):
+            self._allocate(self.program.tensors[name])
+        self._run_block_of(() if is_idle else self.program.stages, 0)
         return {tensor.name: self.result(tensor) for tensor in outputs}
 
     def scalar(self, expr: Expr) -> Any:
         grid = Grid(self.variables, self.tensors, precision=Precision(self.precision.float64))
-        _check_reads(grid, expr)
+        grid.check(expr)
         return grid.value(expr).item()
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
@@ -70,11 +74,18 @@ class Evaluation:
         _check_names("inputs", inputs, [tensor.name for tensor in program.with_role(Role.INPUT)])
         for attr in program.attrs:
             if isinstance(attr, Var):
-                self.variables[attr] = np.array(attrs[attr.name], attr.dtype.numpy)
+                value = program.code_of(attr.name, attrs[attr.name])
+                self.variables[attr] = np.array(value, attr.dtype.numpy)
         given = {**attrs, **inputs}
         tensors = program.with_role(Role.LIST_ATTR) + program.with_role(Role.INPUT)
         arrays = {t: self._converted(given[t.name], t.dtype) for t in tensors}
         fillers = [t for t in tensors if type(given[t.name]) in (bool, int, float)]
+        for tensor in program.arguments:
+            self.variables[presence(tensor.name)] = np.array(tensor not in fillers)
+            self.variables[presence(tensor.name, in_place=True)] = np.array(False)
+        self._move_axes(
+            {t: x for t, x in arrays.items() if t.axis and t not in fillers}, arrays, attrs
+        )
         self._bind_sizes({t: array for t, array in arrays.items() if t not in fillers})
         # Requirements may read these, and come before the shapes that they may protect.
         self.tensors.update((t.name, array) for t, array in arrays.items() if t not in fillers)
@@ -90,16 +101,27 @@ class Evaluation:
             if min(self.shape(tensor), default=0) < 0:
                 raise ValueError(f"{tensor.name} would have the shape {self.shape(tensor)}")
 
-    def run(self, stage: Stage, is_idle: bool = False) -> None:
-        for result in stage.results:
-            if result.tensor not in self.tensors:
-                tensor = self.program.tensors[result.tensor]
-                shape = [max(0, size) for size in self.shape(tensor)]
-                self.tensors[tensor.name] = np.zeros(
-                    shape, self.precision.dtype(tensor.dtype).numpy
-                )
+    def _allocate(self, tensor: Tensor) -> None:
+        shape = [max(0, size) for size in self.shape(tensor)]
+        self.tensors[tensor.name] = np.zeros(shape, self.precision.dtype(tensor.dtype).numpy)
+
+    def _run_block_of(self, stages: Iterable[Stage], depth: int) -> None:
+        for turn, group in in_loops(stages, depth):
+            if turn is None:
+                for stage in group:
+                    self._run(stage)
+                continue
+            for step in range(self.scalar(turn.start), self.scalar(turn.stop))[
+                :: 1 - 2 * turn.backwards
+            ]:
+                self.variables[turn.var] = np.array(step)
+                self._run_block_of(group, depth + 1)
+
+    def _run(self, stage: Stage) -> None:
         pending = [[range(self.scalar(axis.stop)) for axis in stage.axes]]
-        while pending and not is_idle:
+        if isinstance(stage, Update):
+            self._update(stage, [*map(len, pending.pop())])
+        while pending:
             block = pending.pop()
             try:
                 if all(block):
@@ -109,9 +131,24 @@ class Evaluation:
                 for half in (steps[len(steps) // 2 :], steps[: len(steps) // 2]):
                     pending.append([*block[:axis], half, *block[axis + 1 :]])
 
+    def _update(self, stage: Update, extents: list[int]) -> None:
+        def elements(chosen: Array, tensors: Mapping[str, Array]) -> Grid:
+            steps = np.unravel_index(chosen, extents) if extents else ()
+            indices = {axis.var: at for axis, at in zip(stage.axes, steps, strict=True)}
+            return Grid(self.variables | indices, tensors, rank=1, precision=self.precision)
+
+        if count := math.prod(extents):
+            run_update(stage, self.tensors, count, elements)
+
     def result(self, tensor: Tensor) -> Array:
         array = self.tensors[tensor.name]
-        return array.reshape(self.batch + array.shape[1:]) if tensor.is_batched else array
+        array = array.reshape(self.batch + array.shape[1:]) if tensor.is_batched else array
+        return np.moveaxis(array, -1, self._place(tensor, array)) if tensor.axis else array
+
+    def _place(self, tensor: Tensor, array: Array) -> int:
+        """Where the caller has the tensor's last axis."""
+        place = self.places.get(tensor.axis or "", -1)
+        return place if -place <= array.ndim else -1
 
     def _run_block(self, stage: Stage, block: list[range]) -> None:
         steps = np.ix_(*(np.arange(each.start, each.stop) for each in block))
@@ -124,15 +161,28 @@ class Evaluation:
             divisible=any(len(each) > 1 for each in block),
         )
         for result in stage.results:
-            _check_reads(grid, result.value)
+            grid.check(result.value)
             at = tuple(map(grid.value, result.subscripts))
             dtype = self.precision.dtype(self.program.tensors[result.tensor].dtype)
-            self.tensors[result.tensor][at] = operations.cast(grid.value(result.value), dtype)
+            self.tensors[result.tensor][at] = numerics.cast(grid.value(result.value), dtype)
 
     def _converted(self, value: Any, dtype: DType) -> Array:
         if dtype.is_float:
-            return operations.cast(np.asarray(value), self.precision.dtype(dtype))
+            return numerics.cast(np.asarray(value), self.precision.dtype(dtype))
         return np.asarray(value, dtype.numpy)
+
+    def _move_axes(
+        self, moved: Mapping[Tensor, Array], arrays: dict[Tensor, Array], attrs: Mapping[str, Any]
+    ) -> None:
+        for name in dict.fromkeys(x.axis for x in self.program.arguments if x.axis):
+            own = (x.ndim for tensor, x in moved.items() if tensor.axis == name)
+            rank = max(own, default=0)
+            if not -rank <= attrs[name] < rank:
+                raise ValueError(f"{name} is {attrs[name]}, for a tensor of {rank} axes")
+            self.places[name] = attrs[name] % rank - rank
+        arrays.update(
+            {t: np.moveaxis(x, self._place(t, x), -1) for t, x in moved.items() if x.ndim}
+        )
 
     def _bind_sizes(self, arrays: Mapping[Tensor, Array]) -> None:
         batches, axes = [], []
@@ -176,11 +226,6 @@ def _padded_shape(tensor: Tensor, array: Array) -> tuple[int, ...]:
 def _check_names(what: str, given: Mapping[str, Any], needed: list[str]) -> None:
     if given.keys() != set(needed):
         raise TypeError(f"expected the {what} {needed}, but got {list(given)}")
-
-
-def _check_reads(grid: Grid, expr: Expr) -> None:
-    for name in grid.outside(expr):
-        raise IndexError(f"a subscript of {name} is out of range")
 
 
 def _misfit(tensor: Tensor, array: Array) -> ValueError:

@@ -1,323 +1,357 @@
-"""The assignments of a formula as stages."""
+"""The statements of a formula as stages."""
 
 from __future__ import annotations
 
 import ast
-from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import permutations
 
-from npugen.ir import numbers, pieces
-from npugen.ir.arith.polynomial import polynomial
-from npugen.ir.expr import BATCH_INDEX, BATCH_SIZE, Axis, Const, Expr, Read, Var, integer
-from npugen.ir.extents import check_ranges, inferred_extent
-from npugen.ir.numbers import Value
-from npugen.ir.printer import format_expr
-from npugen.ir.program import Result, Role, Stage, Tensor
-from npugen.ir.promotion import Type, widened
-from npugen.ir.scope import FollowOn, Reader, Scope
-from npugen.ir.syntax import Formula, integer_literal, is_ellipsis, items
-from npugen.ir.translate import check_size, written_size
+from npugen.ir import numbers
+from npugen.ir.arith.algebra import has_data
+from npugen.ir.assignments import Assignment, free_indices
+from npugen.ir.builder import copy_stage
+from npugen.ir.calls import Compile, OperatorCall
+from npugen.ir.expr import BATCH_SIZE, FALSE, Turn, presence
+from npugen.ir.extents import UNKNOWN
+from npugen.ir.functions import FUNCTIONS
+from npugen.ir.generators import read_range
+from npugen.ir.ledger import Birth, Ledger
+from npugen.ir.numbers import BOOL
+from npugen.ir.order import undecided, uses_of
+from npugen.ir.program import (
+    Result,
+    Role,
+    Stage,
+    Tensor,
+    own_name,
+    shared_turns,
+    tensors_read,
+    written,
+)
+from npugen.ir.promotion import Type
+from npugen.ir.reader import Access, Reader
+from npugen.ir.scope import FollowOn, Scope
+from npugen.ir.syntax import (
+    as_assignment,
+    assigned_names,
+    element_node,
+    is_ellipsis,
+    items,
+    names_in,
+    split_target,
+    standing_at,
+)
 from npugen.spec import limits
-from npugen.spec.diagnostics import Report, SpecError, nearest
-
-# A scalar stage of at most this many nodes is written out in the requirements that use it.
-_KNOWN_STAGE_NODES = 50
-
-
-@dataclass(frozen=True)
-class _Target:
-    name: str
-    subscripts: tuple[Expr, ...]
-    node: ast.expr
-
-    @property
-    def indices(self) -> list[Var]:
-        return [subscript for subscript in self.subscripts if isinstance(subscript, Var)]
+from npugen.spec.callees import find_callee, operator_call
+from npugen.spec.diagnostics import Report, SpecError
+from npugen.spec.model import Operator
 
 
 class Stages:
-    """Compiles a formula into `scope`.
+    """Compiles a formula into the ledger's scope. `compile_callee` serves called operators."""
 
-    A later piece of a local may have a wider type than an earlier one. `local_types` is then
-    widened, and the caller compiles again with it.
-    """
-
-    def __init__(
-        self,
-        formula: Formula,
-        scope: Scope,
-        declared: dict[str, tuple[Expr, ...]],
-        local_types: dict[str, Type],
-        report: Report,
-    ) -> None:
-        self.formula, self.scope, self.report = formula, scope, report
-        self.declared, self.local_types = declared, local_types
-        self.widened = False
-        self.widened_before = set(local_types)
-        self.assigned: dict[str, list[pieces.Piece]] = defaultdict(list)
-        self.readable: set[tuple[str, pieces.Piece]] = set()
-        self.written: dict[str, list[ast.expr]] = defaultdict(list)
-        for statement in formula.statements:
-            for name, node in _assigned_names(statement):
-                self.written[name].append(node)
-        scope.targets.update(self.written.keys() - {"_"})
+    def __init__(self, ledger: Ledger, report: Report, compile_callee: Compile) -> None:
+        self.ledger, self.report, self.compile_callee = ledger, report, compile_callee
+        self.formula, self.scope = ledger.formula, ledger.scope
+        self.stages: list[Stage] = []
+        self.conditions: list[ast.expr] = []
+        self._accesses: dict[Stage, list[Access]] = {}
+        # For each stage, the results that assign their elements for the first time.
+        self._firsts: dict[Stage, list[Result]] = {}
 
     def compile(self) -> tuple[Stage, ...]:
-        stages = []
-        for statement in self.formula.statements:
+        statements, outputs = self.formula.statements, self.scope.operator.outputs
+        lasts = {name: x for x in statements for name, _ in assigned_names(x) if name in outputs}
+        for name in outputs:
+            self._start(name)
+        for statement in statements:
+            self._block([statement])
+            for name in (name for name, last in lasts.items() if last is statement):
+                self._finish(name)
+        self.ledger.check_complete(self.report)
+        return tuple(self.stages)
+
+    def _block(self, statements: Sequence[ast.stmt]) -> None:
+        for statement in statements:
+            outer = self.scope.turns, self.scope.counters, self.conditions
             try:
                 with self.formula.pointing_at(statement):
-                    stages.append(self._stage(statement))
+                    self._statement(statement)
             except (SpecError, FollowOn) as fault:
                 self.report.add(*getattr(fault, "diagnostics", ()))
-                names = {name for name, _ in _assigned_names(statement)}
-                self.scope.failed |= names - self.scope.operator.inputs.keys()
-        self._check_complete()
-        return tuple(stage for stage in stages if stage.results)
+                names = {name for name, _ in assigned_names(statement)}
+                names |= {statement.name} if isinstance(statement, ast.FunctionDef) else set()
+                self.scope.failed |= names - self.scope.operator.inputs.keys() - {"_"}
+            self.scope.turns, self.scope.counters, self.conditions = outer
 
-    def _stage(self, statement: ast.stmt) -> Stage:
-        assignment = self._assignment(statement)
-        reader = Reader(self.formula, self.scope)
-        targets = [self._target(node, reader) for node in items(assignment.targets[0])]
-        kept = [target for target in targets if target.name != "_"]
-        self._refuse_scans(assignment.value, kept)
-        self._check_ranks_agree(kept)
-        values = reader.values(assignment.value)
-        if len(values) != len(targets):
-            message = f"there are {len(targets)} on the left, but {len(values)} on the right"
-            help = "give each value a target; `_` discards one"
-            raise self.formula.error("value-count", message, statement, help)
-        span = self.formula.span(statement)
-        check_size((value.expr for value in values), span, limits.STAGE_OPERATIONS)
-        self._check_reads_are_assigned(reader, kept)
-        axes = self._axes(kept, reader) if kept else ()
-        check_ranges(reader, axes, self.report)
-        pairs = zip(targets, values, strict=True)
-        results = [self._result(to, value, axes, reader) for to, value in pairs if to.name != "_"]
-        return Stage(axes, tuple(results), span)
-
-    def _assignment(self, statement: ast.stmt) -> ast.Assign:
+    def _statement(self, statement: ast.stmt) -> None:
         match statement:
+            case ast.Assign([_]) if callee := self._callee(statement):
+                self._call(statement, callee)
             case ast.Assign([_]):
-                return statement
-            case ast.AugAssign():
-                message = "scatters and updates in place are not supported yet"
-                help = "gather instead, as in `y[b] = sum(1 for i in N if bin[i] == b)`"
-                raise self.formula.error("not-supported", message, statement, help)
-            case ast.For() | ast.While():
-                help = "drop the loop: the indices on the left run over their axes by themselves"
+                self._assign(statement)
+            case ast.AugAssign() if isinstance(plain := as_assignment(statement), ast.Assign):
+                self._assign(plain, is_augmented=True)
+            case ast.For(orelse=[]):
+                self._loop(statement)
             case ast.If():
-                help = "choose inside the expression: `y[i] = a if condition else b`"
+                self._branch(statement)
+            case ast.FunctionDef():
+                self._define(statement)
             case _:
-                help = "write `y[i] = ...`, or `a[i], b[i] = ..., ...` for several results"
-        message = "each line of a formula is one assignment"
-        raise self.formula.error("bad-statement", message, statement, help)
-
-    def _target(self, node: ast.expr, reader: Reader) -> _Target:
-        name, written = _split_target(node)
-        if name is None:
-            message = f"{self.formula.quote(node)} cannot be assigned"
-            raise self.formula.error("bad-target", message, node, "write `y[i, j]` or a bare name")
-        tensor = self.scope.tensors.get(name)
-        if name in self.scope.scalars or (tensor and tensor.role in (Role.INPUT, Role.LIST_ATTR)):
-            message = f"`{name}` is given by the caller, so it cannot be assigned"
-            raise self.formula.error("bad-target", message, node, "give the result a new name")
-        if name == "out":
-            help = "rename it: `out=` is how a call passes its output arrays"
-            raise self.formula.error("reserved-name", "`out` is reserved", node, help)
-        if len(written) > limits.RANK + 1 or any(map(is_ellipsis, written[1:])):
-            message = f"a tensor has at most {limits.RANK} axes, after one leading `...`"
-            raise self.formula.error("rank-mismatch", message, node, "name the other axes")
-        if name in self.declared and not tensor:
-            tensor = Tensor(name, Role.LOCAL, numbers.INT64, self.declared[name])
-        if tensor:
-            reader.check_rank(node, tensor, written)
-        target = _Target(name, tuple(self._position(at, reader) for at in written), node)
-        if len(set(target.indices)) < len(target.indices):
-            message = "an index stands twice on the left, which leaves elements unassigned"
-            help = "use two indices, as in `y[i, j] = x[i] if i == j else 0`"
-            raise self.formula.error("bad-target", message, node, help)
-        return target
-
-    def _position(self, node: ast.expr, reader: Reader) -> Expr:
-        if is_ellipsis(node):
-            return reader.indices.setdefault("...", BATCH_INDEX)
-        if isinstance(node, ast.Name):
-            if self.scope.is_number(node.id):
-                message = f"`{node.id}` is a size, an attribute or a scalar, not an index"
-                help = f"use a new index, as in `y[i] = a if i == {node.id} else b`"
-                raise self.formula.error("duplicate-name", message, node, help)
-            return reader.indices.get(node.id) or reader.new_index(node)
-        if (position := integer_literal(node)) is not None:
-            if not 0 <= position < 2**31:
-                help = "positions count from 0, and negative ones do not wrap"
-                raise self.formula.error("out-of-range", "no axis has this position", node, help)
-            return integer(position)
-        if isinstance(node, ast.Slice):
-            raise reader.unsupported(node)
-        message = "a computed subscript on the left is a scatter, which is not supported yet"
-        help = "put a plain index on the left and compute on the right, as in `y[i] = x[i - 1]`"
-        raise self.formula.error("not-supported", message, node, help)
-
-    def _refuse_scans(self, value: ast.expr, targets: list[_Target]) -> None:
-        fresh = {target.name for target in targets if not self.assigned[target.name]}
-        for node in ast.walk(value):
-            if isinstance(node, ast.Subscript) and _split_target(node)[0] in fresh:
-                raise self._scan(node)
-
-    def _check_ranks_agree(self, targets: list[_Target]) -> None:
-        axes: dict[str, list[bool]] = {}
-        for target in targets:
-            own = [subscript is BATCH_INDEX for subscript in target.subscripts]
-            if axes.setdefault(target.name, own) != own:
-                message = f"`{target.name}` has other axes earlier on this line"
-                raise self.formula.error("rank-mismatch", message, target.node, "make them alike")
-
-    def _scan(self, node: ast.expr) -> SpecError:
-        message = "a stage that reads its own result is a scan, which is not supported yet"
-        help = "reduce over what came before, as in `y[j] = sum(x[k] for k in range(j + 1))`"
-        return self.formula.error("not-supported", message, node, help)
-
-    def _check_reads_are_assigned(self, reader: Reader, targets: list[_Target]) -> None:
-        for access in reader.accesses:
-            tensor = self.scope.tensors[access.read.tensor]
-            if tensor.role not in (Role.OUTPUT, Role.LOCAL):
-                continue
-            region = pieces.piece_of(access.read.subscripts)
-            if (tensor.name, region) in self.readable or not _inside(region, tensor.shape):
-                continue
-            missing = pieces.gap(region, self.assigned[tensor.name], tensor.shape)
-            if missing is not None and any(target.name == tensor.name for target in targets):
-                raise self._scan(access.node)
-            if missing is not None:
-                message = f"{pieces.describe(tensor.name, missing)} is read before it is assigned"
-                help = "assign it on an earlier line"
-                raise self.formula.error("unassigned", message, access.node, help)
-            self.readable.add((tensor.name, region))
-
-    def _axes(self, targets: list[_Target], reader: Reader) -> tuple[Axis, ...]:
-        for target in targets:
-            if set(target.indices) != set(reader.indices.values()):
-                message = "the results of one assignment must have the same indices"
-                help = "assign them on separate lines"
-                raise self.formula.error("bad-target", message, target.node, help)
-        indices = targets[0].indices
-        return tuple(Axis(i, integer(0), self._extent(i, targets, reader)) for i in indices)
-
-    def _extent(self, index: Var, targets: list[_Target], reader: Reader) -> Expr:
-        if index is BATCH_INDEX and any(t.is_batched for t in self.scope.tensors.values()):
-            return BATCH_SIZE
-        known = [
-            (shape[target.subscripts.index(index)], target)
-            for target in targets
-            if (shape := self._known_shape(target.name)) and index is not BATCH_INDEX
-        ]
-        for size, target in known[1:]:
-            if polynomial(size) != polynomial(known[0][0]):
                 message = (
-                    f"`{index.name}` runs over {format_expr(known[0][0])} in "
-                    f"`{known[0][1].name}`, but over {format_expr(size)} in `{target.name}`"
+                    "each line of a formula is one assignment, or starts a `for`, `if` or `def`"
                 )
-                help = "assign them on separate lines"
-                raise self.formula.error("extent-conflict", message, target.node, help)
-        if extent := known[0][0] if known else inferred_extent(index, reader):
-            return extent
-        name = targets[0].name
-        message = f"nothing on the right says how far `{index.name}` runs"
-        help = f"declare the shape: `locals: {{{name}: {{shape: [...]}}}}`, with its sizes listed"
-        if near := nearest(name, self.scope.operator.outputs.keys() - self.written.keys()):
-            help = f"did you mean `{near}`?"
-        raise self.formula.error("unknown-extent", message, targets[0].node, help)
+                help = "write `y[i] = ...`, or `a[i], b[i] = ..., ...` for several results"
+                if isinstance(statement, ast.While | ast.Break | ast.Continue):
+                    help = "loop over the most turns, as in `for t in T:`, and guard them with `if`"
+                raise self.formula.error("bad-statement", message, statement, help)
 
-    def _known_shape(self, name: str) -> tuple[Expr, ...] | None:
-        tensor = self.scope.tensors.get(name)
-        return tensor.shape if tensor else self.declared.get(name)
+    def _assign(self, statement: ast.Assign, is_augmented: bool = False) -> None:
+        assignment = Assignment(self.ledger, self.conditions, self.report)
+        names = [self.scope.resolved(name) for name, _ in assigned_names(statement)]
+        firsts = [name for name in names if not self.ledger.is_whole(name)]
+        if (stage := assignment.stage(statement, is_augmented)).results:
+            self.stages.append(stage)
+            self._accesses[stage] = assignment.reader.accesses
+            self._firsts[stage] = [x for x in stage.results if x.tensor in firsts]
 
-    def _result(
-        self, target: _Target, value: Value, axes: tuple[Axis, ...], reader: Reader
-    ) -> Result:
-        name, scope = target.name, self.scope
-        if name in scope.operator.outputs:
-            scope.types[name] = Type(scope.tensors[name].dtype)
-        else:
-            self._declare_local(target, value, axes)
-        tensor, piece = scope.tensors[name], pieces.piece_of(target.subscripts)
-        if not _inside(piece, tensor.shape):
-            message = f"{self.formula.quote(target.node)} lies outside the shape of `{name}`"
-            raise self.formula.error("out-of-range", message, target.node, "count from 0")
-        if any(pieces.overlap(piece, earlier) for earlier in self.assigned[name]):
-            message = f"{self.formula.quote(target.node)} is already assigned, in whole or in part"
-            help = "each element is assigned once, so give the new value a new name"
-            raise self.formula.error("reassigned", message, target.node, help)
-        self.assigned[name].append(piece)
-        expr = reader.rules.converted(value, tensor.dtype)
-        known = None if target.subscripts else scope.for_caller(expr)
-        if known and written_size(known) <= _KNOWN_STAGE_NODES:
-            scope.known_stages[Read(expr.dtype, name, ())] = known
-        return Result(name, target.subscripts, expr)
+    def _named(self, stem: str, value: ast.expr, indices: Sequence[str] = ()) -> ast.expr:
+        """Computes `value` now, into a local of its own, and gives the element that holds it."""
+        name = f"{stem} {len(self.stages)}"
+        self.scope.targets.add(name)
+        element = element_node(value, name, indices)
+        outer, self.conditions = self.conditions, []
+        self._assign(standing_at(value, ast.Assign([element], value)))
+        self.conditions = outer
+        return element
 
-    def _declare_local(self, target: _Target, value: Value, axes: tuple[Axis, ...]) -> None:
-        name, scope = target.name, self.scope
-        type = value.type if scope.is_weak(value) else scope.rules.strong(value.type)
-        earlier = scope.types.get(name) or self.local_types.get(name, type)
-        type = scope.rules.join(type, earlier)
-        if name in self.widened_before:
-            type = widened(earlier, type)
-        if name in scope.tensors:
-            if type != scope.types[name]:
-                self.local_types[name], self.widened = type, True
-            scope.tensors[name] = replace(scope.tensors[name], dtype=type.dtype.wide)
-        else:
-            extents = {axis.var: axis.stop for axis in axes}
-            shape = self.declared.get(name) or tuple(
-                extents[at] if isinstance(at, Var) else self._literal_extent(name, axis)
-                for axis, at in enumerate(target.subscripts)
-            )
-            scope.tensors[name] = Tensor(name, Role.LOCAL, type.dtype.wide, shape)
-        scope.types[name] = type
+    # Outputs
 
-    def _literal_extent(self, name: str, axis: int) -> Expr:
-        written = (_split_target(node)[1] for node in self.written[name])
-        positions = [integer_literal(at[axis]) or 0 for at in written if axis < len(at)]
-        return integer(min(max(positions) + 1, 2**31))
+    def _start(self, name: str) -> None:
+        scope, source = self.scope, self.scope.operator.outputs[name].updates
+        tensor = scope.tensors[name]
+        if name in self.ledger.findings.wide:
+            wide = scope.aliases[name] = f"wide.{name}"
+            tensor = scope.tensors[wide] = Tensor(wide, Role.LOCAL, tensor.dtype.wide, tensor.shape)
+            self.ledger.births[wide] = Birth()
+        if source:
+            is_there = presence(name, in_place=True) if tensor.role is Role.OUTPUT else FALSE
+            copy = copy_stage(scope.tensors[source], tensor)
+            self.stages.append(replace(copy, when=numbers.call(BOOL, "not", is_there)))
+            self._note_whole(tensor)
+            self.ledger.findings.mutable.add(tensor.name)
 
-    def _check_complete(self) -> None:
-        operator, scope = self.scope.operator, self.scope
-        for name, spec in {**operator.outputs, **operator.locals}.items():
-            # A statement with an error may have been meant to assign it.
-            if name not in self.written and not self.report.errors:
-                near = nearest(name, self.written.keys() - operator.outputs.keys())
-                help = f"rename `{near}` to it?" if near else "assign it in `compute`, or remove it"
-                message = f"`{name}` is never assigned"
-                self.report.error("unassigned", message, spec.place.key_span, help)
-        for name, parts in self.assigned.items():
-            if name in scope.failed or not parts:
+    def _finish(self, name: str) -> None:
+        """A narrow output that is read while it is being made stays wide until now."""
+        scope, findings = self.scope, self.ledger.findings
+        if wide := scope.aliases.pop(name, None):
+            self.stages.append(copy_stage(scope.tensors[wide], scope.tensors[name]))
+            self._note_whole(scope.tensors[name])
+        elif name in findings.mutable and (dtype := scope.tensors[name].dtype) is not dtype.wide:
+            findings.wide.update(name for stage in self.stages if name in tensors_read(stage))
+
+    def _note_whole(self, tensor: Tensor) -> None:
+        self.scope.types[tensor.name] = Type(tensor.dtype)
+        self.ledger.assigned[tensor.name] = [(None,) * len(tensor.shape)]
+
+    # Loops
+
+    def _loop(self, loop: ast.For) -> None:
+        scope, ledger, index = self.scope, self.ledger, loop.target
+        if (
+            not isinstance(index, ast.Name)
+            or index.id in scope.counters
+            or scope.is_number(index.id)
+        ):
+            message, help = "`for` takes one index, with a new name", "write `for t in T:`"
+            raise self.formula.error("bad-target", message, index, help)
+        if len(scope.turns) >= limits.INDICES:
+            message = f"more than {limits.INDICES} indices are in scope"
+            raise self.formula.error("limit", message, index, "use fewer loops")
+        found = read_range(Reader(self.formula, scope), self._fixed(loop.iter))
+        counter = scope.new_counter(index.id)
+        birth, expected = Birth(len(scope.turns), len(self.conditions)), []
+        for name, subscripts in _filled(loop):
+            name = scope.resolved(name)
+            if not (ledger.is_whole(name) or name in ledger.awaited or _is_given(name, scope)):
+                ledger.expect(name, subscripts, birth)
+                expected.append(name)
+        turn, start = Turn(counter, found.start, found.stop, found.is_reversed), len(self.stages)
+        scope.turns, scope.counters = (
+            (*scope.turns, turn),
+            scope.counters | {index.id: found.at(counter)},
+        )
+        self._block(loop.body)
+        ledger.end_block(birth.loops, birth.conditions)
+        for name in (name for name in expected if own_name(name) not in scope.failed):
+            ledger.arrive(name)
+        if not birth.loops:
+            self._check_fills(self.stages[start:])
+
+    def _fixed(self, node: ast.expr) -> ast.expr:
+        """A loop's range, with what data decides found once, before the first turn."""
+        match node:
+            case ast.Call(ast.Name("range" | "reversed")):
+                return standing_at(
+                    node, ast.Call(node.func, [*map(self._fixed, node.args)], node.keywords)
+                )
+        for index in free_indices([node], self.scope):
+            if index.id.islower():
+                message = f"`{index.id}` is unknown here, as a loop has one range for all elements"
+                help = "loop over the whole axis, and filter inside with `if t < length[b]:`"
+                raise self.formula.error("unknown-name", message, index, help)
+        is_data = has_data(Reader(self.formula, self.scope).integer(node, "a range's end"))
+        return self._named("end", node) if is_data else node
+
+    def _check_fills(self, stages: list[Stage]) -> None:
+        """In the loop that fills a tensor, each read must be of an element that is there."""
+        for (early, writer), (late, reader) in permutations(enumerate(stages), 2):
+            turns, filled = shared_turns(writer, reader), self._firsts.get(writer, [])
+            results = [x for x in filled if x.tensor in self.ledger.findings.mutable]
+            if {x.tensor for x in results}.isdisjoint((*tensors_read(reader), *written(reader))):
                 continue
-            shape = scope.tensors[name].shape
-            if (missing := pieces.gap((None,) * len(shape), parts, shape)) is not None:
-                message = f"{pieces.describe(name, missing)} is never assigned"
-                help = "assign every position; along an axis of varying size, use an index and `if`"
-                span = self.formula.span(self.written[name][-1])
-                self.report.error("unassigned", message, span, help)
+            changed = [x for x in reader.results if x not in self._firsts.get(reader, [])]
+            touched = (*reader.results, *(replace(x, value=x.element) for x in changed))
+            for use in uses_of(replace(reader, results=touched), results, self.scope):
+                left = undecided([use], turns)
+                if left is None or (left and late < early):
+                    near = [x for x in self._accesses[reader] if x.read.tensor == use.read.tensor]
+                    node = next((x for x in near if x.read is use.read), near[0]).node
+                    message = f"{self.formula.quote(node)} may not be assigned yet in this turn"
+                    help = "read earlier turns only, or assign the whole tensor before the loop"
+                    raise self.formula.error("no-order", message, node, help)
+
+    # Conditions
+
+    def _branch(self, branch: ast.If) -> None:
+        outer, test = self.conditions, branch.test
+        is_single = len(branch.body + branch.orelse) == 1 and not isinstance(
+            branch.body[0], ast.For | ast.If
+        )
+        if not is_single and (changed := self._changed_by(branch)):
+            test = self._kept(test, changed)
+        opposite = standing_at(test, ast.UnaryOp(ast.Not(), test))
+        for condition, block in ((test, branch.body), (opposite, branch.orelse)):
+            self.conditions = [*outer, condition]
+            self._block(block)
+            self.ledger.end_block(len(self.scope.turns), len(outer))
+
+    def _changed_by(self, branch: ast.If) -> list[ast.expr]:
+        """The targets inside it whose tensors its condition reads."""
+        names = names_in(branch.test)
+        if names & self.scope.definitions.keys():
+            names |= names_in(*self.scope.definitions.values())
+        tensors = {name for name in names if self.scope.resolved(name) in self.scope.types}
+        return [node for name, node in assigned_names(branch) if name in tensors]
+
+    def _kept(self, test: ast.expr, changed: list[ast.expr]) -> ast.expr:
+        """The condition as it is before the first statement under it."""
+        outer = self.conditions
+        indices = [name.id for name in free_indices([*outer, test], self.scope)]
+        for node in changed:
+            if not set(indices) <= {getattr(x, "id", "") for x in split_target(node)[1]}:
+                message = (
+                    "this update changes the condition for later elements of other updates too"
+                )
+                help = f"take the elements one at a time, inside `for {indices[0]} in N:`"
+                raise self.formula.error("no-order", message, node, help)
+        is_batched = any(is_ellipsis(x) for node in (*outer, test) for x in ast.walk(node))
+        # The target is never read here, but may be all that tells how far an index runs.
+        plain = [
+            ast.Constant(0) if names_in(x) - {*indices} else x for x in split_target(changed[0])[1]
+        ]
+        target = ast.Subscript(ast.Name(split_target(changed[0])[0] or ""), ast.Tuple(plain))
+        hints = [ast.BoolOp(ast.Or(), [ast.Constant(True), target])] if indices else []
+        whole = standing_at(test, ast.BoolOp(ast.And(), [*outer, test, ast.Constant(True), *hints]))
+        return self._named("mask", whole, ["..."] * is_batched + indices)
+
+    # Functions and calls
+
+    def _define(self, definition: ast.FunctionDef) -> None:
+        name, known, args = definition.name, self.scope.definitions, definition.args
+        last = definition.body[-1]
+        is_plain = not (
+            args.vararg or args.kwarg or args.kwonlyargs or args.posonlyargs or args.defaults
+        )
+        if (
+            not (is_plain and isinstance(last, ast.Return) and last.value)
+            or definition.decorator_list
+        ):
+            message = "a `def` has plain parameters, scalar assignments and one `return` at its end"
+            help = "write `def f(a, b):`, and choose with `return a if condition else b`"
+            raise self.formula.error("bad-statement", message, definition, help)
+        if name in known or len({x.arg for x in args.args}) < len(args.args):
+            message = f"`{name}`, or one of its parameters, is defined twice"
+            raise self.formula.error("duplicate-name", message, definition, "rename one of them")
+        reached = [definition]
+        for each in reached:
+            for node in (x for x in ast.walk(each) if isinstance(x, ast.Call)):
+                is_reducer = any(isinstance(x, ast.GeneratorExp) for x in node.args)
+                called = "" if is_reducer else getattr(node.func, "id", "")
+                if called == name:
+                    help = "a `def` is inlined; repeat with a recurrence or a `for` loop"
+                    raise self.formula.error("recursion", f"`{name}` calls itself", node, help)
+                reached += (
+                    [known[called]] if called in known and known[called] not in reached else []
+                )
+        known[name] = definition
+
+    def _callee(self, statement: ast.Assign) -> Operator | None:
+        """Of a function and an operator with one name, the operator takes whole tensors."""
+        if not (found := operator_call(statement)):
+            return None
+        (name, node), scope = found, self.scope
+        tensors = (scope.tensors.get(scope.resolved(getattr(x, "id", ""))) for x in node.args)
+        is_function = name in FUNCTIONS or name in scope.definitions
+        if name == "len" or (is_function and not any(x and x.shape for x in tensors)):
+            return None
+        return find_callee(scope.operator, name)
+
+    def _call(self, statement: ast.Assign, callee: Operator) -> None:
+        node, targets = statement.value, items(statement.targets[0])
+        assert isinstance(node, ast.Call)
+        if len(targets) != len(callee.outputs):
+            message = f"`{callee.name}` gives {', '.join(callee.outputs)}"
+            raise self.formula.error("value-count", message, statement, "`_` discards one")
+        call = OperatorCall(self.ledger, node, callee, f"{callee.name}{len(self.stages)}.")
+        stages, outputs = call.spliced(self.compile_callee)
+        if len(self.stages) + len(stages) > limits.STATEMENTS:
+            message = f"with its calls, the formula has more than {limits.STATEMENTS} statements"
+            raise self.formula.error("limit", message, node, "split it into several operators")
+        self.stages += stages
+        self._accesses |= dict.fromkeys(stages, call.reader.accesses)
+        for target, (tensor, order) in zip(targets, outputs, strict=True):
+            self._note_whole(tensor)
+            indices = [
+                "..." if x is BATCH_SIZE else f"axis.i{k}" for k, x in enumerate(tensor.shape)
+            ]
+            name, moved = getattr(target, "id", ""), [indices[k] for k in order]
+            if (
+                shape := self.ledger.known_shape(self.scope.resolved(name))
+            ) and UNKNOWN not in shape:
+                call.require_shape(target, shape, [tensor.shape[k] for k in order])
+            value = element_node(node, tensor.name, indices)
+            self._assign(
+                standing_at(statement, ast.Assign([element_node(target, name, moved)], value))
+            )
 
 
-def _inside(piece: pieces.Piece, shape: tuple[Expr, ...]) -> bool:
-    return all(
-        at is None or (at >= 0 and (not isinstance(size, Const) or at < size.value))
-        for at, size in zip(piece, shape, strict=True)
-    )
+def _is_given(name: str, scope: Scope) -> bool:
+    return name in (*scope.scalars, *scope.operator.inputs, *scope.operator.attrs, "_")
 
 
-def _split_target(node: ast.expr) -> tuple[str | None, list[ast.expr]]:
-    match node:
-        case ast.Name(name):
-            return name, []
-        case ast.Subscript(ast.Name(name), subscripts):
-            return name, items(subscripts)
-    return None, []
-
-
-def _assigned_names(statement: ast.stmt) -> list[tuple[str, ast.expr]]:
-    targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
-    nodes = [node for target in targets if target for node in items(target)]
-    return [(name, node) for node in nodes if (name := _split_target(node)[0])]
+def _filled(loop: ast.For) -> Iterator[tuple[str, list[ast.expr]]]:
+    """The targets in a loop whose subscripts have its index, and those of the loops between."""
+    for statement in loop.body:
+        found: Iterable[tuple[str | None, list[ast.expr]]] = ()
+        if isinstance(statement, ast.For):
+            found = _filled(statement)
+        elif isinstance(statement, ast.Assign):
+            found = (split_target(node) for _, node in assigned_names(statement))
+        for name, subscripts in found:
+            if name and getattr(loop.target, "id", "") in (
+                getattr(x, "id", None) for x in subscripts
+            ):
+                yield name, subscripts

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeVar
 
 from npugen.spec import limits
 from npugen.spec.code import Code
 from npugen.spec.diagnostics import Span, SpecError, error, shown
 from npugen.spec.source import Text
+
+_Node = TypeVar("_Node", bound=ast.AST)
 
 
 class Formula(Code):
@@ -27,7 +30,8 @@ class Formula(Code):
             super().__init__(text, form)
         except (RecursionError, MemoryError):
             raise too_deep(text.place.span) from None
-        if len(self.statements) > limits.STATEMENTS:
+        nested = (x for statement in self.statements for x in ast.walk(statement))
+        if sum(isinstance(x, ast.stmt) for x in nested) > limits.STATEMENTS:
             message = f"the formula has more than {limits.STATEMENTS} statements"
             raise error("limit", message, text.place.span, "split it into several operators")
         self.names: set[str] = set()
@@ -93,5 +97,73 @@ def integer_literal(node: ast.expr) -> int | None:
     return None
 
 
-def is_ellipsis(node: ast.expr) -> bool:
+def is_ellipsis(node: ast.AST) -> bool:
     return isinstance(node, ast.Constant) and node.value is Ellipsis
+
+
+def standing_at(place: ast.AST, new: _Node) -> _Node:
+    """A tree that the compiler made, whose faults are shown at `place`."""
+    return ast.fix_missing_locations(ast.copy_location(new, place))
+
+
+def element_node(place: ast.AST, tensor: str, indices: Sequence[str]) -> ast.expr:
+    subscripts = [ast.Constant(...) if x == "..." else ast.Name(x) for x in indices]
+    name = ast.Name(tensor)
+    return standing_at(place, ast.Subscript(name, ast.Tuple([*subscripts])) if indices else name)
+
+
+def as_assignment(statement: ast.stmt) -> ast.stmt:
+    """`a += b` as `a = a + b`."""
+    if not isinstance(statement, ast.AugAssign):
+        return statement
+    value = ast.BinOp(statement.target, statement.op, statement.value)
+    return standing_at(statement, ast.Assign([statement.target], value))
+
+
+def split_target(node: ast.expr) -> tuple[str | None, list[ast.expr]]:
+    match node:
+        case ast.Name(name):
+            return name, []
+        case ast.Subscript(ast.Name(name), subscripts):
+            return name, items(subscripts)
+    return None, []
+
+
+def assigned_names(statement: ast.stmt) -> list[tuple[str, ast.expr]]:
+    """The tensors that it or the statements inside it assign, each with its target."""
+    if isinstance(statement, ast.For | ast.If):
+        return [x for inner in statement.body + statement.orelse for x in assigned_names(inner)]
+    targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
+    nodes = [node for target in targets if target for node in items(target)]
+    return [(name, node) for node in nodes if (name := split_target(node)[0])]
+
+
+def names_in(*nodes: ast.AST) -> set[str]:
+    return {x.id for node in nodes for x in ast.walk(node) if isinstance(x, ast.Name)}
+
+
+def bare_names(node: ast.AST, bound: frozenset[str] = frozenset()) -> Iterator[ast.Name]:
+    """The names that stand for a number, less those that a generator inside binds."""
+    match node:
+        case ast.Name() if node.id not in bound:
+            yield node
+        case ast.Call(ast.Name("len")) | ast.Compare(_, [ast.Is() | ast.IsNot()]):
+            pass
+        case _:
+            if isinstance(node, ast.GeneratorExp):
+                bound |= names_in(*(clause.target for clause in node.generators))
+            head = node.value if isinstance(node, ast.Subscript) else getattr(node, "func", None)
+            for child in ast.iter_child_nodes(node):
+                if not (child is head and isinstance(child, ast.Name)):
+                    yield from bare_names(child, bound)
+
+
+def is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def at_every_node(place: ast.AST, tree: _Node) -> _Node:
+    """For a tree that was parsed from another text."""
+    for node in ast.walk(tree):
+        ast.copy_location(node, place)
+    return tree

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from npugen.ir import numbers
 from npugen.ir.expr import Expr, walk
+from npugen.ir.functions import FUNCTIONS, help_for
 from npugen.ir.numbers import Value
-from npugen.ir.operations import OPERATIONS, Typing
 from npugen.ir.rules import Rules
-from npugen.ir.syntax import Formula, integer_literal, too_deep
-from npugen.runtime.dtypes import DType
+from npugen.ir.syntax import Formula, as_assignment, integer_literal, items, too_deep
 from npugen.spec import limits
 from npugen.spec.diagnostics import Span, SpecError, error, suggest
 
@@ -56,34 +54,6 @@ _HELP_BY_SYNTAX = {
 }
 
 
-def _operation(op: str, rules: Rules, *values: Value) -> Value:
-    return rules.apply(op, *values)
-
-
-def _clip(rules: Rules, value: Value, low: Value, high: Value) -> Value:
-    return rules.apply("min", rules.apply("max", value, low), high)
-
-
-# Each function's number of arguments, where None is two or more, and how it is typed.
-FUNCTIONS: dict[str, tuple[int | None, Callable[..., Value]]] = {
-    **{
-        op: (None if row.typing is Typing.EXTREMUM else row.arity, partial(_operation, op))
-        for op, row in OPERATIONS.items()
-        if row.is_function
-    },
-    "clip": (3, _clip),
-    **{dtype.value: (1, partial(Rules.cast, to=dtype)) for dtype in DType},
-}
-_HELP_BY_FUNCTION = {
-    "where": "write `a if condition else b`",
-    "maximum": "write `max(a, b)`",
-    "minimum": "write `min(a, b)`",
-    "mean": "write `sum(x[k] for k in N) / N`",
-    "int": "name the dtype, as in `int64(x)`",
-    "float": "name the dtype, as in `float32(x)`; infinity is `inf`",
-}
-
-
 class Translator:
     """Subclasses say what names, subscripts and reductions mean.
 
@@ -110,10 +80,12 @@ class Translator:
                     return tuple(self.value(member) for member in members)
                 case ast.IfExp():
                     return self._conditional(node)
-                case ast.Call(ast.Name(name), [ast.GeneratorExp() as generator], []):
+                case ast.Call(ast.Name(name), [ast.GeneratorExp() as generator]):
                     return self.reduction(node, name, generator)
-                case ast.Subscript(ast.Call() as call):
-                    return (self._member(node, self.values(call)),)
+                case ast.Call(ast.Name(name)):
+                    return self.function(node, name)
+                case ast.Subscript(ast.Call() | ast.Subscript(ast.Call())):
+                    return self.member(node)
             return (self._single(node),)
 
     def name(self, node: ast.Name) -> Value:
@@ -129,12 +101,15 @@ class Translator:
         """The meaning of a name that the spec does not define."""
         if node.id in CONSTANTS:
             return numbers.literal(CONSTANTS[node.id])
-        help = suggest(node.id, [*known, *CONSTANTS, "True", "False"], otherwise)
+        spellings = {x.lower(): x for x in (*CONSTANTS, "True", "False")} | {"infinity": "inf"}
+        same = spellings.get(node.id.lower())
+        help = f"did you mean `{same}`?" if same else suggest(node.id, known, otherwise)
         raise self.formula.error("unknown-name", f"unknown name `{node.id}`", node, help)
 
-    def function(self, node: ast.Call, name: str) -> Value:
+    def function(self, node: ast.Call, name: str, own: Collection[str] = ()) -> tuple[Value, ...]:
+        """`own` has the names of the spec's own functions, for the help."""
         if name not in FUNCTIONS:
-            help = _HELP_BY_FUNCTION.get(name) or suggest(name, FUNCTIONS)
+            help = help_for(name, FUNCTIONS, own)
             message = f"unknown function `{name}`"
             raise self.formula.error("unknown-function", message, node.func, help)
         count, build = FUNCTIONS[name]
@@ -142,7 +117,7 @@ class Translator:
             message = f"`{name}` takes {count or 'a generator, or 2 or more'} positional argument"
             help = "pass just those" if count else f"reduce with `{name}(x[k] for k in N)`"
             raise self.formula.error("arguments", message + "s" * (count != 1), node, help)
-        return build(self.rules, *[self.value(argument) for argument in node.args])
+        return (build(self.rules, *[self.value(argument) for argument in node.args]),)
 
     def unsupported(self, node: ast.expr) -> SpecError:
         help = _HELP_BY_SYNTAX.get(type(node), "use numbers, names, operators and functions")
@@ -166,8 +141,6 @@ class Translator:
                 return self.name(node)
             case ast.Subscript() | ast.Attribute():
                 return self.element(node)
-            case ast.Call(ast.Name(name)):
-                return self.function(node, name)
             case ast.Call(ast.Attribute() as method):
                 raise self.unsupported(method)
             case ast.UnaryOp(ast.UAdd(), operand):
@@ -178,8 +151,8 @@ class Translator:
                 return self.rules.apply(OPERATORS[type(op)], self.value(left), self.value(right))
             case ast.BoolOp(op, operands):
                 return self._short_circuit(OPERATORS[type(op)], operands)
-            case ast.Compare(_, ops) if all(type(op) in OPERATORS for op in ops):
-                return self._comparison(node)
+            case ast.Compare():
+                return self.comparison(node)
         raise self.unsupported(node)
 
     def _short_circuit(self, op: str, operands: list[ast.expr]) -> Value:
@@ -189,7 +162,9 @@ class Translator:
                 result = numbers.logical(op, result, self.value(operand))
         return result
 
-    def _comparison(self, node: ast.Compare) -> Value:
+    def comparison(self, node: ast.Compare) -> Value:
+        if not all(type(op) in OPERATORS for op in node.ops):
+            raise self.unsupported(node)
         left, result = self.value(node.left), numbers.literal(True)
         for position, (op, operand) in enumerate(zip(node.ops, node.comparators, strict=True)):
             with self.guarded_by(*[result] * bool(position)):
@@ -210,13 +185,28 @@ class Translator:
         pairs = zip(chosen, other, strict=True)
         return tuple(self.rules.apply("select", condition, a, b) for a, b in pairs)
 
-    def _member(self, node: ast.Subscript, members: tuple[Value, ...]) -> Value:
-        position = integer_literal(node.slice)
+    def member(self, node: ast.Subscript) -> tuple[Value, ...]:
+        members, position = self.values(node.value), integer_literal(node.slice)
         if position is None or len(members) == 1 or not 0 <= position < len(members):
             message = "only a reduction's tuple can be subscripted, with a position inside it"
             help = "subscript the tensor itself, as in `exp(x[i])`"
             raise self.formula.error("unsupported-syntax", message, node, help)
-        return members[position]
+        return (members[position],)
+
+    def assign_names(self, statement: ast.stmt, names: dict[str, Value], example: str) -> None:
+        """One line of a `def` or of a reducer."""
+        statement = as_assignment(statement)
+        targets = items(statement.targets[0]) if isinstance(statement, ast.Assign) else []
+        plain = [target.id for target in targets if isinstance(target, ast.Name)]
+        if not isinstance(statement, ast.Assign) or len(plain) != len(targets):
+            message = "each line here assigns to plain names"
+            help = f"write `{example} = ...`, and choose with `a if condition else b`"
+            raise self.formula.error("bad-statement", message, statement, help)
+        values = self.values(statement.value)
+        if len(values) != len(plain) or len(statement.targets) > 1:
+            message = f"{len(values)} values cannot be assigned to these names"
+            raise self.formula.error("value-count", message, statement, "give one value a name")
+        names.update(zip(plain, values, strict=True))
 
 
 def is_too_deep(roots: Iterable[Expr]) -> bool:

@@ -15,14 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from npugen.ir.expr import BATCH_SIZE, Call, Cast, Const, Expr, Var
-from npugen.ir.operations import OPERATIONS, Array, cast, cast_wide
+from npugen.ir.expr import BATCH_SIZE, OUTER_SIZE, Call, Cast, Const, Expr, Presence, Var
+from npugen.ir.numerics import Array, cast, cast_wide, stable_order
+from npugen.ir.operations import OPERATIONS
 from npugen.ir.program import Role, Tensor
 from npugen.ir.reference import Evaluation
 from npugen.loops.arguments import AttrValue, Derived, Extent
 from npugen.loops.layout import BatchOffset, Stretch, Stride
 from npugen.loops.nest import (
-    OUTER_SIZE,
     Abandon,
     Allocate,
     Assign,
@@ -38,6 +38,7 @@ from npugen.loops.nest import (
     Order,
     Parallel,
     Prefetch,
+    Sort,
     Statement,
     Store,
     Transfer,
@@ -154,6 +155,12 @@ class Interpreter:
                     ]
                     source, target = ends[::-1] if statement.outward else ends
                     self._store(*target, self._load(*source))
+            case Sort(order=order, values=values):
+                found = np.array([self._load(values, at) for at in range(value(statement.count))])
+                places = stable_order(found, reverse=statement.reverse)
+                self._store(order, low := value(statement.low), np.int64(0))
+                for rank in range(low, value(statement.high)):
+                    self._store(order, rank, places[rank])
             case Parallel():
                 self._tasks(statement)
             case Prefetch() | Do():
@@ -219,6 +226,8 @@ class Interpreter:
         match var:
             case Stretch():
                 return 1
+            case Presence():
+                return self.call.variables[var]
             case Stride(tensor=name, axis=axis):
                 return math.prod(self.stored[name][len(self.stored[name]) + axis + 1 :])
             case Extent(tensor=name, axis=axis):

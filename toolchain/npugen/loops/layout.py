@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import lru_cache
 
 from npugen.ir.arith.algebra import ONE, ZERO, add, call, constant, mul
-from npugen.ir.expr import Expr, Kind, Var, integer
+from npugen.ir.expr import OUTER_SIZE, Expr, Kind, Var, integer
 from npugen.ir.program import Role, Tensor
 from npugen.loops.blocks import transform
-from npugen.loops.nest import OUTER_SIZE, Block, Buffer, Load, Statement, Store
+from npugen.loops.nest import Block, Buffer, Load, Statement, Store
 from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 

@@ -1,7 +1,7 @@
 """The loop IR.
 
-    Statement = Loop | Fold | Let | Assign | Store | Check | Allocate      the scheduled nest
-              | Transfer | Prefetch | Parallel | If | While | Do | Run     added on the way down
+    Statement = Loop | Fold | Let | Assign | Store | Check | Allocate | Sort   the scheduled nest
+              | Transfer | Prefetch | Parallel | If | While | Do | Run         added on the way down
 
 A `Load` is safe wherever the loops that it mentions are open: it is in bounds there, or its own
 `when` says so. Passes may therefore hoist, share and speculate loads freely.
@@ -12,12 +12,12 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
-from npugen.ir.arith.algebra import call, is_call_wide, replace_in, sub
+from npugen.ir.arith.algebra import ONE, ZERO, add, call, is_call_wide, mul, replace_in, select, sub
 from npugen.ir.expr import TRUE, Axis, Expr, Kind, Reducer, Var, walk
 from npugen.ir.program import Role
 from npugen.runtime.dtypes import DType
@@ -26,9 +26,8 @@ from npugen.runtime.formats import Format, StoredAxis
 _serials = itertools.count(1)
 _AnyVar = TypeVar("_AnyVar", bound=Var)
 
-# The last batch axis has a stride and can be vectorised. The others, however many, count as one.
-OUTER_INDEX = Var(DType.INT64, "...outer", Kind.INDEX)
-OUTER_SIZE = Var(DType.INT64, "...outer", Kind.SIZE)
+# The size of a buffer that grows as it is needed. Whoever makes one keeps its accesses in bounds.
+UNSIZED = Var(DType.INT64, "any size", Kind.INDEX)
 
 
 def fresh(name: str, dtype: DType = DType.INT64, kind: Kind = Kind.INDEX) -> Var:
@@ -51,6 +50,7 @@ class Buffer(Var):
     shape: tuple[Expr, ...] = ()
     format: Format = Format.ND
     stretches: bool = False  # Its last stride may be 0 as well as 1.
+    mutable: bool = False  # The order of its stores, and of its loads among them, matters.
 
     @property
     def stored_axes(self) -> tuple[StoredAxis, ...]:
@@ -189,6 +189,8 @@ class Loop(Statement):
     """Iterations where `when` is false are skipped. A `pinned` loop stays where it was put.
 
     A `predicated` vector loop has only the masked body that others keep for their tails.
+    A `descending` loop runs from its last iteration to its first, until the pass `reverse`.
+    `reason` is the dependence that keeps its order, for a diagnostic.
     """
 
     var: Var
@@ -203,6 +205,8 @@ class Loop(Statement):
     parallel: bool = False
     pinned: bool = False
     predicated: bool = False
+    descending: bool = False
+    reason: str = field(default="", compare=False)
 
     @property
     def targets(self) -> tuple[Var, ...]:
@@ -233,6 +237,14 @@ class Loop(Statement):
     def control(self) -> frozenset[Var]:
         """What decides which iterations run."""
         return (self.start.free | self.stop.free | self.when.free) - {self.var}
+
+
+def only_if(condition: Expr, body: Block) -> Block:
+    """A loop of one turn or none, as lanes can skip a turn but cannot branch."""
+    if condition is TRUE:
+        return body
+    holds = fresh("holds", DType.BOOL, Kind.VALUE)
+    return Let(holds, condition), Loop(fresh("once"), ZERO, ONE, body, Order.KEPT, when=holds)
 
 
 @dataclass(frozen=True)
@@ -290,10 +302,11 @@ class Store(Statement):
 
 @dataclass(frozen=True)
 class Check(Statement):
-    """Ends the call with an IndexError unless `condition` holds."""
+    """Ends the call with an IndexError unless `condition` holds. `{}` in the message is `value`."""
 
     condition: Expr
     message: str
+    value: Expr | None = None
 
 
 @dataclass(frozen=True)
@@ -313,6 +326,30 @@ class Allocate(Statement):
     @property
     def targets(self) -> tuple[Var, ...]:
         return (self.buffer,)
+
+
+@dataclass(frozen=True)
+class Sort(Statement):
+    """Sets `order[r]`, for the ranks from `low` up to `high`, to where that one of `values` is.
+
+    With no such rank, `order[low]` is 0. `order` also has the room that `room` asks for.
+    """
+
+    order: Buffer
+    values: Buffer
+    count: Expr
+    low: Expr
+    high: Expr
+    reverse: bool
+
+    @property
+    def targets(self) -> tuple[Var, ...]:
+        return (self.order,)
+
+    @staticmethod
+    def room(count: Expr) -> Expr:
+        """As sort.h lays it out. No memory is that large where 32 bits cannot count the values."""
+        return select(call("lt", count, 1 << 31), add(mul(count, 4), 128), 1 << 60)
 
 
 @dataclass(frozen=True)

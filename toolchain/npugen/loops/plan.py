@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 
-from npugen.ir.arith.algebra import ZERO, conjuncts, is_fixed
-from npugen.ir.expr import Axis, Component, Expr, Read, Var, walk
-from npugen.ir.program import Program, Result, Stage, Tensor
+from npugen.ir.arith.algebra import ZERO, all_of, conjuncts, is_fixed
+from npugen.ir.expr import Axis, Component, Expr, Ranked, Read, Var
+from npugen.ir.program import (
+    Program,
+    Result,
+    Stage,
+    Tensor,
+    map_stage,
+    reads,
+    shared_turns,
+    stage_nodes,
+    tensors_read,
+    written,
+)
 from npugen.loops.blocks import replaced
 from npugen.loops.nest import Block, Statement
 from npugen.runtime.targets import Target
@@ -50,6 +60,9 @@ class Plan:
     def replacing(self, old: Statement, *new: Statement) -> Plan:
         return replace(self, body=replaced(self.body, old, new))
 
+    def mutable(self, names: Iterable[str]) -> set[str]:
+        return {x for x in names if x in self.program.tensors and self.program.tensors[x].mutable}
+
     def has_named_loops(self, stage: Stage) -> bool:
         """Whether a stage directive needs its loops, or its reads, to stay as they were written."""
         directives = [x for x in self.program.schedule if x.args]
@@ -80,27 +93,45 @@ class Step:
 
 @dataclass(frozen=True)
 class CheckStage(Stage):
-    """Its one result, which is stored nowhere, must be true. Its axes may depend on each other."""
+    """Its results are pairs: a condition that must hold, and the value that its message shows.
 
-    message: str = field(default="", compare=False)
+    None is stored, and its axes may depend on each other. An empty message abandons the call.
+    """
 
+    messages: tuple[str, ...] = field(default=("",), compare=False)
 
-def written(stage: Stage) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(result.tensor for result in stage.results))
-
-
-def stage_nodes(stage: Stage) -> Iterator[Expr]:
-    limits = (limit for axis in stage.axes for limit in (axis.start, axis.stop))
-    return walk((*limits, *(result.value for result in stage.results)))
-
-
-def reads(stage: Stage) -> list[Read]:
-    return [node for node in stage_nodes(stage) if isinstance(node, Read)]
+    @property
+    def checks(self) -> Iterator[tuple[Expr, Expr, str]]:
+        values = [result.value for result in self.results]
+        return zip(values[::2], values[1::2], self.messages, strict=True)
 
 
-@lru_cache(maxsize=1 << 12)
-def tensors_read(stage: Stage) -> frozenset[str]:
-    return frozenset(read.tensor for read in reads(stage))
+@dataclass(frozen=True)
+class Packing(Stage):
+    """A copy whose axes run, and are stored, in the order that they are listed in."""
+
+
+def turns_needed(stages: Iterable[Stage], stage: Stage, tensors: Collection[str]) -> int:
+    """How many of the loops around `stage`, from the outside, change one of `tensors`."""
+    writers = (x for x in stages if stage.turns and any(name in tensors for name in written(x)))
+    return max((len(shared_turns(x, stage)) for x in writers), default=0)
+
+
+def insert_before(stages: list[Stage], stage: Stage, new: Stage) -> None:
+    """`new` is in the first few of the loops around `stage`, and goes before the others."""
+    at = next(at for at, each in enumerate(stages) if each is stage)
+    while at and len(shared_turns(stages[at - 1], stage)) > len(shared_turns(new, stage)):
+        at -= 1
+    stages.insert(at, new)
+
+
+def fixed_part(condition: Expr) -> Expr:
+    """What the call alone decides of it. A producer may have that much of its reader's `when`."""
+    return all_of(filter(is_fixed, conjuncts(condition)))
+
+
+def has_sort(stage: Stage) -> bool:
+    return any(isinstance(node, Ranked) for node in stage_nodes(stage))
 
 
 def accesses_of(stage: Stage) -> list[Result | Read]:
@@ -117,15 +148,6 @@ def all_axes(stage: Stage) -> dict[Var, Axis]:
 def is_rectangular(axis: Axis) -> bool:
     """Whether it runs from 0 to a size that is known when the call starts."""
     return axis.start is ZERO and is_fixed(axis.stop)
-
-
-def map_stage(stage: Stage, rewrite: Callable[[Expr], Expr]) -> Stage:
-    axes = tuple(Axis(axis.var, rewrite(axis.start), rewrite(axis.stop)) for axis in stage.axes)
-    results = tuple(
-        Result(result.tensor, tuple(map(rewrite, result.subscripts)), rewrite(result.value))
-        for result in stage.results
-    )
-    return replace(stage, axes=axes, results=results)
 
 
 def map_program(program: Program, rewrite: Callable[[Expr], Expr]) -> Program:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from npugen.ir.arith.algebra import all_of
-from npugen.ir.expr import TRUE
-from npugen.ir.program import Program, Role
+from npugen.ir.expr import OUTER_INDEX, TRUE
+from npugen.ir.program import Program, Role, written
 from npugen.loops.blocks import loops, statements
 from npugen.loops.nest import (
-    OUTER_INDEX,
     Allocate,
     Block,
     Fold,
@@ -21,7 +20,7 @@ from npugen.loops.nest import (
     Store,
     Transfer,
 )
-from npugen.loops.plan import Plan, written
+from npugen.loops.plan import Plan
 from npugen.lower.printer import Printer
 from npugen.lower.variants import Variant
 from npugen.schedule.parallel import shared_loops
@@ -93,6 +92,8 @@ def _vectors(plan: Plan, path: Sequence[Statement], around: Sequence[Loop]) -> s
         )
         rows = (f" by {x.copies} of `{x.var.name}`" for x in own if x.mode is Mode.JAM)
         return text + "".join(rows)
+    if any(loop.order is Order.KEPT for loop in around):
+        return "scalar, since its loop runs in order and no other axis gains"
     if any(loop.order is Order.KEPT for loop in own):
         return "scalar, since its reducer is not declared commutative and no other axis gains"
     if any(loop.mode is Mode.VECTOR for loop in loops(block)):

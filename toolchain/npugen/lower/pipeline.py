@@ -17,11 +17,14 @@ from npugen.passes.jam import jam_loops
 from npugen.passes.masks import mask_loads
 from npugen.passes.monoids import make_monoids
 from npugen.passes.nans import watch_folds
-from npugen.passes.placement import place_stages
+from npugen.passes.outputs import skip_unwanted
+from npugen.passes.placement import place_stages, reverse_loops
+from npugen.passes.prefixes import scan_prefixes
 from npugen.passes.prepare import prepare
 from npugen.passes.storage import allocate_locals, forward_stores
 from npugen.passes.strides import settle_tiles
 from npugen.passes.sums import block_sums
+from npugen.passes.updates import order_updates
 from npugen.passes.values import hoist_allocations, name_values
 from npugen.schedule.directives import follow, level_of
 from npugen.schedule.inline import inline_on_request
@@ -30,14 +33,22 @@ from npugen.schedule.unroll import unroll_scheduled_loops
 from npugen.simplify.engine import Rule, apply_rule
 from npugen.simplify.floats import put_limit_last, use_bounded_exp, use_reciprocal, use_roots
 from npugen.simplify.integers import narrow_lanes, narrow_quotient, narrow_sum
+from npugen.simplify.networks import use_network
 from npugen.simplify.windows import anchor_window
-from npugen.strategies.axes import collapse_axes, cut_reductions
+from npugen.strategies.axes import collapse_axes, cut_reductions, cut_scatters
 from npugen.strategies.columns import interchange_columns
 from npugen.strategies.fusion import fuse_loops
+from npugen.strategies.gathers import pack_planes
 from npugen.strategies.goal import Goal
 from npugen.strategies.inlining import inline_cheap_stages
 from npugen.strategies.invariants import hoist_invariants
 from npugen.strategies.memory import prefetch_streams, stream_outputs
+from npugen.strategies.recurrences import (
+    cache_states,
+    carry_elements,
+    distribute_loops,
+    hoist_independent_loops,
+)
 from npugen.strategies.sizes import specialise
 from npugen.strategies.subscripts import straighten_subscripts
 from npugen.strategies.threads import share_outer_loops, with_cycles
@@ -73,11 +84,15 @@ PASSES = (
     # On stages.
     Pass("prepare", prepare),
     Strategy("specialise", Level.SIZES, specialise),
+    Pass("updates", order_updates),
     Pass("bounds", check_reads),  # while each read still stands under the guards of its stage
+    Pass("optional", skip_unwanted),
     _rule("windows", anchor_window),
+    _rule("networks", use_network),
     _rule("roots", use_roots),
     _rule("limits", put_limit_last),  # before inlining, so that a zero has one sign everywhere
     _rule("decays", use_bounded_exp),
+    Pass("prefixes", scan_prefixes),
     Pass("monoids", make_monoids),  # still before inlining, for its fused multiply-adds
     Pass("prune", inline_on_request),
     Strategy("inline", Level.INLINING, inline_cheap_stages),
@@ -85,19 +100,26 @@ PASSES = (
     _rule("narrow", narrow_sum),
     _rule("quotients", narrow_quotient),
     _rule("reciprocals", use_reciprocal),
+    Strategy("states", Level.STAGES, cache_states),
+    Strategy("gathers", Level.STAGES, pack_planes),
     Strategy("collapse", Level.STAGES, collapse_axes),
     Strategy("lift", Level.STAGES, hoist_invariants),
     Strategy("chunks", Level.STAGES, cut_reductions),
+    Strategy("scatters", Level.STAGES, cut_scatters),
     # On scalar loops over logical subscripts.
     Pass("place", place_stages),
+    Strategy("outward", Level.NESTS, hoist_independent_loops),
     Strategy("unroll", Level.NESTS, unroll_short_loops),  # fusing joins the copies' loops again
     Strategy("fuse", Level.NESTS, fuse_loops),
+    Strategy("carry", Level.NESTS, carry_elements),
     Pass("storage", allocate_locals),
+    Pass("reverse", reverse_loops),
     Strategy("partition", Level.ITERATIONS, straighten_subscripts),
     Strategy("rows", Level.ITERATIONS, share_rows),
     Pass("forward", forward_stores),
     Pass("masks", mask_loads),  # once the reads are where they will stay
     Strategy("vectorise", Level.VECTORS, choose_vector_axes),
+    Strategy("ahead", Level.VECTORS, distribute_loops),
     Pass("cost", with_cycles),
     Strategy("sweeps", Level.TASKS, interchange_columns),
     Strategy("threads", Level.TASKS, share_outer_loops),

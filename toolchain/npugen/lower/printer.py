@@ -8,7 +8,7 @@ from dataclasses import replace
 from npugen.ir.arith.algebra import ZERO, add, number, select
 from npugen.ir.expr import TRUE, Axis, Call, Component, Expr, Read, Var, rewriter
 from npugen.ir.printer import format_expr
-from npugen.ir.program import Program, Role, Stage
+from npugen.ir.program import Program, Role, Stage, written
 from npugen.loops.layout import BatchOffset
 from npugen.loops.names import Names
 from npugen.loops.nest import (
@@ -25,12 +25,13 @@ from npugen.loops.nest import (
     Mode,
     Parallel,
     Prefetch,
+    Sort,
     Statement,
     Store,
     Transfer,
     While,
 )
-from npugen.loops.plan import CheckStage, Plan, written
+from npugen.loops.plan import CheckStage, Plan
 from npugen.vectorise.values import Address
 
 
@@ -82,10 +83,15 @@ class Printer:
         return replace(var, name=self.names(var))
 
     def stage(self, stage: Stage) -> str:
-        loops = " ".join(f"for {self.expr(x.var)} in {self._range(x)}" for x in stage.axes)
+        axes = (*stage.turns, *stage.axes)
+        loops = " ".join(f"for {self.expr(x.var)} in {self._range(x)}" for x in axes)
+        loops += self._condition(stage.when)
+        if stage.turns:
+            order = (self.expr(x.var) + " backwards" * x.backwards for x in stage.turns)
+            loops += f"  # in order: {', '.join(order)}"
         values = self.listed(result.value for result in stage.results)
         if isinstance(stage, CheckStage):
-            return f"check {values}  {loops}".rstrip()
+            return f"check {self.listed(x for x, _, _ in stage.checks)}  {loops}".rstrip()
         targets = (Read(r.value.dtype, r.tensor, r.subscripts) for r in stage.results)
         return f"{self.listed(targets)} = {values}  {loops}".rstrip()
 
@@ -108,6 +114,7 @@ class Printer:
         match statement:
             case Loop(var=var, step=step, when=when):
                 limits = self._range(statement.axis, step)
+                limits = f"reversed({limits})" if statement.descending else limits
                 with self.names.counter(var) as name:
                     head = (
                         f"for {name} in {limits}{self._condition(when)}:{self._remark(statement)}"
@@ -127,6 +134,12 @@ class Printer:
                 yield f"check {self.expr(condition)}"
             case Allocate(buffer=buffer, shape=shape):
                 yield f"allocate {self.expr(buffer)}: {buffer.dtype}[{self.listed(shape)}]"
+            case Sort(order=order, values=values, count=count, low=low, high=high):
+                ranks, reverse = f"[{self.expr(low)}:{self.expr(high)}]", statement.reverse
+                call = (
+                    f"argsort({self.expr(values)}[:{self.expr(count)}]{', reverse=True' * reverse})"
+                )
+                yield f"{self.expr(order)}{ranks} = {call}{ranks}"
             case Transfer(tile=tile, buffer=buffer, offset=offset, step=step, count=count):
                 run = f"{self.expr(buffer)}[{self.expr(offset)}, by {self.expr(step)}]"
                 ends = [f"{self.expr(tile)}[:{self.expr(count)}]", run]

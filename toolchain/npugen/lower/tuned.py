@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from npugen.ir import BinaryPlan
-from npugen.ir.expr import Read
+from npugen.ir.expr import TRUE, Read
 from npugen.ir.printer import format_expr
 from npugen.ir.program import Program, Schedule
 from npugen.ir.schedules import read_schedule
@@ -23,7 +23,13 @@ def formula_digest(program: Program) -> str:
     ]
     results = (result for stage in program.stages for result in stage.results)
     sides = (x for r in results for x in (Read(r.value.dtype, r.tensor, r.subscripts), r.value))
-    return digest([tensors, [*map(format_expr, sides)], [*map(str, program.schedule)]])[:12]
+    lines = [
+        *map(format_expr, sides),
+        *(format_expr(x.when) for x in program.stages if x.when is not TRUE),
+    ]
+    turns = (turn for stage in program.stages for turn in stage.turns)
+    lines += (f"{format_expr(x.start)}:{format_expr(x.stop)}:{x.backwards}" for x in turns)
+    return digest([tensors, lines, [*map(str, program.schedule)]])[:12]
 
 
 def with_tuned(plan: BinaryPlan) -> BinaryPlan:

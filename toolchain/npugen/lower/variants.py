@@ -9,13 +9,13 @@ from itertools import islice
 
 from npugen.ir.arith.algebra import constant
 from npugen.ir.costs import cycles_of
-from npugen.ir.expr import Component, Expr, Var
-from npugen.ir.program import Program, Role, Schedule
+from npugen.ir.expr import Expr, Var
+from npugen.ir.program import Directive, Program, Role, Schedule
 from npugen.loops.blocks import loops, nodes
-from npugen.loops.nest import Mode
-from npugen.loops.plan import Plan, stage_nodes
+from npugen.loops.nest import Mode, Order
+from npugen.loops.plan import Plan
 from npugen.lower.pipeline import PASS_NAMES, Guide, run
-from npugen.passes.monoids import may_reorder_to_nan
+from npugen.passes.monoids import may_start_again
 from npugen.passes.nesting import check_directives
 from npugen.passes.prepare import prepare
 from npugen.runtime.targets import Target
@@ -23,6 +23,7 @@ from npugen.schedule.directives import directive_of
 from npugen.schedule.parallel import shared_loops
 from npugen.schedule.rfactor import rfactor
 from npugen.strategies.cost import SHORT, estimate
+from npugen.strategies.gathers import gathered_planes
 from npugen.strategies.goal import Goal
 from npugen.strategies.sizes import factor_attributes, step_attributes, uniform_choices
 from npugen.strategies.threads import slowdowns
@@ -68,7 +69,7 @@ def plan_variants(program: Program, target: Target) -> list[Variant]:
     written = [written_variant(program, target, schedule) for schedule in blocks.values()]
     usual = [] if GENERAL in blocks else _Planner(program, target).variants()
     found = {x.name: x for x in (*usual, *written)}
-    if IN_ORDER not in found and _may_give_nan(program):
+    if IN_ORDER not in found and may_start_again(program):
         found[IN_ORDER] = _Planner(program, target).in_order()
     return sorted(found.values(), key=lambda x: (x.name == GENERAL, x.name == IN_ORDER))
 
@@ -87,11 +88,6 @@ def starting_plan(program: Program, target: Target, name: str) -> Plan:
     stretches = any(tensor.broadcast and tensor.shape for tensor in program.arguments)
     tuned = name not in (GENERAL, IN_ORDER)
     return Plan(program, target, tuned, redoes_folds=name == IN_ORDER, stretches=stretches)
-
-
-def _may_give_nan(program: Program) -> bool:
-    folds = (x for stage in program.stages for x in stage_nodes(stage) if isinstance(x, Component))
-    return any(may_reorder_to_nan(fold.reduction) for fold in folds)
 
 
 class _Planner:
@@ -117,7 +113,7 @@ class _Planner:
         grouped = self.variant("short_rows", purpose, Goal(rows=_ROWS), scalar)
         found += [grouped] if grouped.plan.body != main.plan.body else []
         found += self._for_attributes(main.plan)
-        found += self._for_long_rows(main.plan)
+        found += [*self._for_long_rows(main.plan), *self._for_gathers(main.plan)]
         return [*found, self.variant(GENERAL, "any strides and sizes", Goal())]
 
     def _for_layouts(self, main: Variant) -> Iterator[Variant]:
@@ -136,8 +132,12 @@ class _Planner:
     def _for_short_axes(self, scalar: Plan, main: Plan) -> Iterator[Variant]:
         plans, purpose = [main], "a short axis, with lanes along another"
         marked = (loop for loop in loops(main.body) if loop.mode in (Mode.VECTOR, Mode.JAM))
-        for extent in dict.fromkeys(x.extent for x in marked if constant(x.extent) is None):
-            short = frozenset({extent})
+        choices = [frozenset({x.extent}) for x in marked if constant(x.extent) is None]
+        if any(stage.turns for stage in main.program.stages):
+            # Several folds, such as a filter's taps, may all have to be short for another to pay.
+            folds = (x for x in loops(main.body) if x.order is Order.FOLDED and x.is_fixed)
+            choices.append(frozenset(x.extent for x in folds if constant(x.extent) is None))
+        for short in filter(None, dict.fromkeys(choices)):
             other = self.variant(f"across_{len(plans)}", purpose, Goal(short=short), scalar)
             cycles = [estimate(x.body, self.target).guess(short) for x in (other.plan, *plans)]
             if cycles[0] < _WORTHWHILE * min(cycles[1:]) and len(plans) < _MOST_BY_SIZE:
@@ -183,8 +183,20 @@ class _Planner:
             goal, purpose = Goal(chunked=True, short=few), "long reductions, cut into pieces"
             variant = self.variant("long_rows", purpose, goal)
             is_cut = any(step.name == rfactor.__name__ for step in variant.plan.steps)
-            if is_cut or not any(loop.pinned for loop in loops(main.body)):
+            is_free = not any(loop.pinned for loop in loops(main.body))
+            if is_cut or (is_free and _directives(variant.plan) != _directives(main)):
                 yield variant
+
+    def _for_gathers(self, main: Plan) -> Iterator[Variant]:
+        """A copy pays only where a value is gathered several times, as in interpolation."""
+        gathers = list(gathered_planes(main.program))
+        if len(set(gathers)) < len(gathers):
+            purpose = "many gathers from planes, in a copy that has those side by side"
+            yield self.variant("packed", purpose, Goal(packed=True))
+
+
+def _directives(plan: Plan) -> list[Directive]:
+    return list(map(directive_of, plan.steps))
 
 
 def _is_worth_copies(main: Plan) -> bool:

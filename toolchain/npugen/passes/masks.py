@@ -1,4 +1,4 @@
-"""Making every load safe by itself: a bound that its own loops do not prove becomes its `when`.
+"""Making every access safe by itself: a bound that its own loops do not prove becomes its `when`.
 
 What the loops do prove is dropped, be it a choice or a whole check.
 """
@@ -13,13 +13,17 @@ from npugen.ir.arith.polynomial import polynomial, sort_key
 from npugen.ir.arith.prover import in_range, proves
 from npugen.ir.expr import FALSE, TRUE, Axis, Call, Const, Expr, Kind, Read, Var, rewriter, walk
 from npugen.loops.blocks import loops, transform
-from npugen.loops.nest import Check, Load, Loop, Statement
+from npugen.loops.nest import UNSIZED, Check, Load, Loop, Statement, Store, load, only_if
 from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 
 
 def mask_loads(plan: Plan) -> Plan:
     by_var = {loop.var: loop for loop in loops(plan.body)}
+    sure = (
+        *plan.assumptions,
+        *(x.condition for x in plan.program.requires if not has_data(x.condition)),
+    )
 
     def rule(node: Expr) -> Expr:
         if isinstance(node, Load):
@@ -30,7 +34,9 @@ def mask_loads(plan: Plan) -> Plan:
                 return TRUE if proves(known, node) else FALSE
         return _without_needless_select(simplify(node))
 
-    def masked(node: Load) -> Expr:
+    def masked(node: Load) -> Load:
+        if UNSIZED in node.buffer.shape:
+            return node
         subscripts, unproved = list(node.subscripts), []
         for at, (subscript, size) in enumerate(
             zip(subscripts, map(rewrite, node.buffer.shape), strict=True)
@@ -41,8 +47,8 @@ def mask_loads(plan: Plan) -> Plan:
             known = list(facts(node, subscript))
             goals = call("ge", subscript, 0), call("lt", subscript, size)
             inside = all_of(goal for goal in goals if not proves(known, goal))
-            is_row = at < len(subscripts) - 1 and _is_picked(subscript)
-            if is_row and proves(plan.assumptions, call("ge", size, 1)):
+            is_row = (at < len(subscripts) - 1 or node.buffer.mutable) and _is_picked(subscript)
+            if is_row and proves(sure, call("ge", size, 1)):
                 # Any row will do for one that is out of range, and its loads then need no mask.
                 subscripts[at] = select(inside, subscript, 0)
             else:
@@ -50,8 +56,7 @@ def mask_loads(plan: Plan) -> Plan:
         return replace(node, subscripts=tuple(subscripts), when=all_of(unproved))
 
     def facts(node: Expr, subscript: Expr) -> Iterator[Expr]:
-        yield from plan.assumptions
-        yield from (r.condition for r in plan.program.requires if not has_data(r.condition))
+        yield from sure
         yield from value_ranges(subscript)
         yield from _loop_facts(node.free, by_var, rewrite)
 
@@ -65,7 +70,12 @@ def mask_loads(plan: Plan) -> Plan:
         if isinstance(statement, Loop) and isinstance(rewritten, Loop):
             # A loop's condition is one of the facts, and would prove itself.
             rewritten = replace(rewritten, when=statement.when)
-        yield rewritten
+        if isinstance(rewritten, Store) and rewritten.buffer.mutable:
+            # Its check has passed, but memory stays safe even if an input has changed since.
+            safe = masked(load(rewritten.buffer, *rewritten.subscripts))
+            yield from only_if(safe.when, (replace(rewritten, subscripts=safe.subscripts),))
+        else:
+            yield rewritten
 
     return replace(plan, body=transform(plan.body, visit))
 

@@ -31,8 +31,10 @@ from npugen.ir.expr import (
     substitute,
     walk,
 )
+from npugen.ir.program import Program, map_stage
+from npugen.ir.reducers import ARG_EXTREMA
 from npugen.loops.nest import Monoid
-from npugen.loops.plan import Plan, map_stage
+from npugen.loops.plan import Plan
 from npugen.passes.nans import has_nan
 from npugen.passes.substitution import Instantiation
 from npugen.runtime.dtypes import DType
@@ -45,16 +47,17 @@ def make_monoids(plan: Plan) -> Plan:
     redone = cache(_redone)
 
     def rule(node: Expr) -> Expr:
-        if not isinstance(node, Component):
+        if not isinstance(node, Component) or node.reduction.reducer.sorts:
             return node
-        name = node.reduction.reducer.name
-        if name in ("argmax", "argmin"):
-            return _best(node.reduction, assumed if plan.tuned else None)[node.position]
+        if isinstance(node.reduction.reducer, Monoid):
+            return node
+        if node.reduction.reducer.name in ARG_EXTREMA:
+            return best_of(node.reduction, assumed if plan.tuned else None)[node.position]
         if not may_reorder_to_nan(node.reduction):
-            return replace(node, reduction=_with_monoid(node.reduction))
+            return replace(node, reduction=with_monoid(node.reduction))
         if plan.redoes_folds:
             return redone(node.reduction)[node.position]
-        folded = _with_monoid(node.reduction)
+        folded = with_monoid(node.reduction)
         assert isinstance(folded.reducer, Monoid)
         watched = replace(folded.reducer, distrusts_nan=True)
         return replace(node, reduction=replace(folded, reducer=watched))
@@ -71,7 +74,7 @@ def may_reorder_to_nan(reduction: Reduction) -> bool:
     return is_float and reducer.associative and (bool(reducer.combine) or reducer.name == "prod")
 
 
-def _with_monoid(reduction: Reduction) -> Reduction:
+def with_monoid(reduction: Reduction) -> Reduction:
     return (plain_monoid if reduction.reducer.name in _OPERATIONS else _written)(reduction)
 
 
@@ -81,7 +84,7 @@ def _redone(reduction: Reduction) -> tuple[Expr, ...]:
     def state(of: Reduction) -> list[Expr]:
         return [Component(value.dtype, of, at) for at, value in enumerate(reduction.values)]
 
-    reordered = state(_with_monoid(reduction))
+    reordered = state(with_monoid(reduction))
     failed = has_nan(reordered)
     again = Instantiation({}).reduction(reduction)
     first, *others = again.axes
@@ -90,7 +93,7 @@ def _redone(reduction: Reduction) -> tuple[Expr, ...]:
         axes=(replace(first, stop=select(failed, first.stop, first.start)), *others),
         reducer=replace(again.reducer, associative=False, commutative=False),
     )
-    pairs = zip(state(_with_monoid(again)), reordered, strict=True)
+    pairs = zip(state(with_monoid(again)), reordered, strict=True)
     return tuple(select(failed, *pair) for pair in pairs)
 
 
@@ -163,8 +166,13 @@ def _contracted(values: tuple[Expr, ...]) -> tuple[Expr, ...]:
     return tuple(map(contract, values))
 
 
-def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]:
-    """argmax and argmin. The state also holds the position, so that ties survive any merge."""
+def best_of(
+    reduction: Reduction, assumed: list[Expr] | None, *, whole: bool = True
+) -> tuple[Expr, Expr]:
+    """argmax and argmin. The state also holds the position, so that ties survive any merge.
+
+    Unless `whole`, the results must also be right for a part of the range.
+    """
     label, value = reduction.values
     extents = [call("max", sub(axis.stop, axis.start), 0) for axis in reduction.axes]
     inner_limits = frozenset[Var]().union(*(extent.free for extent in extents[1:]))
@@ -178,7 +186,7 @@ def _best(reduction: Reduction, assumed: list[Expr] | None) -> tuple[Expr, Expr]
         assumed.append(call("lt", count, int(DType.INT32.highest)))
         position = cast(DType.INT32, position)
     # Where nothing is skipped, a state that never moved means that all were equal to the identity.
-    mend_later = label_is_position and reduction.when is TRUE
+    mend_later = whole and label_is_position and reduction.when is TRUE
 
     dtypes = {"value": value.dtype, "position": position.dtype}
     if not label_is_position:
@@ -233,3 +241,9 @@ def _beats(name: str, new: Expr, old: Expr) -> Expr:
     # The first NaN beats everything.
     no_better = call("le" if name == "argmax" else "ge", new, old)
     return call("and", call("not", no_better), call("eq", old, old))
+
+
+def may_start_again(program: Program) -> bool:
+    """Whether a call may be abandoned to the variant that folds in order."""
+    folds = (node.reduction for node in program.nodes() if isinstance(node, Component))
+    return any(map(may_reorder_to_nan, folds))

@@ -8,11 +8,21 @@ from dataclasses import dataclass, field, replace
 
 from npugen.ir.arith.algebra import ZERO, add, call, ceildiv, constant, mul, replace_in, sub
 from npugen.ir.arith.polynomial import polynomial, slope
-from npugen.ir.expr import Expr, Var, integer
-from npugen.ir.program import Directive, Program, Role, Stage
-from npugen.loops.nest import OUTER_INDEX, Loop, Mode, Order, fresh
-from npugen.loops.plan import written
+from npugen.ir.expr import OUTER_INDEX, Expr, Var, integer
+from npugen.ir.program import (
+    Directive,
+    Program,
+    Role,
+    Stage,
+    Update,
+    own_name,
+    tensors_read,
+    written,
+)
+from npugen.loops.nest import Loop, Mode, Order, fresh
+from npugen.loops.plan import has_sort
 from npugen.loops.refusals import choices, refuse
+from npugen.passes.updates import meeting, ordered_axes
 
 MOST_UNROLLED = 64
 MOST_FACTOR = 1 << 20
@@ -226,7 +236,37 @@ def check_directives(program: Program) -> None:
                     directive, f"no stage computes `{name}`", choices("the results", results)
                 )
     for stage in program.stages:
+        _check_dependences(program, stage, directives_of(program, stage))
         _check_agreement(program, stage, directives_of(program, stage))
+
+
+def why_fixed(program: Program, stage: Stage) -> str | None:
+    """What keeps the stage from being computed anywhere else, if anything does."""
+    if stage.turns:
+        return stage.turns[-1].reason
+    if has_sort(stage):
+        return "one sort serves all its ranks"
+    names = (x for x in (*written(stage), *sorted(tensors_read(stage))) if x in program.tensors)
+    changing = (
+        f"`{own_name(x)}` is made step by step" for x in names if program.tensors[x].mutable
+    )
+    return next(changing, None)
+
+
+def _check_dependences(program: Program, stage: Stage, mine: list[Directive]) -> None:
+    ordered = {turn.var.name: turn.reason for turn in stage.turns}
+    if isinstance(stage, Update):
+        ordered |= {axis.var.name: meeting(stage) for axis in ordered_axes(stage)}
+    for directive in (x for x in mine if x.name != "compute_root"):
+        if is_placement(directive) or has_sort(stage):
+            if reason := why_fixed(program, stage):
+                raise refuse(
+                    directive, f"`{directive.tensor}` stays as it is: {reason}", "remove this line"
+                )
+        elif name := next((x for x in directive.args if x in ordered), None):
+            legal = (axis.var.name for axis in stage.axes if axis.var.name not in ordered)
+            help = choices("the loops whose iterations are independent", legal)
+            raise refuse(directive, f"`{name}` must run in order: {ordered[str(name)]}", help)
 
 
 def _check_form(directive: Directive) -> None:

@@ -4,18 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from npugen.ir.arith.algebra import ZERO, add, call, is_tame, replace_in, sub
 from npugen.ir.arith.intervals import bound, greatest
 from npugen.ir.arith.prover import in_range, proves
-from npugen.ir.expr import Axis, Expr, Kind, Var
-from npugen.ir.program import Directive, Program, Result, Role, Stage
-from npugen.loops.blocks import loops, nodes, redirected, transform
-from npugen.loops.nest import Allocate, Block, Buffer, Load, Loop, Mode, Statement, Store, load
-from npugen.loops.plan import CheckStage, Plan, reads, written
+from npugen.ir.expr import TRUE, Axis, Expr, Kind, Turn, Var
+from npugen.ir.program import Directive, Program, Result, Role, Stage, reads, written
+from npugen.loops.blocks import loops, nodes, redirected, rename, transform
+from npugen.loops.nest import (
+    Allocate,
+    Block,
+    Buffer,
+    Load,
+    Loop,
+    Mode,
+    Order,
+    Statement,
+    Store,
+    load,
+)
+from npugen.loops.plan import CheckStage, Plan
 from npugen.loops.refusals import choices, refuse
-from npugen.passes.nesting import directives_of, is_placement
+from npugen.passes.nesting import directives_of, is_placement, why_fixed
 from npugen.passes.stage_loops import stage_nest, to_loads
+
+
+def reverse_loops(plan: Plan) -> Plan:
+    """From here on, every loop counts upwards."""
+
+    def rule(loop: Statement) -> Iterator[Statement]:
+        if isinstance(loop, Loop) and loop.descending:
+            mirrored = {loop.var: sub(add(loop.start, sub(loop.stop, 1)), loop.var)}
+            loop = replace(loop, body=rename(loop.body, mirrored), descending=False)
+        yield loop
+
+    return replace(plan, body=transform(plan.body, rule))
 
 
 def place_stages(plan: Plan) -> Plan:
@@ -31,7 +55,7 @@ def _buffers_of(program: Program, stretches: bool = False) -> dict[str, Buffer]:
     # Sizes may read list attributes and inputs, whose own sizes read nothing that comes later.
     for tensor in sorted(program.tensors.values(), key=lambda t: any(x.operands for x in t.shape)):
         shape = tuple(to_loads(size, buffers) for size in tensor.shape)
-        layout = shape, tensor.format, stretches and tensor.broadcast
+        layout = shape, tensor.format, stretches and tensor.broadcast, tensor.mutable
         buffers[tensor.name] = Buffer(
             tensor.dtype, tensor.name, Kind.POINTER, 0, tensor.role, *layout
         )
@@ -54,6 +78,7 @@ class _Placer:
             places = [d for d in directives_of(self.plan.program, stage) if is_placement(d)]
             used = {read.tensor for read in reads(stage)}
             followed = [wish for other, wish in wishes.items() if used & set(written(other))]
+            followed = followed if why_fixed(self.plan.program, stage) is None else []
             for wish in places or [d for d in followed if d.args[0] not in written(stage)]:
                 if wish.name == "compute_at":
                     wishes.setdefault(stage, wish)
@@ -70,8 +95,9 @@ class _Placer:
                 nest, lambda x: [replace(x, pinned=True) if isinstance(x, Loop) else x]
             )
         self.owners |= dict.fromkeys((loop.var for loop in loops(nest)), written(stage))
+        self.owners |= dict.fromkeys((turn.var for turn in stage.turns), ())
         if site is None:
-            self.body = nest + self.body
+            self.body = self._in_turns(nest, stage.turns, self.body)
             return
 
         homes = [Allocate(self.buffers[name], ()) for name in written(stage)]
@@ -86,6 +112,18 @@ class _Placer:
             result = next(result for result in stage.results if result.tensor == name)
             self._shrink(result, region, [loop.axis for loop in site])
 
+    def _in_turns(self, nest: Block, turns: Sequence[Turn], later: Block) -> Block:
+        """`nest` before `later`, whose first loops may be the same ones."""
+        if not turns:
+            return nest + later
+        if later and isinstance(later[0], Loop) and later[0].var is turns[0].var:
+            loop, later = later[0], later[1:]
+        else:
+            start, stop = (to_loads(x, self.buffers) for x in (turns[0].start, turns[0].stop))
+            loop = Loop(turns[0].var, start, stop, (), Order.KEPT, reason=turns[0].reason)
+            loop = replace(loop, descending=turns[0].backwards)
+        return (replace(loop, body=self._in_turns(nest, turns[1:], loop.body)), *later)
+
     def _site(self, stage: Stage) -> list[Loop] | None:
         """The loops down to the wished one, which must enclose every read of the stage."""
         wish, names = self.wishes[stage], written(stage)
@@ -94,6 +132,7 @@ class _Placer:
         shared = set(names) & {name for other in elsewhere for name in written(other)}
         local = all(self.buffers[name].role is Role.LOCAL for name in names)
         path = _enclosing(self.body, {self.buffers[name] for name in names}) if local else []
+        path = list(takewhile(lambda loop: self.owners[loop.var], path))
         for at, loop in enumerate(path if not shared else ()):
             if wish.args[0] in self.owners[loop.var] and loop.var.name == wish.args[1]:
                 return path[: at + 1]
@@ -222,7 +261,8 @@ def _continues(first: Stage, second: Stage) -> bool:
         (a.var.name, a.stop) for a in second.axes
     ]
     independent = names.isdisjoint(read.tensor for read in reads(second))
-    return same_axes and independent and names == set(written(second))
+    is_plain = all(type(x) is Stage and (x.turns, x.when) == ((), TRUE) for x in (first, second))
+    return is_plain and same_axes and independent and names == set(written(second))
 
 
 def _check_nesting(program: Program, block: Block, vector: Loop | None) -> None:

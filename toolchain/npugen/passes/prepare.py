@@ -9,20 +9,22 @@ from npugen.ir.bits import move_bits
 from npugen.ir.expr import (
     BATCH_INDEX,
     BATCH_SIZE,
+    OUTER_INDEX,
+    OUTER_SIZE,
     Axis,
     Const,
     Expr,
     Kind,
+    Presence,
     Read,
     Var,
     rewriter,
     substitute,
     walk,
 )
-from npugen.ir.program import Program, Role, Stage, is_callers_own
+from npugen.ir.program import Program, Role, Stage, is_callers_own, map_stage, stage_nodes
 from npugen.loops.arguments import AttrValue, Extent
-from npugen.loops.nest import OUTER_INDEX, OUTER_SIZE
-from npugen.loops.plan import Plan, map_program, map_stage, stage_nodes
+from npugen.loops.plan import Plan, map_program
 from npugen.passes.substitution import with_fresh_indices
 from npugen.runtime.dtypes import DType
 
@@ -89,7 +91,7 @@ def _with_attr_values(program: Program, small: bool) -> Program:
 
     def rule(node: Expr) -> Expr:
         match node:
-            case Var(kind=Kind.ATTR, name=name):
+            case Var(kind=Kind.ATTR, name=name) if not isinstance(node, Presence):
                 return value(name, 0, name, node.dtype)
             case Read(tensor=name, subscripts=(Const(value=at),)):
                 tensor = program.tensors[name]

@@ -11,13 +11,16 @@ from npugen.ir.arith.intervals import bound
 from npugen.ir.expr import Axis, Const, Expr, Kind, substitute
 from npugen.ir.program import Role
 from npugen.loops.blocks import accesses, loops, map_exprs, nodes, redirected, statements
+from npugen.loops.dependence import is_private
 from npugen.loops.nest import (
+    UNSIZED,
     Allocate,
     Block,
     Buffer,
     Let,
     Load,
     Loop,
+    Order,
     Statement,
     Store,
     fresh,
@@ -31,20 +34,31 @@ def allocate_locals(plan: Plan) -> Plan:
     stores = (statement for statement in statements(body) if isinstance(statement, Store))
     # A local's size mentions no other local, so a buffer keeps its identity until its turn.
     for buffer in dict.fromkeys(x.buffer for x in stores if x.buffer.role is Role.LOCAL):
-        body = _allocated(body, buffer, ())
+        body = body if UNSIZED in buffer.shape else _allocated(body, buffer, ())
     return replace(plan, body=body)
 
 
 def _allocated(block: Block, buffer: Buffer, around: tuple[Axis, ...]) -> Block:
     users = [at for at, statement in enumerate(block) if buffer in statement.mentions]
     first = block[users[0]]
-    if len(users) == 1 and not any(buffer in expr.free for expr in first.exprs):
+    is_inside = len(users) == 1 and not any(buffer in expr.free for expr in first.exprs)
+    if is_inside and not _spans_turns(first, buffer):
         inside = (*around, first.axis) if isinstance(first, Loop) else around
         inner = first.map_blocks(lambda body: _allocated(body, buffer, inside))
         return (*block[: users[0]], inner, *block[users[0] + 1 :])
     # `compute_at` has marked the place of its buffers already.
     rest = block[users[0] + isinstance(first, Allocate) :]
     return block[: users[0]] + _contracted(rest, buffer, around)
+
+
+def _spans_turns(loop: Statement, buffer: Buffer) -> bool:
+    """Whether one turn of a loop may read what an earlier one stored."""
+    if not (isinstance(loop, Loop) and loop.order is Order.KEPT and buffer.mutable):
+        return False
+    stores = (x for x in loop.accesses if isinstance(x, Store) and x.buffer is buffer)
+    return any(loop.var in at.free for x in stores for at in x.subscripts) and not is_private(
+        loop, buffer
+    )
 
 
 def _contracted(block: Block, buffer: Buffer, around: tuple[Axis, ...]) -> Block:
@@ -63,7 +77,8 @@ def _contracted(block: Block, buffer: Buffer, around: tuple[Axis, ...]) -> Block
     )
     places = dict.fromkeys(tuple(use.subscripts[at] for at in kept) for use in uses)
     stores = [use for use in uses if isinstance(use, Store)]
-    is_set_once = len(stores) == len(places) and all(store in block for store in stores)
+    stored = {tuple(store.subscripts[at] for at in kept) for store in stores}
+    is_set_once = len(stores) == len(stored) == len(places) and all(x in block for x in stores)
     cells = {}
     if is_set_once and all(isinstance(x, Const) for place in places for x in place):
         names = {p: "".join([buffer.name, *(f"[{constant(x)}]" for x in p)]) for p in places}
@@ -89,8 +104,12 @@ def _forwarded(block: Block) -> Iterator[Statement]:
         statement, block = block[0], block[1:]
         if isinstance(statement, Store):
             stored = load(statement.buffer, *statement.subscripts)
+            if statement.value is stored:
+                continue
             users = [x for x in block if statement.buffer in x.mentions]
-            if stored in nodes(users) and not any(statement.buffer in x.changes for x in users):
+            moves = any(statement.buffer in x.free for x in statement.subscripts)
+            is_kept = not moves and all(x.changes.isdisjoint(stored.free) for x in block if users)
+            if is_kept and stored in nodes(users):
                 var = fresh(f"{statement.buffer.name}_value", stored.dtype, Kind.VALUE)
                 block = map_exprs(block, partial(substitute, values={stored: var}))
                 yield Let(var, statement.value)

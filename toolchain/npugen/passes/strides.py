@@ -24,6 +24,7 @@ from npugen.loops.layout import dense_strides, field_count, is_unit
 from npugen.loops.nest import Allocate, Block, Buffer, Fold, Loop, Mode, Statement, Transfer
 from npugen.loops.plan import Plan
 from npugen.runtime.targets import Target
+from npugen.vectorise.borders import interior
 
 
 def settle_tiles(plan: Plan) -> Plan:
@@ -55,7 +56,9 @@ def _needed_strides(block: Block, target: Target, dense: Mapping[Var, Expr]) -> 
         fixed |= dense_strides(x for x in inputs if x.shape and field_count(x))
     for loop in (loop for loop in loops(block) if loop.mode is Mode.VECTOR):
         lanes = Lanes.of(loop, target)
-        steps = [lanes.step(access.subscripts[0]) for access in accesses(loop.body)]
+        # A subscript that is clamped has a step only away from the edges.
+        found = accesses(loop.body + interior(lanes).body)
+        steps = [lanes.step(access.subscripts[0]) for access in found]
         for transfer in statements(loop.body):
             if isinstance(transfer, Transfer) and constant(transfer.count):
                 steps += [lanes.step(transfer.offset), transfer.step]

@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from npugen.ir.arith.algebra import all_of, call, select, simplify
 from npugen.ir.expr import Axis, Component, Const, Expr, Read, Reduction, Var, rewriter, walk
-from npugen.ir.program import Program, Result, Role, Stage
+from npugen.ir.program import Program, Result, Role, Stage, tensors_read, written
 from npugen.loops.nest import twin
-from npugen.loops.plan import written
 
 # Passes recurse over expressions, so a chain of stages may not grow into one of any depth.
 DEEPEST = 40
@@ -22,6 +21,7 @@ def expander(program: Program) -> Callable[[Expr], Expr]:
         for stage in program.stages
         if not any(isinstance(n, Component) for n in walk(r.value for r in stage.results))
         and all(program.tensors[name].role is Role.LOCAL for name in written(stage))
+        and not any(program.tensors[x].mutable for x in (*written(stage), *tensors_read(stage)))
         and all(isinstance(s, Var) for result in stage.results for s in result.subscripts)
     ]
     steps = [(written(stage), inliner([stage], set())) for stage in reversed(plain)]
@@ -69,7 +69,7 @@ def with_fresh_indices(stage: Stage) -> Stage:
         Result(result.tensor, tuple(map(scope, result.subscripts)), scope(result.value))
         for result in stage.results
     )
-    return replace(stage, axes=axes, results=results)
+    return replace(stage, axes=axes, results=results, when=scope(stage.when))
 
 
 class Instantiation:

@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from npugen.ir.arith.algebra import is_call_wide
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, walk
 from npugen.ir.program import Role
 from npugen.loops.blocks import statements, transform
 from npugen.loops.nest import (
+    UNSIZED,
     Allocate,
     Block,
     Do,
@@ -32,7 +34,7 @@ _MOST_INLINE = 6
 
 
 def hoist_allocations(plan: Plan) -> Plan:
-    """Each task reserves its scratch once. No size depends on a loop by now."""
+    """Each task reserves its scratch once. By now only that of a sort depends on a loop."""
 
     def rule(statement: Statement) -> Iterator[Statement]:
         if isinstance(statement, Parallel):
@@ -44,7 +46,9 @@ def hoist_allocations(plan: Plan) -> Plan:
 
 def _allocating_first(block: Block) -> Block:
     own = (x for root in block if not isinstance(root, Parallel) for x in statements([root]))
-    found = dict.fromkeys(x for x in own if isinstance(x, Allocate))
+    found = dict.fromkeys(
+        x for x in own if isinstance(x, Allocate) and UNSIZED not in x.buffer.shape
+    )
     return (
         *found,
         *transform(block, lambda x: [] if isinstance(x, Allocate) and x in found else [x]),
@@ -126,6 +130,8 @@ class _Namer:
             home = user
         parts = [self._value(operand, home) for operand in expr.operands]
         value, size = expr.with_operands(tuple(p for p, _ in parts)), 1 + sum(n for _, n in parts)
+        if _is_predictable(expr):
+            value = Call(value.dtype, "branch", value.operands)
         is_index = size == 1 and expr.dtype is DType.INT64 and not is_vector(expr)
         is_shared = self.scopes[-1].uses[expr] > 1 and not is_index
         is_inline = home >= user and not is_shared and size <= _MOST_INLINE
@@ -137,6 +143,13 @@ class _Namer:
         self.scopes[home].written.append(Let(var, value))
         self.scopes[home].known[expr] = var
         return var, 0
+
+
+def _is_predictable(expr: Expr) -> bool:
+    """True of a scalar choice by the counters alone, for which a branch adds nothing to a chain."""
+    if not (isinstance(expr, Call) and expr.op == "select") or is_vector(expr):
+        return False
+    return all(var.kind is Kind.INDEX or is_call_wide(var) for var in expr.args[0].free)
 
 
 def _is_literal(expr: Expr) -> bool:

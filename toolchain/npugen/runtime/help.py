@@ -7,7 +7,7 @@ from inspect import Parameter, Signature
 
 from npugen.runtime.columns import list_columns
 from npugen.runtime.manifest import Json
-from npugen.runtime.signature import plain_value
+from npugen.runtime.signature import default_of
 
 
 def python_signature(entry: Json) -> Signature:
@@ -21,7 +21,7 @@ def python_signature(entry: Json) -> Signature:
         )
     keywords: list[Json] = [*entry["attrs"], {"name": "out", "default": None}]
     for attr in keywords:
-        default = plain_value(attr.get("default", Parameter.empty))
+        default = default_of(attr, Parameter.empty)
         parameters.append(Parameter(attr["name"], Parameter.KEYWORD_ONLY, default=default))
     return Signature(parameters)
 
@@ -39,7 +39,10 @@ def docstring(entry: Json) -> str:
 
 
 def _item(spec: Json, kind: str) -> str:
-    default = f", default {plain_value(spec['default'])}" if "default" in spec else ""
+    default = f", default {default_of(spec)!r}" if "default" in spec else ""
+    kind = " or ".join(map(repr, spec.get("choices", ()))) or kind
+    kind += ", optional" * ("optional" in spec)
+    kind += f", which starts as {spec['updates']}" if "updates" in spec else ""
     broadcast = ", or any shape that broadcasts to it" if spec.get("broadcast") else ""
     doc = f". {' '.join(spec['doc'].split())}" if spec["doc"] else ""
     return f"    {spec['name']}: {kind}{broadcast}{default}{doc}"

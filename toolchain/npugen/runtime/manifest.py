@@ -15,7 +15,7 @@ from typing import Any
 from npugen.runtime.errors import LoadError
 
 MANIFEST = "manifest.json"
-VERSION = 2
+VERSION = 3
 # Where a build leaves the libraries that a running process may still want.
 RETIRED = ".retired"
 
@@ -29,9 +29,15 @@ def digest(data: object) -> str:
 
 def sealed(content: Json) -> Json:
     """The manifest, at the oldest version whose readers understand all of it."""
-    inputs = (spec for entry in content["operators"].values() for spec in entry["inputs"])
-    manifest = {"version": 2 if any("broadcast" in spec for spec in inputs) else 1, **content}
+    manifest = {"version": max(map(_version, content["operators"].values()), default=1), **content}
     return {**manifest, "checksum": digest(manifest)}
+
+
+def _version(entry: Json) -> int:
+    is_new = any(attr["type"] in ("string", "axis") for attr in entry["attrs"])
+    if is_new or any("presence" in binary["signature"] for binary in entry["binaries"].values()):
+        return 3
+    return 2 if any("broadcast" in spec for spec in entry["inputs"]) else 1
 
 
 def read_manifest(folder: str | os.PathLike[str]) -> Json:

@@ -81,6 +81,8 @@ class Parameter(NamedTuple):
     is_broadcast: bool
     is_optional: bool
     fill: int
+    axis_attr: int
+    updates: int
 
 
 class Attribute(NamedTuple):
@@ -91,6 +93,10 @@ class Attribute(NamedTuple):
     length: Node
     default_length: int
     defaults: list[int]
+    is_text: bool
+    has_choices: bool
+    word_count: int
+    words: list[str]
 
 
 class Requirement(NamedTuple):
@@ -127,8 +133,9 @@ def binary_of(entry: Json, column: Json) -> Json:
 
 
 def attr_dtype(attr: Json) -> DType:
+    """As a kernel gets it."""
     element = attr["type"].removeprefix("list_")
-    return {"int": DType.INT64, "float": DType.FLOAT64, "bool": DType.BOOL}[element]
+    return {"float": DType.FLOAT64, "bool": DType.BOOL}.get(element, DType.INT64)
 
 
 def bits_name(entry: Json, attr: Json) -> str:
@@ -145,6 +152,12 @@ def plain_value(stored: Any) -> Any:
     if isinstance(stored, list):
         return tuple(map(plain_value, stored))
     return float(stored) if isinstance(stored, str) else stored
+
+
+def default_of(spec: Json, otherwise: Any = None) -> Any:
+    """Of an input or an attribute."""
+    stored = spec.get("default", otherwise)
+    return stored if spec.get("type") == "string" else plain_value(stored)
 
 
 class Describer:
@@ -192,9 +205,14 @@ class Describer:
             *_counted([self._axis(axis) for axis in tensor["axes"]]),
             *_counted(stored),
             spec.get("broadcast", False),
-            "default" in spec,
+            "default" in spec or "optional" in spec,
             _bits(spec.get("default", 0), dtype),
+            self._position("attrs", tensor.get("axis")),
+            self._position("inputs", tensor.get("in_place")),
         )
+
+    def _position(self, group: str, name: str | None) -> int:
+        return [item["name"] for item in self._entry[group]].index(name) if name else -1
 
     def _axis(self, axis: Json) -> Axis:
         symbol = self._described["symbols"].index(axis["binds"]) if "binds" in axis else -1
@@ -205,10 +223,14 @@ class Describer:
         dtype, is_list = attr_dtype(attr), attr["type"].startswith("list_")
         length = self._node(self._described["lengths"].get(attr["name"], 1))
         names = attr["name"], bits_name(self._entry, attr)
-        if "default" not in attr:
-            return Attribute(*names, _dtype(dtype), is_list, length, -1, [])
-        values = [_bits(v, dtype) for v in (attr["default"] if is_list else [attr["default"]])]
-        return Attribute(*names, _dtype(dtype), is_list, length, *_counted(values))
+        words = self._described.get("words", {}).get(attr["name"], [])
+        default, is_text = attr.get("default", []), attr["type"] == "string"
+        items = default if isinstance(default, list) else [default]
+        if is_text:
+            items = [words.index(item) if item in words else -1 for item in items]
+        defaults = len(items) if "default" in attr else -1, [_bits(x, dtype) for x in items]
+        head = *names, _dtype(dtype), is_list, length, *defaults
+        return Attribute(*head, is_text, "choices" in attr, len(words), words)
 
     def _node(self, expression: Expression) -> Node:
         if isinstance(expression, int):
@@ -221,8 +243,7 @@ class Describer:
         if op == "const":
             value = _bits(operands.pop(), DType.FLOAT64 if dtype.is_float else DType.INT64)
         elif op in ("attr", "read"):
-            group = self._entry["attrs" if op == "attr" else "inputs"]
-            value = [item["name"] for item in group].index(operands.pop(0))
+            value = self._position("attrs" if op == "attr" else "inputs", operands.pop(0))
         elif op == "fold":
             value = Op[operands.pop(0).upper()]
         elif op == "index":

@@ -7,18 +7,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 from npugen.ir.arith.algebra import ONE, ZERO, call, mul, replace_in, sub
-from npugen.ir.expr import Axis, Component, Expr, Read, Var, rewriter, walk
-from npugen.ir.program import Result, Role, Stage, Tensor
+from npugen.ir.expr import OUTER_SIZE, Axis, Component, Expr, Read, Var, rewriter, walk
+from npugen.ir.program import Result, Role, Stage, Tensor, map_stage, stage_nodes
 from npugen.loops.layout import stride
-from npugen.loops.nest import OUTER_SIZE, Monoid, twin
-from npugen.loops.plan import (
-    Plan,
-    accesses_of,
-    all_axes,
-    is_rectangular,
-    map_stage,
-    stage_nodes,
-)
+from npugen.loops.nest import Monoid, twin
+from npugen.loops.plan import Plan, accesses_of, all_axes, is_rectangular
 from npugen.schedule.transformation import Illegal, Level, transformation
 
 _Positions = dict[str, tuple[int, int]]
@@ -54,7 +47,8 @@ def collapsed(plan: Plan, name: str, seed: tuple[int, int]) -> Plan | None:
     axes = {var: axis for stage in stages for var, axis in all_axes(stage).items()}
     for pair in pairs.items():
         if not all(
-            is_rectangular(axes[v]) and axes[v].stop is n for v, n in zip(pair, sizes, strict=True)
+            v in axes and is_rectangular(axes[v]) and axes[v].stop is n
+            for v, n in zip(pair, sizes, strict=True)
         ):
             return None
     for other, (p, q) in positions.items():
@@ -125,8 +119,10 @@ class _Merger:
     def _rule(self, node: Expr) -> Expr:
         if isinstance(node, Read):
             return replace(node, subscripts=self._subscripts(node))
-        if isinstance(node, Component) and isinstance(monoid := node.reduction.reducer, Monoid):
-            axes = self._axes(node.reduction.axes, monoid.commutative and not monoid.in_order)
+        if isinstance(node, Component):
+            reducer = node.reduction.reducer
+            any_order = isinstance(reducer, Monoid) and reducer.commutative and not reducer.in_order
+            axes = self._axes(node.reduction.axes, any_order)
             return replace(node, reduction=replace(node.reduction, axes=axes))
         return node
 

@@ -17,8 +17,8 @@ from npugen.loops.blocks import (
     rename,
     statements,
 )
-from npugen.loops.dependence import depends_on, plain_axes
-from npugen.loops.nest import Block, Buffer, Check, Fold, Loop, Mode, Order, Statement
+from npugen.loops.dependence import conflicts, depends_on, plain_axes
+from npugen.loops.nest import Block, Buffer, Check, Fold, Loop, Mode, Order, Statement, Store
 from npugen.loops.plan import Plan
 from npugen.schedule.transformation import Level, require, transformation
 
@@ -99,10 +99,11 @@ def _merged(first: Statement, second: Statement, pairs: list[tuple[Loop, Loop]])
 def _may_merge(plan: Plan, first: Statement, second: Statement) -> bool:
     a, b = nest_of(first)[0], nest_of(second)[0]
     placed = {x.tensor for x in plan.program.schedule if x.name in ("compute_root", "compute_at")}
-    shared = first.changes & second.mentions
-    if any(not isinstance(var, Buffer) or var.name in placed for var in shared):
+    if any(not isinstance(var, Buffer) or var.name in placed for var in conflicts(first, second)):
         return False
-    if any(isinstance(statement, Check) for statement in statements((first, second))):
+    # A check would keep a map's vectors from running side by side.
+    checks = any(isinstance(statement, Check) for statement in statements((first, second)))
+    if checks and a.order is not Order.KEPT:
         return False
     # Lanes share out the states of the nearest fold only.
     if Fold in (type(first), type(second)) and outer_states((first, second)):
@@ -111,8 +112,12 @@ def _may_merge(plan: Plan, first: Statement, second: Statement) -> bool:
         is_map = a.order is b.order is Order.FREE
         names = {var.name for var in first.changes | second.changes if isinstance(var, Buffer)}
         return is_map and not (a.pinned and b.pinned) and placed.isdisjoint(names)
-    # An ordered fold would keep its partner from being vectorised.
-    return a.order is b.order or Order.KEPT not in (a.order, b.order)
+    if Order.KEPT not in (a.order, b.order):
+        return True
+    # A map may follow each turn of a loop, but an ordered fold would keep it from being vectorised.
+    is_follower = isinstance(first, Loop) and b.order is Order.FREE
+    is_alike = (a.order, a.descending) == (b.order, b.descending)
+    return type(first) is type(second) and (is_follower or is_alike)
 
 
 def nest_of(statement: Statement) -> list[Loop]:
@@ -136,10 +141,15 @@ def _aligned(mine: Loop, its: Loop, first: Statement, second: Statement) -> bool
 
     def places(buffer: Var, combine: Callable[..., set[int]]) -> set[int]:
         """The axes of `buffer` that the two counters address plainly, combined over accesses."""
-        sides = (plain_axes(first, buffer, mine.var), plain_axes(second, buffer, its.var))
+        sides = []
+        for own, other, loop in ((first, second, mine), (second, first, its)):
+            # Two loads may come in any order.
+            is_stored = buffer in other.changes or buffer not in own.changes
+            found = (x for x in own.accesses if is_stored or isinstance(x, Store))
+            sides.append(plain_axes(found, buffer, loop.var))
         return set.intersection(*(combine(*side) if side else set() for side in sides))
 
-    if shared := first.changes & second.mentions:
+    if shared := conflicts(first, second):
         return all(places(buffer, set.intersection) for buffer in shared)
     # Unrelated loops gain only if they walk through an argument together, as its chunks do.
     common = (x for x in first.mentions & second.mentions if isinstance(x, Buffer))

@@ -8,10 +8,11 @@ from functools import partial, reduce
 from npugen.ir.arith.algebra import COMPARISONS, call, is_call_wide
 from npugen.ir.expr import Const, Expr, Var, substitute, walk
 from npugen.ir.printer import format_expr
+from npugen.ir.program import stage_nodes
 from npugen.ir.translate import OPERATORS
 from npugen.loops.layout import stride
 from npugen.loops.names import Names
-from npugen.loops.plan import Plan, stage_nodes
+from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 from npugen.schedule.transformation import Illegal, require
 

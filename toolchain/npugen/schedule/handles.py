@@ -11,12 +11,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
 
-from npugen.ir.expr import Call, Component, Expr, Read
-from npugen.ir.program import Result, Stage
+from npugen.ir.expr import Call, Component, Expr, Ranked, Read
+from npugen.ir.program import Result, Stage, stage_nodes
 from npugen.loops.blocks import loops, nodes
 from npugen.loops.names import stem_of
 from npugen.loops.nest import Block, Load, Loop, Store
-from npugen.loops.plan import Plan, stage_nodes
+from npugen.loops.plan import Plan
 
 Handled = Loop | Stage | Store | Expr
 _Any = TypeVar("_Any", bound=Handled)
@@ -56,6 +56,8 @@ def _label(each: Handled) -> str | None:
             return stem_of(var)
         case Stage(results=(Result(tensor=name), *_)) | Read(tensor=name) | Call(op=name):
             pass
+        case Ranked():
+            name = "ranked"
         case Component(reduction=reduction):
             name = reduction.reducer.name
         case _:

@@ -4,8 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from npugen.ir.program import Role, Stage
-from npugen.loops.plan import CheckStage, Plan, map_stage, reads, tensors_read, written
+from npugen.ir.program import (
+    Role,
+    Stage,
+    Update,
+    map_stage,
+    shared_turns,
+    tensors_in,
+    tensors_read,
+    written,
+)
+from npugen.loops.plan import CheckStage, Plan, has_sort
 from npugen.loops.refusals import refuse
 from npugen.passes.substitution import inliner
 from npugen.schedule.transformation import Illegal, Level, require, transformation
@@ -16,6 +25,7 @@ _DEEPEST = 120
 @transformation(Level.INLINING)
 def inline(plan: Plan, stage: Stage) -> Plan:
     require(is_local(plan, stage) and not plan.is_scheduled(stage), "an unscheduled local stage")
+    require(can_move(plan, stage), "a stage with no sort, whose operands stay as they are")
     return _inlined(plan, stage)
 
 
@@ -40,6 +50,24 @@ def is_local(plan: Plan, stage: Stage) -> bool:
     return all(tensor and tensor.role is Role.LOCAL for tensor in results)
 
 
+def can_move(plan: Plan, stage: Stage) -> bool:
+    """Whether its formula gives the same wherever it is read, and is cheap to say there."""
+    stages, names = plan.program.stages, written(stage)
+    if plan.mutable(names) or isinstance(stage, Update) or has_sort(stage):
+        return False
+    operands = plan.mutable(tensors_read(stage))
+    for reader in readers_of(plan, stage) if operands or not stage.axes else ():
+        if not tensors_in(
+            *(x for turn in reader.turns for x in (turn.start, turn.stop))
+        ).isdisjoint(names):
+            return False
+        depth, (first, last) = len(shared_turns(stage, reader)), map(stages.index, (stage, reader))
+        looping = (x for x in stages[last:] if len(shared_turns(x, reader)) > depth)
+        if any(operands.intersection(written(x)) for x in (*stages[first : last + 1], *looping)):
+            return False
+    return True
+
+
 def depth_of(stage: Stage) -> int:
     return max(result.value.depth for result in stage.results)
 
@@ -60,12 +88,15 @@ def _inlined(plan: Plan, stage: Stage) -> Plan:
 def _live(plan: Plan) -> list[Stage]:
     """The stages without the results that nothing needs. A scheduled stage stays whole."""
     needed = {tensor.name for tensor in plan.program.with_role(Role.OUTPUT)}
-    live: list[Stage] = []
-    for stage in reversed(plan.program.stages):
-        results = tuple(result for result in stage.results if result.tensor in needed)
-        if isinstance(stage, CheckStage) or (results and plan.is_scheduled(stage)):
-            results = stage.results
-        if results:
-            live.insert(0, replace(stage, results=results))
-            needed.update(read.tensor for read in reads(live[0]))
+    # In a loop, an earlier stage may need a later one.
+    size = -1
+    while size < (size := len(needed)):
+        live: list[Stage] = []
+        for stage in reversed(plan.program.stages):
+            results = tuple(result for result in stage.results if result.tensor in needed)
+            if isinstance(stage, CheckStage) or (results and plan.is_scheduled(stage)):
+                results = stage.results
+            if results:
+                live.insert(0, replace(stage, results=results))
+                needed.update(tensors_read(live[0]))
     return live

@@ -49,7 +49,8 @@ class Moves:
         if isinstance(access, Load) and access.when is not TRUE:
             return False
         # An offset may read a tile by now, and so differ between lanes in ways unknown here.
-        if any(isinstance(x, Buffer) and x.role is Role.LOCAL for x in access.subscripts[0].free):
+        read = (x for x in access.subscripts[0].free if isinstance(x, Buffer))
+        if any(x.role is Role.LOCAL or x.mutable for x in read):
             return False
         step = self.lanes.step(access.subscripts[0])
         return access.buffer not in self.lanes.varying and step is not None and step is not ZERO

@@ -10,7 +10,7 @@ from npugen.ir.expr import Expr
 from npugen.loops.blocks import is_register_tile, loops, path_to, perfect_nest
 from npugen.loops.nest import Loop, Mode, Order, Statement
 from npugen.loops.plan import Plan
-from npugen.schedule.transformation import Level, require, transformation
+from npugen.schedule.transformation import Level, require, require_independent, transformation
 
 # Each task fills its own tiles, so it should use them for many rows.
 _TILES_PER_TASK = 32
@@ -19,6 +19,7 @@ _TILES_PER_TASK = 32
 @transformation(Level.TASKS)
 def parallel(plan: Plan, loop: Loop) -> Plan:
     """Threads share `loop` and the loops around it, unless the work is small."""
+    require_independent(loop)
     root, *_ = path_to(plan.body, loop)
     require(
         any(x is loop for x in _shareable_loops(root)), "an outer loop over independent elements"

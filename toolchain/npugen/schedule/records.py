@@ -62,8 +62,9 @@ def _through_records(block: Block, moves: Moves) -> Block:
         for record, fields in groups.items():
             buffer, is_whole = record.buffer, len(fields) == record.size
             if record.outward:
-                users = (x for x in accesses(block) if x.buffer is buffer)
-                can_move = is_whole and all(isinstance(x, Store) for x in users)
+                users = [x for x in accesses(block) if x.buffer is buffer]
+                is_alone = len(users) == record.size or not buffer.mutable
+                can_move = is_whole and is_alone and all(isinstance(x, Store) for x in users)
             else:
                 exists = is_whole or field_count(buffer) == record.size
                 can_move = exists and buffer not in changed

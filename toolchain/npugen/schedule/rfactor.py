@@ -23,11 +23,11 @@ from npugen.ir.expr import (
     Reduction,
     integer,
 )
+from npugen.ir.places import outermost_folds
 from npugen.ir.program import Stage
 from npugen.loops.arguments import Derived
 from npugen.loops.nest import Monoid, fresh
 from npugen.loops.plan import CheckStage, Plan, is_rectangular
-from npugen.passes.places import outermost_folds
 from npugen.runtime.dtypes import DType
 from npugen.schedule.hoist import with_producer
 from npugen.schedule.transformation import Illegal, Level, require, transformation
@@ -43,7 +43,7 @@ def rfactor(plan: Plan, stage: Stage, fold: Expr) -> Plan:
     if not isinstance(fold, Component) or fold not in outermost_folds(stage):
         raise Illegal("a reduction that is inside no other")
     is_open = not isinstance(stage, CheckStage) and not plan.has_named_loops(stage)
-    require(is_open, "a stage whose loops no directive names")
+    require(is_open and not stage.turns, "a stage in no loop, whose axes no directive names")
     whole, builder = fold.reduction, Builder(plan.program)
     (chunk, part), monoid = _chunks(whole, stage.axes), whole.reducer
     assert isinstance(monoid, Monoid)

@@ -6,11 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from npugen.ir.arith.algebra import SMALL, ZERO, call, replace_in
-from npugen.ir.expr import Expr, Kind, Read, Var, integer, rewriter, substitute
-from npugen.ir.program import Stage
+from npugen.ir.expr import OUTER_SIZE, Expr, Kind, Read, Var, integer, rewriter, substitute
+from npugen.ir.program import Stage, map_stage
 from npugen.loops.layout import stride
-from npugen.loops.nest import OUTER_SIZE
-from npugen.loops.plan import Plan, all_axes, map_program, map_stage
+from npugen.loops.plan import Plan, all_axes, map_program
 from npugen.runtime.dtypes import DType
 from npugen.schedule.transformation import (
     Fixed,

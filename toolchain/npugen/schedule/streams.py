@@ -34,12 +34,12 @@ def stream(plan: Plan, loop: Loop, name: str) -> Plan:
     read = {node.buffer.name for node in nodes(plan.body) if isinstance(node, Load)}
     fills = (x for x in statements(plan.body) if isinstance(x, Transfer) and not x.outward)
     require(name not in read.union(x.buffer.name for x in fills), "an output that nothing reads")
-    lanes = Lanes.of(loop, plan.target)
+    lanes, is_updated = Lanes.of(loop, plan.target), plan.mutable([name])
 
     def marked(statement: Statement, depth: int) -> Statement:
         if isinstance(statement, Store | Transfer):
             is_its = (statement.buffer.name, statement.buffer.role) == (name, Role.OUTPUT)
-            if is_its and _writes_lines(statement, lanes, depth):
+            if is_its and not is_updated and _writes_lines(statement, lanes, depth):
                 return replace(statement, far=_is_far(statement.buffer, plan.target))
         deeper = depth + isinstance(statement, Loop)
         return statement.map_blocks(lambda body: tuple(marked(x, deeper) for x in body))

@@ -13,6 +13,7 @@ from functools import wraps
 from typing import Concatenate, ParamSpec
 
 from npugen.ir.expr import Expr
+from npugen.loops.nest import Loop
 from npugen.loops.plan import Plan, Step
 
 _Args = ParamSpec("_Args")
@@ -39,6 +40,11 @@ class Illegal(Exception):
 def require(condition: object, need: str) -> None:
     if not condition:
         raise Illegal(need)
+
+
+def require_independent(*loops: Loop) -> None:
+    for loop in loops:
+        require(not loop.reason, f"independent iterations, but {loop.reason}")
 
 
 def require_within(name: str, value: int, low: int, high: int) -> None:

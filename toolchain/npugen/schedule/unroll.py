@@ -24,7 +24,8 @@ def unroll(plan: Plan, loop: Loop) -> Plan:
     is_plain = loop.mode is Mode.SERIAL and loop.when is TRUE and not loop.parallel
     count = constant(loop.extent) or 0
     require(is_plain and 0 < count <= MOST_UNROLLED, f"a fixed extent up to {MOST_UNROLLED}")
-    copies = (copy_of(loop.body, {loop.var: add(loop.start, step)}) for step in range(count))
+    steps = reversed(range(count)) if loop.descending else range(count)
+    copies = (copy_of(loop.body, {loop.var: add(loop.start, step)}) for step in steps)
     return plan.replacing(loop, *chain(*copies))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from npugen.ir.expr import TRUE
+from npugen.ir.expr import OUTER_INDEX, TRUE
 from npugen.loops.blocks import (
     loops,
     loops_around,
@@ -15,9 +15,15 @@ from npugen.loops.blocks import (
     statements,
 )
 from npugen.loops.dependence import can_repeat
-from npugen.loops.nest import OUTER_INDEX, Allocate, Loop, Mode, Order
+from npugen.loops.nest import Allocate, Loop, Mode, Order, Sort, Store
 from npugen.loops.plan import Plan
-from npugen.schedule.transformation import Level, require, require_within, transformation
+from npugen.schedule.transformation import (
+    Level,
+    require,
+    require_independent,
+    require_within,
+    transformation,
+)
 
 _MOST_COPIES = 16
 
@@ -25,6 +31,7 @@ _MOST_COPIES = 16
 @transformation(Level.VECTORS)
 def reorder(plan: Plan, loop: Loop, inner: Loop) -> Plan:
     """Moves `loop` to just inside `inner`."""
+    require_independent(loop, inner)
     nest = perfect_nest(loop)
     require(any(x is inner for x in nest[1:]), "an inner loop of one nest of independent loops")
     passed = nest[1 : position(tuple(nest), inner) + 1]
@@ -36,6 +43,7 @@ def reorder(plan: Plan, loop: Loop, inner: Loop) -> Plan:
 @transformation(Level.VECTORS)
 def vectorize(plan: Plan, loop: Loop, *, copies: int = 1, predicated: bool = False) -> Plan:
     """`copies` vectors at a time. A `predicated` loop masks every turn, and takes less code."""
+    require_independent(loop)
     require(loop.mode is Mode.VECTOR or can_vectorize(loop), "a plain loop that may be reordered")
     others = (*loops_around(plan.body, loop), *loops(loop.body))
     is_alone = all(x.mode is not Mode.VECTOR for x in others)
@@ -48,7 +56,11 @@ def vectorize(plan: Plan, loop: Loop, *, copies: int = 1, predicated: bool = Fal
 
 def can_vectorize(loop: Loop) -> bool:
     is_plain = loop.mode is Mode.SERIAL and loop.var.name != OUTER_INDEX.name
-    return is_plain and loop.order is not Order.KEPT
+    return is_plain and loop.order is not Order.KEPT and not _sorts(loop)
+
+
+def _sorts(loop: Loop) -> bool:
+    return any(isinstance(statement, Sort) for statement in loop.descendants)
 
 
 @transformation(Level.VECTORS)
@@ -67,7 +79,8 @@ def can_jam(loop: Loop) -> bool:
         return False
     if any(x.mode is Mode.JAM or x.pinned or loop.var in x.control for x in loops(loop.body)):
         return False
-    if not can_repeat(loop):
+    is_ordered = loop.order is Order.KEPT and any(isinstance(x, Store) for x in loop.accesses)
+    if is_ordered or _sorts(loop) or not can_repeat(loop):
         return False
     compound = tuple(x for x in loop.body if x.children)
     # Updates of an outer state stay in sequence only if no loop inside interleaves them.

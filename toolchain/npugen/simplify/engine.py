@@ -9,8 +9,8 @@ from functools import cached_property
 from npugen.ir.arith.algebra import constant, simplify
 from npugen.ir.arith.ranges import Ranges
 from npugen.ir.expr import Axis, Expr, Var, rewriter
-from npugen.ir.program import Stage
-from npugen.loops.plan import Plan, all_axes, map_stage
+from npugen.ir.program import Stage, map_stage
+from npugen.loops.plan import Plan, all_axes
 from npugen.passes.stage_loops import SHORT_AXIS
 
 
@@ -24,7 +24,7 @@ class Context:
 
     @cached_property
     def axes(self) -> dict[Var, Axis]:
-        return all_axes(self.stage)
+        return {turn.var: turn for turn in self.stage.turns} | all_axes(self.stage)
 
     @cached_property
     def ranges(self) -> Ranges:

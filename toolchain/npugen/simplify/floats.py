@@ -11,7 +11,7 @@ import numpy as np
 
 from npugen.ir.arith.algebra import call, replace_in, select, simplify
 from npugen.ir.expr import TRUE, Axis, Call, Component, Const, Expr, Read, Var, walk
-from npugen.ir.program import Program
+from npugen.ir.program import Program, tensors_in
 from npugen.runtime.dtypes import DType
 from npugen.simplify.engine import Context
 
@@ -91,7 +91,8 @@ def _is_less_its_peak(x: Expr, axes: Mapping[Var, Axis], program: Program) -> bo
     if not (isinstance(x, Call) and x.op == "sub"):
         return False
     term, peak = x.args[0], _definition(x.args[1], program)
-    if not isinstance(peak, Component):
+    may_change = any(program.tensors[name].mutable for name in tensors_in(x))
+    if not isinstance(peak, Component) or may_change:
         return False
     over = peak.reduction
     if over.reducer.name != "max" or over.when is not TRUE:

@@ -8,7 +8,7 @@ from typing import Any
 
 from npugen.spec.diagnostics import Report, shown, suggest
 from npugen.spec.fusion import ANY, Fusion, Ports, Ref, Source, result_names, walk
-from npugen.spec.model import Attribute, Operator, TensorSpec, holds
+from npugen.spec.model import Attribute, AttrType, Operator, TensorSpec, holds
 from npugen.spec.source import Place
 
 
@@ -63,6 +63,11 @@ def attribute_value(attribute: Attribute, value: Any) -> Any:
     items = list(value) if isinstance(value, tuple | list) else [value]
     length = attribute.length if attribute.type.is_list else 1
     subject = f"the attribute `{attribute.name}`"
+    if attribute.type is AttrType.STRING:
+        text = value.decode(errors="replace") if isinstance(value, bytes) else value
+        if not isinstance(text, str) or text not in (attribute.choices or [text]):
+            raise ValueError(f"{subject} cannot be {value!r}")
+        return text
     if isinstance(length, int) and len(items) != length:
         raise ValueError(f"{subject} has length {length}, and {len(items)} values were found")
     for item in items:

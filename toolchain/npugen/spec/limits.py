@@ -19,3 +19,6 @@ STAGE_OPERATIONS = 1_000_000
 SIZE_OPERATIONS = 2000
 # Indices that are in scope at once: those of a stage and of its nested reductions.
 INDICES = 30
+# Calls of a `def` or of an operator inside each other, and calls of a `def` in one statement.
+CALL_DEPTH = 16
+CALLS = 10_000

@@ -13,7 +13,7 @@ from npugen.spec.fusion import Fusion
 from npugen.spec.fusion_check import check_fusions
 from npugen.spec.fusion_reader import parse_fusion
 from npugen.spec.model import Operator, ReducerSpec
-from npugen.spec.operators import parse_operator, parse_reducer, plain_data, refuse_future_features
+from npugen.spec.operators import parse_operator, parse_reducer, plain_data, refuse_tensor_lists
 from npugen.spec.schema import check_schema
 from npugen.spec.source import Document, Place, Source, Text, leftovers, read_source
 from npugen.spec.toml_reader import read_toml
@@ -46,7 +46,7 @@ class Kind:
 
 # By the key that gives a spec its name.
 KINDS = {
-    "op": Kind("operator", parse_operator, "operators", refuse_future_features),
+    "op": Kind("operator", parse_operator, "operators", refuse_tensor_lists),
     "reducer": Kind("reducer", parse_reducer, "reducers"),
     "fusion": Kind("fusion", parse_fusion, "fusions"),
 }
@@ -170,6 +170,7 @@ def _collect(documents: Iterable[Document], report: Report) -> Specs:
             finally:
                 if isinstance(name, str) and name not in getattr(specs, kind.group):
                     specs.refused.add(name)
+    specs.operators.update({n: replace(x, neighbours=specs) for n, x in specs.operators.items()})
     check_fusions(specs.fusions.values(), specs.operators, bool(specs.refused), report)
     return specs
 

@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npugen.runtime.dtypes import DType
 from npugen.runtime.formats import Format
 from npugen.spec.source import Document, Place, Text
+
+if TYPE_CHECKING:
+    from npugen.spec.load import Specs
 
 Number = bool | int | float
 
@@ -46,6 +49,7 @@ class TensorSpec:
     scalar_list: bool = False
     value_depend: bool = False
     broadcast: bool = False
+    updates: str | None = None
     sample: Sample = Sample()
     doc: str = ""
     origin: Mapping[str, str] = field(default_factory=dict)
@@ -64,6 +68,8 @@ class AttrType(StrEnum):
     BOOL = "bool"
     LIST_INT = "list_int"
     LIST_FLOAT = "list_float"
+    STRING = "string"
+    AXIS = "axis"
 
     @property
     def is_list(self) -> bool:
@@ -71,7 +77,8 @@ class AttrType(StrEnum):
 
     @property
     def element(self) -> type[Number]:
-        return {"int": int, "float": float, "bool": bool}[self.value.removeprefix("list_")]
+        """A kernel gets a string as its position among the words that it knows."""
+        return {"float": float, "bool": bool}.get(self.value.removeprefix("list_"), int)
 
     @property
     def dtype(self) -> DType:
@@ -80,17 +87,22 @@ class AttrType(StrEnum):
 
 @dataclass(frozen=True)
 class Attribute:
-    """With no `default`, every call must give it. `length` is a number, a size symbol, or open."""
+    """With no `default`, every call must give it. `length` is a number, a size symbol, or open.
+
+    A string may have `choices`. An axis says where the sizes in `of` really lie.
+    """
 
     name: str
     type: AttrType
-    default: Number | tuple[Number, ...] | None = None
+    default: Number | tuple[Number, ...] | str | None = None
     minimum: Number | None = None
     maximum: Number | None = None
     length: int | str | None = None
     doc: str = ""
     origin: Mapping[str, str] = field(default_factory=dict)
     place: Place = field(default=Place(), compare=False, repr=False)
+    choices: tuple[str, ...] = ()
+    of: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -165,6 +177,8 @@ class Operator:
     document: Document = field(repr=False)
     # What `npugen tune` wrote for it.
     tuned: Text | None = None
+    # The specs that it was read with, whose operators its formula may call.
+    neighbours: Specs | None = field(default=None, compare=False, repr=False)
 
     @property
     def place(self) -> Place:
@@ -189,6 +203,12 @@ class Operator:
     def input_defaults(self) -> dict[str, Number]:
         return {name: spec.default for name, spec in self.inputs.items() if spec.optional}
 
+    def axis_of(self, tensor: TensorSpec) -> Attribute | None:
+        """The attribute that says where the tensor's last listed axis lies, if it has others."""
+        if not tensor.shape or len(tensor.shape) + tensor.batched < 2:
+            return None
+        return next((x for x in self.attrs.values() if tensor.shape[-1].value in x.of), None)
+
     @property
     def attr_defaults(self) -> dict[str, Any]:
         return {name: attr.default for name, attr in self.attrs.items() if attr.default is not None}
@@ -204,6 +224,7 @@ class ReducerSpec:
     associative: bool
     commutative: bool
     document: Document = field(repr=False)
+    attrs: Mapping[str, Attribute] = field(default_factory=dict)
 
     @property
     def place(self) -> Place:

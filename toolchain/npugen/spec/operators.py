@@ -8,13 +8,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from npugen.spec import limits
+from npugen.spec.attributes import as_number, parse_attribute
 from npugen.spec.diagnostics import Report, error, shown, suggest
 from npugen.spec.model import (
     UNWRITTEN,
-    Attribute,
-    AttrType,
     Example,
-    Number,
     Operator,
     ReducerSpec,
     Sample,
@@ -25,24 +23,8 @@ from npugen.spec.source import Document, Place, Text
 from npugen.spec.table import Table, check_formats
 
 _GROUPS = ("inputs", "outputs", "attrs", "locals")
-_TENSOR_LISTS: dict[tuple[str, ...], tuple[str, str]] = {
-    ("list", "tensor_list", "dynamic", "variadic"): (
-        "tensor lists are",
-        "declare each tensor, or stack them along an axis",
-    )
-}
-# In each group, the keys and types by which people ask for a feature, with its name and the help.
-_FUTURE = {
-    "inputs": _TENSOR_LISTS,
-    "outputs": _TENSOR_LISTS,
-    "attrs": {
-        ("enum", "string", "str", "choices", "values"): (
-            "enum and string attributes are",
-            "use an attribute of type `int` or `bool`, and choose with `if`",
-        ),
-        ("axis",): ("an axis chosen by attribute is", "write one operator for each axis"),
-    },
-}
+# The keys and types by which people ask for a list of tensors.
+_TENSOR_LISTS = ("list", "tensor_list", "dynamic", "variadic")
 
 
 def parse_operator(document: Document) -> Operator:
@@ -53,7 +35,12 @@ def parse_operator(document: Document) -> Operator:
     parsed: dict[str, dict[str, Any]] = {group: {} for group in _GROUPS}
     for group, name, entry, at in _entries(document):
         with report.catching():
-            parsed[group][name] = (_attribute if group == "attrs" else _tensor)(name, entry, at)
+            if group == "attrs":
+                parsed[group][name] = parse_attribute(name, entry, at)
+            elif "updates" in entry:
+                parsed[group][name] = _updating(name, entry, at, data.get("inputs", {}), place)
+            else:
+                parsed[group][name] = _tensor(name, entry, at)
     with report.catching():
         columns = Table(document).columns()
     report.raise_errors()
@@ -76,23 +63,24 @@ def parse_operator(document: Document) -> Operator:
         document=document,
     )
     check_formats(operator, report)
+    _check_axes(operator, report)
+    _check_updates(operator, report)
     _check_input_dtypes(operator, report)
     _check_example_names(operator, report)
     report.raise_errors()
     return operator
 
 
-def refuse_future_features(document: Document) -> None:
-    """Before the schema calls them unknown, say of planned features that they are not there yet."""
-    for group, features in _FUTURE.items():
+def refuse_tensor_lists(document: Document) -> None:
+    """Before the schema calls their keys unknown."""
+    for group in ("inputs", "outputs"):
         entries = document.data.get(group)
         for name, entry in entries.items() if isinstance(entries, dict) else ():
             for key, value in entry.items() if isinstance(entry, dict) else ():
-                word = value if key in ("type", "param_type") and isinstance(value, str) else key
-                for words, (feature, help) in features.items():
-                    if word in words:
-                        span = document.place[group][name][key].key_span
-                        raise error("not-supported", f"{feature} not supported yet", span, help)
+                if (value if key in ("type", "param_type") else key) in _TENSOR_LISTS:
+                    span = document.place[group][name][key].key_span
+                    help = "declare each tensor, or stack them along an axis"
+                    raise error("not-supported", "tensor lists are not supported yet", span, help)
 
 
 def parse_reducer(document: Document) -> ReducerSpec:
@@ -100,6 +88,12 @@ def parse_reducer(document: Document) -> ReducerSpec:
     _check_name(data["reducer"], place["reducer"])
     for index, name in enumerate(data["state"]):
         _check_name(name, place["state"][index])
+    attrs = {name: parse_attribute(name, entry, at) for _, name, entry, at in _entries(document)}
+    for name, attr in attrs.items():
+        _check_name(name, attr.place.key or attr.place)
+        if name in data["state"]:
+            message = f"`{name}` is already a component of the state"
+            raise error("duplicate-name", message, attr.place.key_span, "rename one of them")
     laws = data.get("laws", ())
     return ReducerSpec(
         name=data["reducer"],
@@ -110,6 +104,7 @@ def parse_reducer(document: Document) -> ReducerSpec:
         associative="associative" in laws,
         commutative="commutative" in laws,
         document=document,
+        attrs=attrs,
     )
 
 
@@ -184,7 +179,7 @@ def _tensor(name: str, data: Mapping[str, Any], place: Place) -> TensorSpec:
         name,
         shape,
         batched,
-        default=_number(data.get("default", 0)),
+        default=as_number(data.get("default", 0)),
         value_depend=data.get("value_depend", False),
         broadcast=data.get("broadcast", False),
         sample=Sample((bounds[0], bounds[1]) if bounds else None, sample.get("sorted", False)),
@@ -193,6 +188,27 @@ def _tensor(name: str, data: Mapping[str, Any], place: Place) -> TensorSpec:
         place=place,
         **flags,
     )
+
+
+def _updating(
+    name: str, data: Mapping[str, Any], place: Place, inputs: Mapping[str, Any], root: Place
+) -> TensorSpec:
+    """An output that takes all but its name from the input that it starts as."""
+    source = data["updates"]
+    if source not in inputs:
+        help = suggest(source, inputs, "name one of the inputs")
+        raise error("unknown-name", f"{shown(source)} is no input", place["updates"].span, help)
+    for key in ("optional", "broadcast", "scalar", "scalar_list", "value_depend"):
+        if inputs[source].get(key):
+            message = f"`{source}` has `{key}`, so no output can start as it"
+            help = "give the output a shape, and copy the input on the formula's first line"
+            raise error("conflicting-keys", message, place["updates"].span, help)
+    for key in (key for key in data if key not in ("updates", "doc", "origin")):
+        message = f"`{name}` starts as `{source}`, so it takes no `{key}` of its own"
+        raise error("conflicting-keys", message, place[key].key_span, "remove it")
+    shape, batched = _shape(source, inputs[source], root["inputs"][source])
+    doc, origin = data.get("doc", "").strip(), data.get("origin", {})
+    return TensorSpec(name, shape, batched, updates=source, doc=doc, origin=origin, place=place)
 
 
 def _shape(
@@ -217,58 +233,34 @@ def _shape(
     return sizes[batched:], batched
 
 
-def _number(value: Number | str) -> Number:
-    """JSON has no infinity or NaN, so the schema lets them be strings."""
-    return float(value) if isinstance(value, str) else value
+def _check_updates(operator: Operator, report: Report) -> None:
+    owners: dict[str, TensorSpec] = {}
+    for output in operator.outputs.values():
+        if output.updates and (first := owners.setdefault(output.updates, output)) is not output:
+            message = f"`{first.name}` already updates `{output.updates}`"
+            help = "give this one a shape, and copy the input on the formula's first line"
+            report.error("conflicting-keys", message, output.place["updates"].span, help)
 
 
-def _attribute(name: str, data: Mapping[str, Any], place: Place) -> Attribute:
-    type = AttrType(data["type"])
-    misplaced = [] if type.is_list else ["length"]
-    for key in misplaced + (["minimum", "maximum"] if type is AttrType.BOOL else []):
-        if key in data:
-            message = f"`{key}` does not apply to an attribute of type {type}"
-            raise error("conflicting-keys", message, place[key].key_span, "remove it")
-    length = data.get("length")
-    length = int(length) if isinstance(length, float) else length
-    low, high = (
-        _element(data[key], type, place[key]) if key in data else None
-        for key in ("minimum", "maximum")
-    )
-    if low is not None and high is not None and not low <= high:
-        message = f"the minimum of `{name}` is above its maximum"
-        raise error("bad-value", message, place["minimum"].span, "swap or correct them")
-    default = None
-    if "default" in data:
-        default = _attribute_default(data["default"], type, length, place["default"])
-        for value in default if isinstance(default, tuple) else (default,):
-            if (low is not None and not value >= low) or (high is not None and not value <= high):
-                message = f"the default {value} is outside the minimum or maximum of `{name}`"
-                raise error("bad-default", message, place["default"].span, "change one of them")
-    doc, origin = data.get("doc", "").strip(), data.get("origin", {})
-    return Attribute(name, type, default, low, high, length, doc, origin, place)
-
-
-def _attribute_default(
-    value: Any, type: AttrType, length: int | str | None, place: Place
-) -> Number | tuple[Number, ...]:
-    if isinstance(value, list) != type.is_list:
-        help = "write a list in brackets" if type.is_list else "write a single value"
-        raise error("bad-default", f"{shown(value)} is not of type {type}", place.span, help)
-    if not type.is_list:
-        return _element(value, type, place)
-    if isinstance(length, int) and len(value) != length:
-        message = f"the default has {len(value)} values, but `length` is {length}"
-        raise error("bad-default", message, place.span, "change one of them")
-    return tuple(_element(item, type, place[index]) for index, item in enumerate(value))
-
-
-def _element(value: Any, type: AttrType, place: Place) -> Number:
-    number = _number(value)
-    if isinstance(number, bool) != (type is AttrType.BOOL) or not holds(type.dtype, number):
-        message = f"{shown(value)} is not a value for an attribute of type {type}"
-        raise error("bad-default", message, place.span, "change the value or the type")
-    return type.element(number)
+def _check_axes(operator: Operator, report: Report) -> None:
+    for attr in (attr for attr in operator.attrs.values() if attr.of):
+        moved = [x for x in operator.tensors.values() if operator.axis_of(x) is attr]
+        for size in attr.of:
+            if not any(x.shape and x.shape[-1].value == size for x in moved):
+                message = f"no tensor with several axes ends in {shown(size)}, for `{attr.name}`"
+                help = "write the shape with that size last, as in `[..., N]`"
+                report.error("bad-value", message, attr.place["of"].span, help)
+        if moved and not any(x.name in operator.inputs and not x.optional for x in moved):
+            message = (
+                f"`{attr.name}` counts the axes of an input, and no required one ends in that size"
+            )
+            report.error("bad-value", message, attr.place["of"].span, "add an input's size to `of`")
+        for tensor in moved:
+            formats = (column.formats[tensor.name] for column in operator.columns)
+            if tensor.broadcast or tensor.value_depend or not all(x.as_listed for x in formats):
+                message = f"`{attr.name}` cannot move an axis of `{tensor.name}`"
+                help = "such a tensor has the format ND, and neither `broadcast` nor `value_depend`"
+                report.error("conflicting-keys", message, tensor.place.key_span, help)
 
 
 def _check_input_dtypes(operator: Operator, report: Report) -> None:

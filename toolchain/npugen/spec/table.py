@@ -119,6 +119,12 @@ class Table:
         )
 
     def _add_rows(self, name: str, data: Mapping[str, Any], place: Place) -> None:
+        if "updates" in data:
+            # An unknown input has its own error.
+            source = data["updates"] if data["updates"] in self.inputs else None
+            self.rows[name, "dtype"] = _Row((source or DType.FLOAT32,), None, place)
+            self.rows[name, "format"] = _Row((source or Format.ND,), None, place)
+            return
         for kind in _CHOICES:
             if kind in data and f"{kind}_list" in data:
                 raise error(

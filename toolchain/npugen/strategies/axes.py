@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from npugen.loops.plan import Plan, reads
-from npugen.passes.places import outermost_folds
+from npugen.ir.arith.algebra import has_data
+from npugen.ir.places import outermost_folds
+from npugen.ir.program import reads
+from npugen.loops.plan import Plan
 from npugen.schedule.collapse import collapse, neighbours
+from npugen.schedule.privatize import privatize
 from npugen.schedule.rfactor import rfactor
 from npugen.schedule.transformation import attempt
 from npugen.strategies.goal import Goal
@@ -18,6 +21,13 @@ def collapse_axes(plan: Plan, goal: Goal) -> Plan:
             changed = (x for x in merged.program.arguments if x != plan.program.tensors[x.name])
             if merged is not plan and not any(x.broadcast for x in changed):
                 return collapse_axes(merged, goal)
+    return plan
+
+
+def cut_scatters(plan: Plan, goal: Goal) -> Plan:
+    for stage in plan.program.stages if goal.chunked else ():
+        if any(has_data(at) for result in stage.results for at in result.subscripts):
+            plan = attempt(privatize, plan, stage)
     return plan
 
 

@@ -14,13 +14,12 @@ from functools import lru_cache, reduce
 from npugen.ir.arith.algebra import ONE, ZERO, call, cast, ceildiv, constant, is_call_wide
 from npugen.ir.arith.intervals import greatest
 from npugen.ir.costs import cycles_of
-from npugen.ir.expr import Call, Const, Expr, Kind, Var, integer, walk
+from npugen.ir.expr import OUTER_SIZE, Call, Const, Expr, Kind, Var, integer, walk
 from npugen.ir.program import Program
 from npugen.loops.blocks import loops, statements
 from npugen.loops.lanes import Lanes, rebase_ragged_loops
 from npugen.loops.layout import Stride, field_count, flattened, is_unit
 from npugen.loops.nest import (
-    OUTER_SIZE,
     Assign,
     Block,
     Fold,
@@ -29,6 +28,7 @@ from npugen.loops.nest import (
     Loop,
     Mode,
     Order,
+    Sort,
     Statement,
     Store,
     Transfer,
@@ -49,6 +49,7 @@ _CARRIED = 3.0  # the latency of one update of a state
 _TILE_CALL, _TILE_ROW, _FIELD = 10.0, 6.0, 1.5
 _MANY_STREAMS = 1.15  # rows side by side come from memory more slowly than one
 _FAR_LANE = 5  # lanes that lie in planes of their own may crowd into one set of the cache
+_SORT_CALL, _SORTED_VALUE = 100.0, 8.0
 _FOLD_ENDS = 10.0  # to start and to finish a vector of states
 
 _NO_STAGES = Program("", {}, (), (), (), ())
@@ -206,6 +207,9 @@ class _Counter:
                 is_near = isinstance(count, Const) and lanes and _is_near(statement, lanes)
                 yield (0 if is_near else _TILE_CALL), ()
                 yield (_FIELD if is_near else _TILE_ROW), ((_longest(count, stack), 1),)
+            case Sort(count=count):
+                yield _SORTED_VALUE, ((_longest(count, stack), 1),)
+                yield _SORT_CALL, ()
             case Fold() if lanes and any(loops(statement.body)):
                 yield _FOLD_ENDS, ()
             case Fold() if lanes is None and shares_states(statement):

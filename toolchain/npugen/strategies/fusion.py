@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from npugen.ir.costs import is_slow
 from npugen.ir.program import Role
-from npugen.loops.blocks import loops
-from npugen.loops.nest import Fold, Loop
+from npugen.loops.blocks import loops, nodes
+from npugen.loops.dependence import conflicts, depends_on
+from npugen.loops.nest import Buffer, Fold, Loop, Order, Statement
 from npugen.loops.plan import Plan
 from npugen.schedule.compute_with import compute_with, loop_pairs, nest_of
 from npugen.schedule.transformation import attempt
@@ -36,12 +38,32 @@ def _joined(plan: Plan, path: Path, at: int, goal: Goal) -> Plan:
             continue
         if isinstance(block[at], Fold) and _walks_down_columns(old[-1]):
             continue
+        if (old[0].order, new[0].order) == (Order.KEPT, Order.FREE) and not _follows(
+            earlier, block[at]
+        ):
+            continue
+        if _only_reorders(earlier, block[at], pairs):
+            continue
         if (done := attempt(compute_with, plan, old[0], new[0])) is not plan:
             block, counters = block_at(done.body, path), {x.var for x in pairs[0]}
             at = next(at for at, x in enumerate(block) if x.changes & counters)
             inside = (*path, at, *[0] * (len(pairs) - 1 + isinstance(block[at], Fold)))
             return _joined(_fused(done, inside, goal), path, at, goal)
     return plan
+
+
+def _follows(turns: Statement, later: Statement) -> bool:
+    """Whether a light map takes each element as a loop makes it, which then needs no memory."""
+    is_light = not any(loops(later.children)) and not any(map(is_slow, nodes(later.children)))
+    return is_light and depends_on(later, turns)
+
+
+def _only_reorders(first: Statement, second: Statement, pairs: list[tuple[Loop, Loop]]) -> bool:
+    """Updates of one output save no memory by a merge, which would take inner loops outside."""
+    shared = conflicts(first, second)
+    is_output = (isinstance(x, Buffer) and x.mutable and x.role is Role.OUTPUT for x in shared)
+    outer = list(zip(nest_of(first), nest_of(second), strict=False))[: len(pairs)]
+    return bool(shared) and all(is_output) and pairs != outer
 
 
 def _are_alike(a: list[Loop], b: list[Loop], merged: int) -> bool:

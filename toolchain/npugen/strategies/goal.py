@@ -31,6 +31,8 @@ class Goal:
     rows: int = 1
     # Whether threads should share long reductions.
     chunked: bool = False
+    # Whether to gather from a copy of an input, in which its planes lie side by side.
+    packed: bool = False
 
 
 # A statement's place in each block from the root down, counted from the end.

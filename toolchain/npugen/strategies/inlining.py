@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from npugen.ir.arith.algebra import has_data
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.costs import cycles_of, is_indexing
 from npugen.ir.expr import TRUE, Call, Component, Const, Expr, Kind, Read, Var, walk
-from npugen.ir.program import Stage
+from npugen.ir.places import evaluations
+from npugen.ir.program import Stage, written
 from npugen.loops.plan import Plan
-from npugen.passes.places import evaluations
 from npugen.passes.substitution import DEEPEST, matches
 from npugen.schedule.inline import depth_of, inline, is_local, readers_of
+from npugen.schedule.transformation import attempt
 from npugen.strategies.goal import Goal
 
 # Up to this many cycles a vector, computing a value again beats storing and loading it.
@@ -22,8 +24,9 @@ def inline_cheap_stages(plan: Plan, goal: Goal) -> Plan:
     for back in range(-len(plan.program.stages), 0):
         stage = plan.program.stages[back]
         is_open = is_local(plan, stage) and not plan.is_scheduled(stage)
+        is_open = is_open and not plan.mutable(written(stage))
         if is_open and depth_of(stage) <= DEEPEST and _pays(stage, readers_of(plan, stage), goal):
-            plan = inline(plan, stage)
+            plan = attempt(inline, plan, stage)
     return plan
 
 
@@ -49,6 +52,9 @@ def _pays(stage: Stage, readers: Sequence[Stage], goal: Goal) -> bool:
         cycles = sum(cycles_of(node) for node in values if not is_indexing(node))
     if any(uses.values()):
         return cycles < float("inf") and all(map(_only_moves, values))
+    # In a recurrence, it could no longer be vectorised along the axis that the turns take.
+    if cycles == float("inf") and any(len(x.turns) > len(stage.turns) for x in readers):
+        return False
     # Passes over a row that each need several loads do better to share one stored row.
     loads = sum(isinstance(node, Read) and bool(node.free) for node in values)
     is_plain = all(isinstance(x, Var) for _, place in uses for x in place)
@@ -58,6 +64,9 @@ def _pays(stage: Stage, readers: Sequence[Stage], goal: Goal) -> bool:
 
 
 def _only_moves(node: Expr) -> bool:
+    """True of a padding or a transposition, and not of a gather."""
+    if isinstance(node, Read):
+        return not any(map(has_data, node.subscripts))
     return not isinstance(node, Call) or node.op == "select" or is_indexing(node)
 
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from npugen.ir.arith.algebra import constant, has_data, is_fixed
 from npugen.ir.costs import cycles_of, is_indexing
-from npugen.ir.expr import Axis, Call, Component, Const, Expr, Read, Var, walk
+from npugen.ir.expr import Axis, Call, Component, Const, Expr, Ranked, Read, Var, walk
+from npugen.ir.places import evaluations
 from npugen.ir.program import Stage
 from npugen.loops.plan import Plan, is_rectangular
-from npugen.passes.places import evaluations
 from npugen.passes.stage_loops import SHORT_AXIS, memory_order
-from npugen.schedule.hoist import hoist
+from npugen.schedule.hoist import hoist, turns_around
 from npugen.strategies.goal import Goal
 
 
@@ -32,7 +32,8 @@ def hoist_invariants(plan: Plan, goal: Goal) -> Plan:
 def _invariants(plan: Plan, stage: Stage) -> Iterator[Expr]:
     """The largest values first: reductions, slow functions, and reads that lanes would gather."""
     for node, place in evaluations(replace(stage, axes=memory_order(plan.program.tensors, stage))):
-        yield from [node] if _is_repeated(node, place.axes, plan.target.lanes) else []
+        axes = place.axes[turns_around(plan, stage, node) :]
+        yield from [node] if _is_repeated(node, axes, plan.target.lanes) else []
 
 
 def _is_repeated(node: Expr, axes: tuple[Axis, ...], lanes: int) -> bool:
@@ -41,12 +42,12 @@ def _is_repeated(node: Expr, axes: tuple[Axis, ...], lanes: int) -> bool:
         return False
     # What depends only on the outer loops is hoisted later, with no buffer.
     if used == axes[: len(used)] or isinstance(node, Component):
-        return isinstance(node, Component)
+        return isinstance(node, Component) and not node.reduction.reducer.sorts
     if isinstance(node, Read):
         *records, last = node.subscripts
         is_field = records[-1:] == [used[-1].var] and isinstance(last, Const)
         return is_field or any(_is_gathered(x, used[-1].var, lanes) for x in node.subscripts)
-    return isinstance(node, Call) and _is_costly(node)
+    return isinstance(node, Ranked) or (isinstance(node, Call) and _is_costly(node))
 
 
 def _is_gathered(subscript: Expr, index: Var, lanes: int) -> bool:

@@ -7,12 +7,12 @@ from itertools import dropwhile
 from npugen.ir.arith.algebra import ZERO, replace_in
 from npugen.ir.arith.polynomial import polynomial, slope
 from npugen.ir.costs import cycles_of
-from npugen.ir.expr import Var
+from npugen.ir.expr import OUTER_INDEX, Var
 from npugen.ir.program import Role
 from npugen.loops.blocks import accesses, is_output_store, loops_around, work_of
 from npugen.loops.lanes import Lanes
 from npugen.loops.layout import is_unit
-from npugen.loops.nest import OUTER_INDEX, Buffer, Load, Loop, Mode
+from npugen.loops.nest import Buffer, Load, Loop, Mode, Order
 from npugen.loops.plan import Plan
 from npugen.schedule.prefetch import group_size, loads_of, passes_over, prefetch
 from npugen.schedule.streams import stream
@@ -62,6 +62,8 @@ def _fetched(plan: Plan, loop: Loop, load: Load) -> Plan:
     # The first pass over a row waits for memory, so the one with most else to do fetches the next.
     host = max(passes_over(rows, loop)[1:], key=_cycles, default=loop)
     is_one_run = group_size(rows) == 1 and slope(load.subscripts[0], rows.var) is not None
+    # The turns of an ordered loop may go backwards, or take only a strip of each row.
+    is_one_run = is_one_run and not (rows.order is Order.KEPT and rows is not vector)
     along = vector if is_one_run and host is loop else rows
     return attempt(prefetch, plan, loop, load, along, host)
 

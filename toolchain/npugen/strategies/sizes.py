@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.costs import is_slow
 from npugen.ir.expr import Call, Expr, Kind, Read, Var, walk
-from npugen.ir.program import Program, Tensor
-from npugen.loops.plan import Plan, reads, stage_nodes
+from npugen.ir.program import Program, Tensor, reads, stage_nodes
+from npugen.loops.plan import Plan
 from npugen.schedule.specialize import assume_broadcast, assume_dense, specialize
 from npugen.schedule.split import exact_quotient
 from npugen.strategies.goal import Goal, InputAxis

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from npugen.ir.arith.algebra import call, constant, select
-from npugen.ir.expr import Const, Expr
+from npugen.ir.expr import OUTER_INDEX, Const, Expr
 from npugen.loops.blocks import loops, statements
-from npugen.loops.nest import OUTER_INDEX, Check, Loop
+from npugen.loops.nest import Check, Loop
 from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 from npugen.schedule.parallel import most_tasks, parallel, shared_loops

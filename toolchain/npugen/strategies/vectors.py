@@ -10,7 +10,7 @@ from functools import lru_cache, reduce
 from npugen.ir.arith.algebra import ONE, ZERO, constant
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.costs import cycles_of, is_series, is_slow
-from npugen.ir.expr import TRUE, Call, Expr, Kind, Var
+from npugen.ir.expr import TRUE, Call, Expr, Kind, Var, walk
 from npugen.loops.blocks import (
     accesses,
     loops,
@@ -25,6 +25,7 @@ from npugen.loops.lanes import Lanes
 from npugen.loops.nest import (
     Assign,
     Block,
+    Buffer,
     Check,
     Fold,
     Load,
@@ -100,15 +101,18 @@ def _options(loop: Loop, aim: _Aim) -> tuple[Statement, ...]:
     """Ways to vectorise this loop, or to move it inside the last loop of its nest."""
     if any(x.mode is Mode.VECTOR or x.parallel for x in loops(loop.body)):
         return ()
+    if any(_scatters(x, loop.var) for x in loops(loop.body) if x.extent is not ONE):
+        return ()
     found: Block = ()
     *outer, last = nest = perfect_nest(loop)
     is_free = all(not x.pinned and x.when is TRUE for x in nest)
     is_dense = any(loop.var in _fastest_subscript(access).free for access in accesses(loop.body))
     may_move = aim.tuned and is_free and can_vectorize(loop) and can_vectorize(last)
-    if outer and may_move and (is_dense or any(loops(last.body))):
+    shares = bool(outer) and _shares_gathers(loop, last)
+    if outer and may_move and (is_dense or shares or any(loops(last.body))):
         moved = _vectorised(replace(last, body=nested([loop], last.body)), aim, jam=True)
         # The cost leaves out the caches, so the order of memory is given up only for a tile.
-        if estimate((moved,), aim.target).has_tiles or _has_jam(moved):
+        if estimate((moved,), aim.target).has_tiles or _has_jam(moved) or shares:
             found += nested(outer[1:], (moved,))
     if can_vectorize(loop) and (is_dense or len(nest) <= 2):
         found += tuple(_vectorised(loop, aim, jam) for jam in (False, True))
@@ -119,6 +123,20 @@ def _fastest_subscript(access: Load | Store) -> Expr:
     """The last subscript in memory that is not a literal."""
     stored = (access.subscripts[axis.axis] for axis in reversed(access.buffer.stored_axes))
     return next((subscript for subscript in stored if subscript.free), TRUE)
+
+
+def _shares_gathers(outer: Loop, inner: Loop) -> bool:
+    """Whether every turn of `outer` gathers at the same places, which are then found only once."""
+    loads = (x for x in nodes(inner.body) if isinstance(x, Load) and outer.var in x.subscripts)
+    places = (load.subscripts[-1].free for load in loads)
+    picked = (free for free in places if any(isinstance(var, Buffer) for var in free))
+    return any(inner.var in free and outer.var not in free for free in picked)
+
+
+def _scatters(turns: Loop, lane: Var) -> bool:
+    """Lanes would store one at a time, and keep the work on each turn from being distributed."""
+    places = (at for x in turns.accesses if isinstance(x, Store) for at in x.subscripts)
+    return any(isinstance(x, Load) and {lane, turns.var} <= x.free for x in walk(places))
 
 
 def _has_jam(loop: Loop) -> bool:
@@ -164,7 +182,8 @@ def _copies(loop: Loop, lanes: Lanes, target: Target) -> int:
         return _copies_of_a_map(loop, values, cycles, target)
     states = halves * len({var for update in updates for var in update.vars})
     room = 1 << int(math.log2(max(target.registers // (2 * states), 1)))
-    if loop.order is Order.FREE and cycles <= 1:
+    is_fold = any(isinstance(x, Fold) for x in statements(loop.body))
+    if loop.order is Order.FREE and cycles <= 1 and is_fold:
         # Each turn of the fold starts another row, and memory serves those best in long runs.
         return min(room, _RUN // target.lanes)
     return min(room, 4 if cycles <= 10 else 2 if cycles <= 24 else 1)

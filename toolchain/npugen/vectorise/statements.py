@@ -98,7 +98,10 @@ class VectorStatements:
             case Check(condition=condition):
                 failed = self.values(call("and", self.active, call("not", condition)))
                 passed = call("not", vector_call("any", DType.BOOL, failed))
-                return [replace(statement, condition=passed)]
+                culprit = statement.value and vector_call(
+                    "lane_where", DType.INT64, self.values(statement.value), failed
+                )
+                return [replace(statement, condition=passed, value=culprit)]
             case Allocate(buffer=buffer, shape=shape) if buffer in self.context.per_lane:
                 return [Allocate(buffer, (*shape, integer(self.context.target.lanes)))]
             case Transfer():

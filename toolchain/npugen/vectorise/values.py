@@ -24,16 +24,16 @@ from npugen.ir.arith.algebra import (
 )
 from npugen.ir.arith.intervals import bound
 from npugen.ir.arith.narrowing import low_word
-from npugen.ir.arith.polynomial import polynomial, slope, sort_key
-from npugen.ir.expr import TRUE, Axis, Call, Cast, Const, Expr, Kind, Var, integer
+from npugen.ir.arith.polynomial import Polynomial, polynomial, slope, sort_key
+from npugen.ir.expr import OUTER_SIZE, TRUE, Axis, Call, Cast, Const, Expr, Kind, Var, integer
 from npugen.ir.program import Role
 from npugen.loops.lanes import LANE
-from npugen.loops.layout import BatchOffset, Stretch, stride
-from npugen.loops.nest import OUTER_SIZE, Buffer, Load
+from npugen.loops.layout import BatchOffset, Stretch, Stride, stride
+from npugen.loops.nest import Buffer, Load
 from npugen.runtime.dtypes import DType
 
 _MAKES_VECTORS = ("splat", "iota", "lanes_", "load")
-_MAKES_SCALARS = {"lane", "any"}
+_MAKES_SCALARS = {"lane", "lane_where", "any"}
 _INT32 = 1 << 31
 
 
@@ -232,13 +232,23 @@ class VectorValues:
             return vector_call(
                 "scatter", dtype, address(buffer, ZERO), self(offset), *value, self(mask)
             )
-        base = next((x for x in polynomial(offset).atoms if isinstance(x, BatchOffset)), ZERO)
+        base = _uniform_axes(offset)
         rest = offset if base is ZERO else (polynomial(offset) - polynomial(base)).expr()
         start = address(buffer, base)
         low = self.indices.low_bits(rest)
         if low is not Cast(DType.INT32, DType.INT32, rest) and self.indices.spans_little(buffer):
             return vector_call("gather32", dtype, start, self(low), self(mask))
         return vector_call("gather", dtype, start, self(rest), self(mask))
+
+
+def _uniform_axes(offset: Expr) -> Expr:
+    """The part of an offset that comes from the subscripts which all lanes share."""
+    whole, base = polynomial(offset), Polynomial(())
+    for atom in whole.atoms:
+        factor = whole.split(atom)[0]
+        if isinstance(atom, BatchOffset | Stride) and not varies(factor.expr()):
+            whole, base = whole.split(atom)[1], base + factor * polynomial(atom)
+    return base.expr()
 
 
 def _is_awkward(factor: Const) -> bool:

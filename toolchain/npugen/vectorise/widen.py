@@ -8,15 +8,18 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, starmap
 
-from npugen.ir.arith.algebra import ONE, ZERO, add, all_of, conjuncts, replace_in, select
+from npugen.ir.arith.algebra import ONE, ZERO, add, all_of, call, conjuncts, replace_in, select
 from npugen.ir.arith.polynomial import slope
-from npugen.ir.expr import TRUE, Axis, Call, Expr, Kind, Var, integer, rewriter
+from npugen.ir.costs import is_slow
+from npugen.ir.expr import FALSE, TRUE, Axis, Call, Expr, Kind, Var, integer, rewriter, walk
 from npugen.loops.blocks import declared, loops, outer_states, side_by_side, statements, transform
 from npugen.loops.lanes import LANE, aligned_vars, dependents, within_blocks
 from npugen.loops.nest import (
     Assign,
     Block,
     Buffer,
+    Check,
+    Do,
     Fold,
     If,
     Let,
@@ -37,7 +40,7 @@ from npugen.vectorise.merges import State, greatest_lane, merged_lanes
 from npugen.vectorise.narrow import in_narrow_lanes
 from npugen.vectorise.statements import Context, VectorStatements, packed
 from npugen.vectorise.steps import steps
-from npugen.vectorise.values import Int32Indices, VectorValues
+from npugen.vectorise.values import Int32Indices, VectorValues, address
 
 _Copy = Mapping[Var, Expr]
 
@@ -77,11 +80,38 @@ def _axes(block: Block, width: int) -> Iterator[Axis]:
     yield Axis(LANE, ZERO, integer(width))
 
 
+def _lone_store(once: Loop) -> Store | None:
+    """A cheap scalar store under a condition on data, for which a branch would often be wrong."""
+    match once.body:
+        case (Store(buffer=buffer) as store,) if (
+            once.extent is ONE and once.var not in store.mentions
+        ):
+            is_data = isinstance(once.when, Var) and once.when.kind is Kind.VALUE
+            is_cheap = not any(map(is_slow, walk(store.exprs))) and buffer not in store.value.free
+            return store if is_data and is_cheap and buffer.dtype.itemsize >= 4 else None
+    return None
+
+
+def _failing(check: Check, condition: Expr) -> Statement:
+    """Computes the value only to show it. The last part of an `or` seldom fails, so it leads."""
+    body: Statement = replace(check, condition=FALSE)
+    for test in (
+        condition.args if isinstance(condition, Call) and condition.op == "or" else [condition]
+    ):
+        body = If(call("not", test), (body,), is_rare=True)
+    return body
+
+
 def _without_conditions(statement: Statement) -> Iterator[Statement]:
-    if isinstance(statement, Loop) and statement.when is not TRUE:
+    if isinstance(statement, Loop) and (store := _lone_store(statement)):
+        args = address(store.buffer, ZERO), *store.subscripts, store.value, statement.when
+        statement = Do(Call(store.value.dtype, "put_if", args), store.buffer)
+    elif isinstance(statement, Loop) and statement.when is not TRUE:
         statement = replace(statement, when=TRUE, body=(If(statement.when, statement.body),))
     elif isinstance(statement, Assign) and statement.when is not TRUE:
         statement = If(statement.when, (replace(statement, when=TRUE),))
+    elif isinstance(statement, Check) and statement.value:
+        statement = _failing(statement, statement.condition)
     yield statement
 
 

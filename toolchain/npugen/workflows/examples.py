@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from npugen.ir import operations
-from npugen.ir.operations import Array
+from npugen.ir import numerics
+from npugen.ir.numerics import Array
 from npugen.runtime.dtypes import DType
 from npugen.spec import Column, Operator
 from npugen.spec.diagnostics import error
-from npugen.spec.model import Example, holds
+from npugen.spec.model import AttrType, Example, holds
 from npugen.spec.source import Place
 from npugen.workflows.samples import Case
 
@@ -29,7 +29,9 @@ def example_case(
             arrays[name] = array
     inputs = {name: arrays[name] for name in example.inputs}
     attrs = {
-        name: _numbers(value, example.place["attrs"][name]).tolist()
+        name: value
+        if operator.attrs[name].type is AttrType.STRING
+        else _numbers(value, example.place["attrs"][name]).tolist()
         for name, value in example.attrs.items()
     }
     case = Case(operator, column, inputs, operator.attr_defaults | attrs)
@@ -39,7 +41,7 @@ def example_case(
 def rounded(case: Case) -> Case:
     """The case with its floats, which are as written, in the column's dtypes."""
     dtypes = case.column.dtypes
-    inputs = {name: operations.cast(array, dtypes[name]) for name, array in case.inputs.items()}
+    inputs = {name: numerics.cast(array, dtypes[name]) for name, array in case.inputs.items()}
     return Case(case.operator, case.column, inputs, case.attrs)
 
 
@@ -59,7 +61,7 @@ def _array(value: Any, dtype: DType, place: Place) -> Array | None:
     if not dtype.is_float:
         return numbers.astype(dtype.numpy)
     exact = numbers.astype(np.float64)
-    overflows = np.isinf(operations.cast_wide(exact, dtype)) & np.isfinite(exact)
+    overflows = np.isinf(numerics.cast_wide(exact, dtype)) & np.isfinite(exact)
     return None if overflows.any() else exact
 
 

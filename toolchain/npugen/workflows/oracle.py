@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from npugen.ir.operations import Array
+from npugen.ir.numerics import Array
 from npugen.runtime.errors import NpugenError
 from npugen.spec import Operator
 from npugen.workflows.samples import Case

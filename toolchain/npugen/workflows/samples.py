@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from npugen.ir import compile_program, operations
+from npugen.ir import compile_program, numerics
 from npugen.ir.compiler import interface_scope
 from npugen.ir.expr import (
     BATCH_SIZE,
@@ -27,13 +27,14 @@ from npugen.ir.expr import (
 )
 from npugen.ir.grid import Grid
 from npugen.ir.interface import sample_range
-from npugen.ir.operations import Array
+from npugen.ir.numerics import Array
 from npugen.ir.program import Role, Tensor
 from npugen.runtime.dtypes import DType
 from npugen.runtime.errors import NpugenError
 from npugen.runtime.tensor import Tensor as Labelled
 from npugen.runtime.tensor import from_format, to_format
 from npugen.spec import Attribute, Column, Operator, ReducerSpec
+from npugen.spec.model import AttrType
 
 # Below, at and past the widths of vectors and of blocks.
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 64, 67)
@@ -41,6 +42,8 @@ _ATTEMPTS = 200
 _REPAIRS = 12
 # NumPy has a `ValueError`, not a `MemoryError`, for an array far larger than this.
 _BEYOND_MEMORY = 2**48
+# What the reference could do in NumPy while Python takes one turn of a loop.
+_STEPS_OF_A_TURN = 2000
 _CANDIDATES = np.arange(4097)
 
 
@@ -98,7 +101,8 @@ class Case:
             return list(zip(chain(written, count()), lengths, strict=False))
 
         own = sizes(name)[-1 - axis]
-        others = (size for other in inputs if other != name for size in sizes(other))
+        fixed = (x for x in inputs if not self.operator.axis_of(self.operator.inputs[x]))
+        others = (size for other in fixed if other != name for size in sizes(other))
         return (isinstance(own[0], str) and own[0].isdecimal()) or own in others
 
     def _is_label(self, name: str) -> bool:
@@ -157,13 +161,14 @@ class Sampler:
     def _subscript_ranges(self) -> dict[str, tuple[Expr, ...]]:
         """An input that is used plainly as a subscript should lie inside the axis."""
         ranges: dict[str, tuple[Expr, ...]] = {}
-        for node in walk(r.value for stage in self.program.stages for r in stage.results):
+        elements = (result.element for stage in self.program.stages for result in stage.results)
+        for node in chain(self.program.nodes(), elements):
             if not isinstance(node, Read):
                 continue
             shape = self.program.tensors[node.tensor].shape
             for at, size in zip(node.subscripts, shape, strict=True):
                 at = at.value if isinstance(at, Cast) else at
-                if isinstance(at, Read):
+                if isinstance(at, Read) and at.tensor in self.operator.inputs:
                     known = ranges.get(at.tensor, (size,))[-1]
                     ranges[at.tensor] = (integer(0), Call(DType.INT64, "min", (known, size)))
         return ranges
@@ -186,7 +191,11 @@ class _Draw:
             batch = tuple(random.choice(SIZES[:5], random.integers(0, 3)).tolist())
         if self.operator.ignores_format and any(f.is_blocked for f in self.column.formats.values()):
             batch = (1, 1, 1, 1, *batch)[-4:]
+        for name in fixed.keys() & {tensor.axis or "" for tensor in self.program.arguments}:
+            listed = max(len(x.shape) - x.is_batched for x in self._placed_by(name))
+            batch = (1,) * (max(fixed[name] + 1, -fixed[name]) - listed - len(batch)) + batch
         self.batch = batch
+        self.words: dict[str, str] = {}
         self.variables: dict[Var, Array] = {BATCH_SIZE: np.array(math.prod(self.batch))}
         self.tensors: dict[str, Array] = {}
         for symbol in self.program.symbols:
@@ -195,6 +204,8 @@ class _Draw:
         for attr, spec in zip(self.program.attrs, self.operator.attrs.values(), strict=True):
             if isinstance(attr, Var):
                 value = fixed[spec.name] if spec.name in fixed else self._attribute(spec, ())
+                self.words |= {spec.name: value} if spec.type is AttrType.STRING else {}
+                value = self.program.code_of(spec.name, value)
                 self.variables[attr] = np.array(value, attr.dtype.numpy)
             elif spec.name in fixed:
                 for length in self.program.tensors[attr].shape[0].free:
@@ -215,11 +226,14 @@ class _Draw:
             return math.prod(self._about(axis.stop) for axis in axes) * max(cost[e] for e in inner)
 
         cost: dict[Expr, int] = {}
-        stages = [(s.axes, [result.value for result in s.results]) for s in self.program.stages]
-        for node in walk(value for _, values in stages for value in values):
+        for node in self.program.nodes():
             axes = node.reduction.axes if isinstance(node, Component) else ()
             cost[node] = repeated(axes, node.operands) if node.operands else 1
-        return max(repeated(*stage) for stage in stages)
+        return max(
+            math.prod(self._about(turn.stop) for turn in stage.turns)
+            * max(repeated(stage.axes, stage.exprs), _STEPS_OF_A_TURN * bool(stage.turns))
+            for stage in self.program.stages
+        )
 
     def _about(self, size: Expr) -> int:
         """A size, or the largest symbol for one that is not known yet."""
@@ -246,19 +260,37 @@ class _Draw:
             values = self.tensors.get(tensor.name)
             if values is None and (values := self._input(tensor)) is None:
                 return None
-            inputs[tensor.name] = values
+            inputs[tensor.name] = self._placed(tensor, values)
         attrs = {
             name: (self.variables[attr] if isinstance(attr, Var) else self.tensors[attr]).tolist()
             for name, attr in zip(self.operator.attrs, self.program.attrs, strict=True)
         }
-        return Case(self.operator, self.column, inputs, attrs)
+        return Case(self.operator, self.column, inputs, attrs | self.words)
+
+    def _placed_by(self, axis: str) -> list[Tensor]:
+        return [x for x in self.program.with_role(Role.INPUT) if x.axis == axis]
+
+    def _rank(self, axis: str) -> int:
+        extra = len(self.batch) - 1
+        return max(len(x.shape) + extra * x.is_batched for x in self._placed_by(axis))
+
+    def _placed(self, tensor: Tensor, values: Array) -> Array:
+        """With its last axis where an attribute says."""
+        if not tensor.axis:
+            return values
+        axis, rank = (
+            self.variables[Var(DType.INT64, tensor.axis, Kind.ATTR)],
+            self._rank(tensor.axis),
+        )
+        place = int(axis) % rank - rank
+        return np.moveaxis(values, -1, place).copy() if -place <= values.ndim else values
 
     def _repair(self, condition: Expr) -> None:
         movable = [
             variable
             for variable in self.variables
             if variable in condition.free and variable.dtype is DType.INT64
-            if variable.name not in self.fixed
+            if variable.name not in (*self.fixed, *self.words)
         ]
         if not movable:
             return
@@ -295,6 +327,11 @@ class _Draw:
         return all(read.tensor in self.tensors for read in reads)
 
     def _attribute(self, spec: Attribute, shape: tuple[int, ...]) -> Any:
+        if spec.type is AttrType.AXIS:
+            return self.random.integers(-self._rank(spec.name), self._rank(spec.name))
+        if spec.type is AttrType.STRING:
+            words = spec.choices or (*self.program.words[spec.name], str(spec.default or ""))
+            return words[self.random.integers(len(words))]
         if (
             spec.default is not None
             and np.shape(spec.default) == shape
@@ -336,14 +373,14 @@ def _floats(
     random: np.random.Generator, shape: tuple[int, ...], dtype: DType, ends: Any
 ) -> Array | None:
     if not ends:
-        return operations.cast(random.standard_normal(shape), dtype)
+        return numerics.cast(random.standard_normal(shape), dtype)
     low, high = ends
     if not (low <= high and math.isfinite(high - low)):
         return None
-    values = operations.cast(random.uniform(low, high, shape), dtype)
+    values = numerics.cast(random.uniform(low, high, shape), dtype)
     # Rounding to the dtype may have left the range.
     exact = values.astype(np.float64)
-    middle = operations.cast(np.array((low + high) / 2), dtype)
+    middle = numerics.cast(np.array((low + high) / 2), dtype)
     return np.where((low <= exact) & (exact < high), values, middle)
 
 

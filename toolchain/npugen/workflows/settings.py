@@ -11,6 +11,7 @@ import numpy as np
 from npugen.runtime.dtypes import DType
 from npugen.runtime.errors import NpugenError
 from npugen.spec import Attribute, Column, Operator
+from npugen.spec.model import AttrType
 from npugen.spec.source import Text
 from npugen.workflows.samples import Case, Sampler
 
@@ -82,6 +83,8 @@ def _check_names(kind: str, given: Mapping[str, Any], known: list[str]) -> None:
 
 def _check_value(attr: Attribute, value: Any) -> None:
     def fits(item: Any) -> bool:
+        if attr.type is AttrType.STRING:
+            return type(item) is str and item in (attr.choices or [item])
         if type(item) is int and attr.type.dtype is not DType.BOOL:
             return abs(item) < 2**63
         return type(item) is {DType.BOOL: bool, DType.FLOAT64: float}.get(attr.type.dtype)
@@ -90,4 +93,5 @@ def _check_value(attr: Attribute, value: Any) -> None:
     length = attr.length if isinstance(attr.length, int) else len(items)
     if attr.type.is_list != (items is value) or len(items) != length or not all(map(fits, items)):
         kind = f"{attr.type} of length {length}" if isinstance(attr.length, int) else attr.type
+        kind = " or ".join(map(repr, attr.choices)) or kind
         raise NpugenError(f"the attribute {attr.name!r} has the type {kind}, and {value} does not")

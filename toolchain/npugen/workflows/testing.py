@@ -14,7 +14,7 @@ import numpy as np
 import npugen
 from npugen.build import build
 from npugen.ir import compile_program, evaluate
-from npugen.ir.operations import Array
+from npugen.ir.numerics import Array
 from npugen.runtime.errors import NpugenError
 from npugen.spec import Column, Operator, Specs
 from npugen.workflows.examples import example_case, rounded, written_precision

@@ -16,7 +16,7 @@ import numpy as np
 
 from npugen.ir import evaluate
 from npugen.ir.grid import Precision
-from npugen.ir.operations import Array
+from npugen.ir.numerics import Array
 from npugen.ir.program import Program
 from npugen.ir.reference import Evaluation
 

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from npugen.build.signature import describe
 from npugen.ir import BinaryPlan, plan_binaries
-from npugen.ir.expr import Component, walk
+from npugen.ir.expr import Component
 from npugen.ir.laws import check_uncalled
 from npugen.lower import check_schedule
 from npugen.lower.tuned import with_tuned
 from npugen.spec import Diagnostic, Operator, Report, SpecError, Specs, read_specs
+from npugen.spec.callees import reducers_named
 from npugen.spec.diagnostics import error, suggest
 from npugen.workflows.examples import example_case
 
@@ -46,7 +47,7 @@ def validate(paths: Paths) -> Validation:
 def validate_operators(paths: Paths, names: Iterable[str] = ()) -> Validation:
     """Only the operators of `paths`, or those of them named. Raises `SpecError` for any error.
 
-    So that one file can be named by itself, reducers are also looked for in its folder.
+    So that one file can be named by itself, reducers and callees are also looked for in its folder.
     """
     files, report = list(map(Path, paths)), Report()
     specs = read_specs(files, report)
@@ -54,11 +55,15 @@ def validate_operators(paths: Paths, names: Iterable[str] = ()) -> Validation:
     operators = chosen_operators(specs, names)
     chosen = Specs(operators, specs.reducers)
     validation = check_specs(chosen, Report())
-    if any(found.code == "unknown-reducer" for found in validation.diagnostics):
-        nearby = read_specs({file.parent for file in files if file.is_file()}, Report()).reducers
-        text = " ".join(operator.compute.value for operator in operators.values())
-        called = {name: reducer for name, reducer in nearby.items() if name in text}
-        validation = check_specs(replace(chosen, reducers=called | specs.reducers), Report())
+    if any(
+        found.code in ("unknown-reducer", "unknown-function") for found in validation.diagnostics
+    ):
+        nearby = read_specs({file.parent for file in files if file.is_file()}, Report())
+        named = (reducers_named(operator, nearby.reducers) for operator in operators.values())
+        reducers = {reducer.name: reducer for each in named for reducer in each} | specs.reducers
+        known = Specs(nearby.operators | specs.operators, reducers)
+        operators = {name: replace(x, neighbours=known) for name, x in operators.items()}
+        validation = check_specs(Specs(operators, reducers), Report())
     return validation.checked()
 
 
@@ -85,7 +90,7 @@ def check_specs(specs: Specs, report: Report) -> Validation:
     called = {
         node.reduction.reducer.name
         for plan in plans.values()
-        for node in walk(r.value for stage in plan.programs[0].stages for r in stage.results)
+        for node in plan.programs[0].nodes()
         if isinstance(node, Component)
     }
     reported = {found.span for found in report.diagnostics}
@@ -112,7 +117,8 @@ def _check_operator(operator: Operator, specs: Specs, report: Report) -> BinaryP
 
 
 def _is_follow_on(found: Diagnostic, specs: Specs) -> bool:
-    return found.code == "unknown-reducer" and found.message.split("`")[1] in specs.refused
+    is_unknown = found.code in ("unknown-reducer", "unknown-function")
+    return is_unknown and found.message.split("`")[1] in specs.refused
 
 
 def _check_origins(specs: Specs, report: Report) -> None:

@@ -2,6 +2,7 @@
 #ifndef NPUGEN_HOST_BIND_H
 #define NPUGEN_HOST_BIND_H
 
+#include "npugen/host/axes.h"
 #include "npugen/host/evaluate.h"
 
 static inline bool npg_mentions(const npg_node *node, int64_t op, int64_t which) {
@@ -23,7 +24,10 @@ static inline int32_t npg_add_list(npg_call *call, const void *values, int64_t l
 static inline int32_t npg_add_shape(npg_call *call, int64_t position) {
     const npg_operand *operand = &call->operands[position];
     npg_fail(call, "'%s' has shape (", call->signature->parameters[position].name);
-    npg_add_list(call, operand->shape, operand->rank, false);
+    int64_t shape[NPG_MAX_STORED_RANK];
+    for (int64_t axis = 0; axis < operand->rank; axis++)
+        shape[call->is_as_listed ? npg_callers_axis(operand, axis) : axis] = operand->shape[axis];
+    npg_add_list(call, shape, operand->rank, false);
     return npg_fail(call, operand->rank == 1 ? ",)" : ")");
 }
 
@@ -38,13 +42,14 @@ static inline int32_t npg_add_values(npg_call *call, const npg_node *node) {
         if (source.is_length)
             npg_fail(call, " (the length of '%s')", signature->attrs[source.position].name);
         else if (source.axis >= 0)
-            npg_fail(call, " (from axis %" PRId64 " of '%s')", source.axis,
+            npg_fail(call, " (from axis %" PRId64 " of '%s')",
+                     npg_callers_axis(&call->operands[source.position], source.axis),
                      signature->parameters[source.position].name);
         joint = " and";
     }
     for (int64_t k = 0; k < signature->attr_count; k++) {
         const npg_attribute *attribute = &signature->attrs[k];
-        if (!npg_mentions(node, NPG_OP_ATTR, k)) continue;
+        if (attribute->is_text || !npg_mentions(node, NPG_OP_ATTR, k)) continue;
         npg_fail(call, "%s %s = %s", joint, attribute->name, attribute->is_list ? "[" : "");
         npg_add_list(call, call->attrs[k].values, call->attrs[k].length,
                      npg_is_real(attribute->dtype));
@@ -54,11 +59,20 @@ static inline int32_t npg_add_values(npg_call *call, const npg_node *node) {
     return NPG_VALUE_ERROR;
 }
 
+static inline int32_t npg_refuse_word(npg_call *call, const npg_attribute *attribute) {
+    npg_fail(call, "'%s' must be", attribute->name);
+    for (int64_t k = 0; k < attribute->word_count; k++)
+        npg_fail(call, "%s '%s'", k ? " or" : "", attribute->words[k]);
+    return NPG_VALUE_ERROR;
+}
+
 static inline int32_t npg_bind_attrs(npg_call *call) {
     for (int64_t k = 0; k < call->signature->attr_count; k++) {
         const npg_attribute *attribute = &call->signature->attrs[k];
         int64_t length = call->attrs[k].length, symbol = attribute->length.value, wanted;
         if (length < 0) return npg_fail(call, "the attribute '%s' is missing", attribute->name);
+        if (attribute->has_choices && *(const int64_t *)call->attrs[k].values < 0)
+            return npg_refuse_word(call, attribute);
         if (attribute->length.op == NPG_OP_SYMBOL && call->symbols[symbol] < 0) {
             call->symbols[symbol] = length;
             call->sources[symbol] = (npg_source){k, 0, true};
@@ -172,7 +186,8 @@ static inline int32_t npg_check_sizes(npg_call *call, int64_t position, bool der
         if (stretches)
             npg_fail(call, ", but cannot broadcast to %s", axis->text);
         else
-            npg_fail(call, ", but its axis %" PRId64 " must be %s%s", own,
+            npg_fail(call, ", but its axis %" PRId64 " must be %s%s",
+                     npg_callers_axis(&call->operands[position], own),
                      parameter->is_broadcast ? "1 or " : "", axis->text);
         if (unsolved)
             npg_fail(call, " for some size %s", call->signature->symbols[axis->symbol]);
@@ -237,14 +252,21 @@ static inline int32_t npg_derive_shape(npg_call *call, int64_t position) {
 
 /* Requirements come before the sizes that are expressions, which may be senseless without them. */
 static inline int32_t npg_bind(npg_call *call) {
-    if (npg_bind_attrs(call) || npg_check_ranks(call) || npg_broadcast(call))
-        return NPG_VALUE_ERROR;
+    int64_t inputs = call->signature->input_count;
+    if (npg_bind_attrs(call) || npg_check_ranks(call)) return NPG_VALUE_ERROR;
+    for (int64_t k = 0; k < inputs; k++)
+        if (call->operands[k].is_given && npg_place_axis(call, k)) return NPG_VALUE_ERROR;
+    npg_swap_order(call);
+    if (npg_broadcast(call)) return NPG_VALUE_ERROR;
     npg_bind_symbols(call);
     if (npg_check_inputs(call, false) || npg_check_requirements(call) ||
         npg_check_inputs(call, true))
         return NPG_VALUE_ERROR;
     for (int64_t k = 0; k < npg_parameter_count(call->signature); k++)
         if (!call->operands[k].is_given && npg_derive_shape(call, k)) return NPG_VALUE_ERROR;
+    for (int64_t k = inputs; call->moves_axes && k < npg_parameter_count(call->signature); k++)
+        npg_place_axis(call, k);
+    npg_swap_order(call);
     return NPG_OK;
 }
 

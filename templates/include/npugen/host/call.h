@@ -27,12 +27,13 @@ typedef union {
 
 typedef struct {
     bool is_given;
-    void *data;
+    void *data; /* NULL for an output that is left out. */
     int64_t rank;
     int64_t shape[NPG_MAX_STORED_RANK];   /* Logical. */
     int64_t strides[NPG_MAX_STORED_RANK]; /* Of the stored axes, in elements. */
 
     int64_t kernel_sizes[NPG_MAX_STORED_RANK], kernel_strides[NPG_MAX_STORED_RANK];
+    int64_t place; /* Where the caller has the last listed axis, counted from the end. */
     int64_t owned_bytes; /* Not 0 where the call allocated `data` itself. */
 } npg_operand;
 
@@ -49,7 +50,7 @@ typedef struct {
 
     npg_operand *operands;
     npg_attr *attrs;
-    int64_t *symbols; /* -1 until bound. */
+    int64_t *symbols; /* -1 until bound. After them comes how the call has each tensor. */
     npg_source *sources;
     npg_tensor *tensors;
 
@@ -57,6 +58,8 @@ typedef struct {
     int64_t batch[NPG_MAX_RANK];
     int64_t batch_order[NPG_MAX_RANK]; /* The batch axes from the slowest to the fastest. */
 
+    bool moves_axes; /* Whether some tensor's `place` is not the last. */
+    bool is_as_listed; /* Whether such tensors have their axes in the order of the spec for now. */
     int64_t message_length;
     char message[1024];
 } npg_call;
@@ -68,7 +71,8 @@ static inline int64_t npg_parameter_count(const npg_signature *signature) {
 /* A call with no input given and each attribute at its default, or NULL. */
 static inline npg_call *npg_begin_call(const npg_signature *signature, const npg_host *host) {
     int64_t parameters = npg_parameter_count(signature);
-    int64_t bytes = sizeof(npg_call) + parameters * (sizeof(npg_operand) + sizeof(npg_tensor)) +
+    int64_t bytes = sizeof(npg_call) +
+                    parameters * (sizeof(npg_operand) + sizeof(npg_tensor) + sizeof(int64_t)) +
                     signature->attr_count * sizeof(npg_attr) +
                     signature->symbol_count * (sizeof(int64_t) + sizeof(npg_source));
     npg_call *call = host->allocate(host->context, bytes);
@@ -78,13 +82,15 @@ static inline npg_call *npg_begin_call(const npg_signature *signature, const npg
     call->bytes = bytes;
     call->attrs = (npg_attr *)(call + 1);
     call->symbols = (int64_t *)(call->attrs + signature->attr_count);
-    call->sources = (npg_source *)(call->symbols + signature->symbol_count);
+    call->sources = (npg_source *)(call->symbols + signature->symbol_count + parameters);
     call->tensors = (npg_tensor *)(call->sources + signature->symbol_count);
     call->operands = (npg_operand *)(call->tensors + parameters);
     call->message_length = 0;
+    call->moves_axes = call->is_as_listed = false;
 
     for (int64_t k = 0; k < parameters; k++) {
         call->operands[k].is_given = false;
+        call->operands[k].place = -1;
         call->operands[k].owned_bytes = 0;
     }
     for (int64_t k = 0; k < signature->attr_count; k++) {
@@ -117,6 +123,13 @@ npg_fail(npg_call *call, const char *format, ...) {
     va_end(arguments);
     if (call->message_length > last) call->message_length = last;
     return NPG_VALUE_ERROR;
+}
+
+static inline int64_t npg_find_word(const npg_attribute *attribute, const char *text, size_t length) {
+    for (int64_t k = 0; k < attribute->word_count; k++)
+        if (strlen(attribute->words[k]) == length && !memcmp(attribute->words[k], text, length))
+            return k;
+    return -1;
 }
 
 /* Negative for a broadcast input that lacks leading axes. */

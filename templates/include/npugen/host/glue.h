@@ -117,6 +117,13 @@ static inline npg_value *npg_reserve_attr(npg_graph_node *node, int64_t position
     return values;
 }
 
+static inline bool npg_set_text(npg_graph_node *node, int64_t position, const char *text,
+                                size_t length) {
+    npg_value *value = npg_reserve_attr(node, position, 1);
+    if (value) value->integer = npg_find_word(&node->column->signature.attrs[position], text, length);
+    return value;
+}
+
 /* Widens the floats that stand packed at the start of an attribute's values. Graphs hold floats
    in 32 bits, so one that is the default when rounded gets the default's full precision. */
 static inline void npg_widen_attr(npg_graph_node *node, int64_t position) {
@@ -168,6 +175,7 @@ static inline bool npg_spans_batch(const npg_call *call, const int64_t *sources,
 static inline int32_t npg_bind_node(const npg_graph_node *node, npg_call *call) {
     if (npg_bind(call)) return NPG_VALUE_ERROR;
     int64_t inputs = call->signature->input_count;
+    npg_swap_order(call);
     for (int64_t k = 0; node->sources && k < call->signature->output_count; k++) {
         if (!call->signature->parameters[inputs + k].is_batched) continue;
         for (int64_t axis = 0; axis < call->batch_rank; axis++) {
@@ -176,6 +184,7 @@ static inline int32_t npg_bind_node(const npg_graph_node *node, npg_call *call) 
             return npg_fail(call, ", which is larger than the nodes that were fused would give");
         }
     }
+    npg_swap_order(call);
     return NPG_OK;
 }
 

@@ -14,6 +14,16 @@ typedef struct {
 /* Whether two axes of unknown size are known to be equal. */
 typedef bool (*npg_same_size)(void *context, npg_inferred a, npg_inferred b);
 
+/* No attribute is known yet. So with an axis among them, all tensors must have one input's shape. */
+static inline bool npg_can_infer(const npg_signature *signature) {
+    bool has_axis = false, is_uniform = signature->input_count == 1;
+    for (int64_t k = 0; k < npg_parameter_count(signature); k++) {
+        has_axis |= signature->parameters[k].axis_attr >= 0;
+        is_uniform &= !strcmp(signature->parameters[k].shape, signature->parameters->shape);
+    }
+    return !has_axis || is_uniform;
+}
+
 /* False where the ranks do not fit, which the call itself will report. */
 static inline bool npg_begin_inference(npg_call *call) {
     for (int64_t k = 0; k < call->signature->attr_count; k++) call->attrs[k].length = -1;

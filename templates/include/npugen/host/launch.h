@@ -205,8 +205,18 @@ static inline bool npg_is_brief(const npg_call *call) {
 
 static inline bool npg_has_work(const npg_call *call) {
     for (int64_t k = call->signature->input_count; k < npg_parameter_count(call->signature); k++)
-        if (!npg_is_empty(&call->operands[k])) return true;
+        if (call->operands[k].data && !npg_is_empty(&call->operands[k])) return true;
     return false;
+}
+
+static inline int64_t npg_presence(const npg_call *call, int64_t position) {
+    const npg_operand *operand = &call->operands[position];
+    int64_t source = call->signature->parameters[position].updates;
+    if (position < call->signature->input_count) return operand->is_given;
+    if (!operand->data) return NPG_LEFT_OUT;
+    bool is_there = source >= 0 && call->operands[source].is_given &&
+                    call->operands[source].data == operand->data;
+    return is_there ? NPG_IN_PLACE : NPG_GIVEN;
 }
 
 static inline int32_t npg_conclude(npg_call *call, int32_t status, const char *message) {
@@ -214,12 +224,17 @@ static inline int32_t npg_conclude(npg_call *call, int32_t status, const char *m
     return status;
 }
 
-/* Writes the kernel's arguments. All outputs are given by now, and overlap nothing. */
+/* Writes the kernel's arguments. All outputs are described by now, and overlap nothing but the very
+   input that they update. */
 static inline int32_t npg_lay_out(npg_call *call) {
+    npg_swap_order(call);
     int64_t parameters = npg_parameter_count(call->signature), merged_rank = npg_merge_batch(call);
-    for (int64_t k = 0; k < parameters; k++)
+    for (int64_t k = 0; k < parameters; k++) {
+        call->symbols[call->signature->symbol_count + k] = npg_presence(call, k);
         if (!npg_prepare_tensor(call, k, merged_rank))
             return npg_conclude(call, NPG_NO_MEMORY, "out of memory");
+    }
+    npg_swap_order(call);
     npg_merge_listed(call);
     for (int64_t k = 0; k < parameters; k++)
         npg_settle_unit_axes(&call->operands[k], call->tensors[k].rank);

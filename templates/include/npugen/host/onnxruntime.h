@@ -21,12 +21,15 @@ static const char *npg_name(const OrtCustomOp *op) {
 static const char *npg_provider(const OrtCustomOp *op) { return NULL; }
 static size_t npg_input_count(const OrtCustomOp *op) { return npg_signature_of(op)->input_count; }
 static size_t npg_output_count(const OrtCustomOp *op) { return npg_signature_of(op)->output_count; }
-static int npg_output_need(const OrtCustomOp *op, size_t k) { return INPUT_OUTPUT_REQUIRED; }
 static int npg_input_memory(const OrtCustomOp *op, size_t k) { return OrtMemTypeDefault; }
 
 static int npg_input_need(const OrtCustomOp *op, size_t k) {
     bool is_optional = npg_signature_of(op)->parameters[k].is_optional;
     return is_optional ? INPUT_OUTPUT_OPTIONAL : INPUT_OUTPUT_REQUIRED;
+}
+
+static int npg_output_need(const OrtCustomOp *op, size_t k) {
+    return npg_input_need(op, npg_input_count(op) + k);
 }
 
 static int npg_input_type(const OrtCustomOp *op, size_t k) {
@@ -110,8 +113,8 @@ static OrtStatus *npg_infer_shapes(const OrtCustomOp *any, OrtShapeInferContext 
 }
 
 /* Some releases crash in shape inference on an input that is left out. */
-static bool npg_has_optional_input(const npg_signature *signature) {
-    for (int64_t k = 0; k < signature->input_count; k++)
+static bool npg_has_optional_tensor(const npg_signature *signature) {
+    for (int64_t k = 0; k < npg_parameter_count(signature); k++)
         if (signature->parameters[k].is_optional) return true;
     return false;
 }
@@ -135,7 +138,7 @@ static void npg_init_ops(npg_custom_op *ops, size_t count) {
             .KernelComputeV2 = npg_compute_node,
             .KernelDestroy = npg_delete_node,
         };
-        if (!npg_has_optional_input(&op->column->signature))
+        if (!npg_has_optional_tensor(&op->column->signature) && npg_can_infer(&op->column->signature))
             op->base.InferOutputShapeFn = npg_infer_shapes;
         bool follows = op > ops && strcmp(op[-1].column->type, op->column->type) == 0;
         op->first_of_type = follows ? op[-1].first_of_type : op;

@@ -96,6 +96,17 @@ static bool npg_read_floats(npg_graph_node *node, int64_t k, const OrtKernelInfo
     return is_read && npg_read_bits(node, k, info);
 }
 
+static bool npg_read_text(npg_graph_node *node, int64_t k, const OrtKernelInfo *info) {
+    const char *name = node->column->signature.attrs[k].name;
+    size_t size;
+    if (!npg_ok(ort->KernelInfoGetAttribute_string(info, name, NULL, &size))) return false;
+    char *text = malloc(size);
+    bool is_read = text && npg_ok(ort->KernelInfoGetAttribute_string(info, name, text, &size)) &&
+                   npg_set_text(node, k, text, size - 1);
+    free(text);
+    return is_read;
+}
+
 static OrtValue *npg_tensor_attr(const OrtKernelInfo *info, const char *name) {
     OrtAllocator *allocator;
     OrtValue *tensor;
@@ -147,10 +158,11 @@ static OrtStatus *npg_read_attrs(npg_graph_node *node, const OrtKernelInfo *info
         bool is_real = npg_is_real(attribute->dtype);
         if (is_real && (npg_read_floats(node, k, info) || npg_read_doubles(node, k, info)))
             continue;
-        if (npg_read_ints(node, k, info)) continue;
+        if ((attribute->is_text ? npg_read_text : npg_read_ints)(node, k, info)) continue;
         if (npg_has_values(info, attribute->name))
             return npg_status("%s: the attribute '%s' must be of type %s%s", signature->name,
-                              attribute->name, is_real ? "FLOAT" : "INT",
+                              attribute->name,
+                              attribute->is_text ? "STRING" : is_real ? "FLOAT" : "INT",
                               attribute->is_list ? "S" : "");
         if (npg_has_list(info, attribute->name)) npg_reserve_attr(node, k, 0);
         if (!node->attrs[k].values && attribute->default_length < 0)
@@ -226,10 +238,12 @@ static OrtStatus *npg_run(const npg_graph_node *node, npg_call *call, OrtKernelC
     for (int64_t k = 0; k < call->signature->output_count; k++) {
         npg_operand *output = &call->operands[inputs + k];
         OrtValue *value;
-        void *data;
+        void *data = NULL;
         NPG_TRY(ort->KernelContext_GetOutput(context, k, output->shape, output->rank, &value));
-        if (!value) return npg_status("%s: a node must name all outputs", call->signature->name);
-        NPG_TRY(ort->GetTensorMutableData(value, &data));
+        if (value) NPG_TRY(ort->GetTensorMutableData(value, &data));
+        else if (!call->signature->parameters[inputs + k].is_optional)
+            return npg_status("%s: a node must name all outputs that are not optional",
+                              call->signature->name);
         npg_give_dense(output, data);
     }
     return npg_status_of(call, npg_launch(call, node->kernel));

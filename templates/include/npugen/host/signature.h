@@ -60,6 +60,8 @@ typedef struct {
     int64_t is_broadcast; /* Any of `axes` may be given as 1, and leading ones may be missing. */
     int64_t is_optional;
     int64_t fill; /* The bits of one element of an input that is left out. */
+    int64_t axis_attr; /* The attribute that says where the caller has the last axis, or -1. */
+    int64_t updates;   /* The input in whose very memory a kernel may make this output, or -1. */
 } npg_parameter;
 
 typedef struct {
@@ -70,6 +72,10 @@ typedef struct {
     npg_node length;
     int64_t default_length; /* -1 where there is no default. */
     const int64_t *defaults;
+    int64_t is_text; /* A kernel gets its position among `words`, or -1. */
+    int64_t has_choices; /* Then it must be one of them. */
+    int64_t word_count;
+    const char *const *words;
 } npg_attribute;
 
 /* Holds if the condition is true. One that is a number holds if it does not overflow. */

@@ -82,6 +82,19 @@ static void npg_read_attr_values(npg_graph_node *node, int64_t k, TF_OpKernelCon
     npg_read_bits(node, k, context, status);
 }
 
+static void npg_read_text(npg_graph_node *node, int64_t k, TF_OpKernelConstruction *context,
+                          TF_Status *status) {
+    const char *name = node->column->signature.attrs[k].name;
+    int32_t unused, length = 0;
+    TF_OpKernelConstruction_GetAttrSize(context, name, &unused, &length, status);
+    if (!npg_ok(status)) return;
+    char *text = malloc(length + 1);
+    if (text) TF_OpKernelConstruction_GetAttrString(context, name, text, length, status);
+    if (npg_ok(status) && !(text && npg_set_text(node, k, text, length)))
+        TF_SetStatus(status, TF_RESOURCE_EXHAUSTED, "out of memory");
+    free(text);
+}
+
 static void npg_read_sources(npg_graph_node *node, TF_OpKernelConstruction *context,
                              TF_Status *status) {
     int32_t count = 0, unused;
@@ -99,7 +112,8 @@ static void npg_fill_node(npg_tf_node *state, const npg_tf_op *op, TF_OpKernelCo
                           TF_Status *status) {
     const npg_signature *signature = &state->node->column->signature;
     for (int64_t k = 0; k < signature->attr_count && npg_ok(status); k++)
-        npg_read_attr_values(state->node, k, context, status);
+        (signature->attrs[k].is_text ? npg_read_text : npg_read_attr_values)(state->node, k,
+                                                                             context, status);
     for (int64_t k = 0; k < signature->input_count && npg_ok(status); k++) {
         int64_t count = 1;
         if (*op->count_attrs[k])
@@ -217,7 +231,7 @@ static void npg_infer_shapes(const npg_tf_op *op, TF_ShapeInferenceContext *cont
     int64_t given = TF_ShapeInferenceContextNumInputs(context), required = 0;
     for (int64_t k = 0; k < signature->input_count; k++) required += !*op->count_attrs[k];
     TF_ShapeInferenceContextSetUnknownShape(context, status);
-    if (given != required && given != signature->input_count) return;
+    if (!npg_can_infer(signature) || (given != required && given != signature->input_count)) return;
     npg_call *call = npg_begin_call(signature, &npg_serial_host);
     if (!call) return;
 

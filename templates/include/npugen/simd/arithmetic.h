@@ -19,7 +19,7 @@
     NPG_UNARY(ceil, T, __builtin_ceil##suffix(a))                        \
     NPG_UNARY(round, T, __builtin_rint##suffix(a))                       \
     NPG_UNARY(abs, T, __builtin_fabs##suffix(a))                         \
-    NPG_BINARY(npg_copysign, T, __builtin_copysign##suffix(a, b))        \
+    NPG_BINARY(copysign, T, __builtin_copysign##suffix(a, b))        \
     NPG_BINARY(npg_one_nan, T, b == b ? a : NAN)                         \
     NPG_INLINE T muladd_##T(T a, T b, T c) {                                \
         return NPG_HAS_FMA ? __builtin_fma##suffix(a, b, c) : a * b + c; \
@@ -69,7 +69,7 @@ NPG_INLINE hbool differs_hf64(hf64 a, hf64 b) { return ne_hu64((hu64)a, (hu64)b)
 
 #define NPG_FLOAT_VECTOR(T, Element, Bits, sign)                                    \
     NPG_UNARY(abs, T, (Bits)a & ~sign)                                              \
-    NPG_BINARY(npg_copysign, T, ((Bits)a & ~sign) | ((Bits)b & sign))               \
+    NPG_BINARY(copysign, T, ((Bits)a & ~sign) | ((Bits)b & sign))               \
     /* A NaN stays. */                                                              \
     NPG_INLINE T npg_clamp_##T(T a, Element low, Element high) {                    \
         return npg_lesser_##T(splat_##T(high), npg_greater_##T(splat_##T(low), a)); \
@@ -156,7 +156,7 @@ NPG_HALVES_COMPARE(differs, f64)
 NPG_HALVES_2(div, f64)
 NPG_HALVES_2(lowest, f64)
 NPG_HALVES_2(highest, f64)
-NPG_HALVES_2(npg_copysign, f64)
+NPG_HALVES_2(copysign, f64)
 NPG_HALVES_1(sqrt, f64)
 NPG_HALVES_1(rsqrt, f64)
 NPG_HALVES_1(floor, f64)

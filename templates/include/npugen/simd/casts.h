@@ -92,7 +92,7 @@ NPG_CAST(vu64, vf32, vu64_from_vf64(vf64_from_vf32(v)))
 
 NPG_INLINE hi64 npg_truncate_half(hf64 v, f64 lowest, f64 highest) {
     hf64 inside = select_hf64(isnan_hf64(v), splat_hf64(0), npg_clamp_hf64(v, lowest, highest));
-    return npg_whole_to_integer(npg_copysign_hf64(floor_hf64(abs_hf64(inside)), inside));
+    return npg_whole_to_integer(copysign_hf64(floor_hf64(abs_hf64(inside)), inside));
 }
 #define NPG_TRUNCATED(lowest, highest)                   \
     ((vi64){npg_truncate_half(v.low, lowest, highest),   \

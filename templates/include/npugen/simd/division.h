@@ -12,7 +12,7 @@ NPG_INLINE vf32 div_by_vf32(vf32 x, vf32 d, vf32 r) {
     enum { NAN_INFINITE_OR_SUBNORMAL = 0xb9 };
     /* AMD's cores divide sooner than they take these steps. */
     if (__builtin_cpu_is("amd")) return x / d;
-    vf32 scale = npg_copysign_vf32(splat_vf32(0x1p48f), d), size = abs_vf32(d);
+    vf32 scale = copysign_vf32(splat_vf32(0x1p48f), d), size = abs_vf32(d);
     vf32 back = select_vf32(lt_vf32(size, splat_vf32(0x1p77f)), abs_vf32(r) * 0x1p-48f, splat_vf32(NAN));
     vf32 rough = x * r, excess = _mm512_fmsub_ps(rough, size * 0x1p48f, x * scale);
     vf32 quotient = _mm512_fnmadd_ps(excess, back, rough);
@@ -100,7 +100,7 @@ NPG_INLINE vf32 npg_fmod_vf32(vf32 a, vf32 b) {
         return npg_fmod_large_vf32(a, b);
     vf64 top = vf64_from_vf32(abs_vf32(a)), bottom = vf64_from_vf32(abs_vf32(b));
     vf64 rest = sub_vf64(top, mul_vf64(floor_vf64(div_vf64(top, bottom)), bottom));
-    return npg_copysign_vf32(vf32_from_vf64(rest), a);
+    return copysign_vf32(vf32_from_vf64(rest), a);
 }
 
 #define NPG_FLOAT_DIVISION(T, M, Mask)                                                            \
@@ -111,7 +111,7 @@ NPG_INLINE vf32 npg_fmod_vf32(vf32 a, vf32 b) {
     NPG_OUTLINE T mod_##T(T a, T b) {                                                             \
         T rest = npg_fmod_##T(a, b);                                                              \
         return select_##T(npg_wrong_side_##T(rest, b), add_##T(rest, b),                          \
-                          npg_copysign_##T(rest, b));                                             \
+                          copysign_##T(rest, b));                                             \
     }                                                                                             \
     NPG_OUTLINE T floordiv_##T(T a, T b) {                                                        \
         T zero = splat_##T(0), one = splat_##T(1), ratio = div_##T(a, b);                         \
@@ -120,7 +120,7 @@ NPG_INLINE vf32 npg_fmod_vf32(vf32 a, vf32 b) {
         T whole = floor_##T(near);                                                                \
         whole =                                                                                   \
             select_##T(gt_##T(sub_##T(near, whole), splat_##T(0.5)), add_##T(whole, one), whole); \
-        whole = select_##T(eq_##T(near, zero), npg_copysign_##T(zero, ratio), whole);             \
+        whole = select_##T(eq_##T(near, zero), copysign_##T(zero, ratio), whole);             \
         return select_##T(eq_##T(b, zero), ratio, whole);                                         \
     }
 NPG_FLOAT_DIVISION(f32, bool, int)

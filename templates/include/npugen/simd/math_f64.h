@@ -43,7 +43,7 @@ NPG_INLINE hf64 exp2_hf64(hf64 x) {
 NPG_INLINE hf64 expm1_hf64(hf64 x) {
     hf64 n, r = npg_less_octaves_hf64(npg_clamp_hf64(x, -40, 710), &n);
     hf64 offset = 1 - npg_scale_hf64(splat_hf64(1), -npg_lesser_hf64(splat_hf64(64), n));
-    return npg_copysign_hf64(npg_scale_hf64(npg_expm1_small_hf64(r) + offset, n), x);
+    return copysign_hf64(npg_scale_hf64(npg_expm1_small_hf64(r) + offset, n), x);
 }
 
 NPG_INLINE hf64 sigmoid_hf64(hf64 x) {
@@ -53,7 +53,7 @@ NPG_INLINE hf64 sigmoid_hf64(hf64 x) {
 
 NPG_INLINE hf64 tanh_hf64(hf64 x) {
     hf64 e = expm1_hf64(2 * npg_lesser_hf64(splat_hf64(20), abs_hf64(x)));
-    return npg_copysign_hf64(e / (e + 2), x);
+    return copysign_hf64(e / (e + 2), x);
 }
 
 /* log(m), where x = m * 2**n and m is within a factor of sqrt(2) of 1. Where the logarithm of x
@@ -89,7 +89,7 @@ NPG_INLINE hf64 log2_hf64(hf64 x) {
 /* The quotient makes up for what rounding took from 1 + x. It is NaN where log(u) is infinite. */
 NPG_INLINE hf64 log1p_hf64(hf64 x) {
     hf64 u = x + 1, lost = (x - (u - 1)) / u;
-    return npg_copysign_hf64(log_hf64(u) + select_hf64(isnan_hf64(lost), splat_hf64(0), lost), x);
+    return copysign_hf64(log_hf64(u) + select_hf64(isnan_hf64(lost), splat_hf64(0), lost), x);
 }
 
 /* Sine and cosine. Larger angles than this go to libm. */

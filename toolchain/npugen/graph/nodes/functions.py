@@ -30,7 +30,7 @@ from npugen.graph.nodes.indexing import (
 )
 from npugen.graph.nodes.sizes import Size, Sum
 from npugen.graph.nodes.symbolic import Number, Tensor
-from npugen.ir import operations
+from npugen.ir import numerics, operations
 from npugen.runtime.dtypes import DType
 
 Elementwise = Callable[..., Any]
@@ -120,7 +120,7 @@ def cast(x: Any, to: Any) -> Any:
         return x if to.is_integer else symbolic.cast(symbolic.as_tensor(x), to)
     if to.is_integer and to is not to.wide and is_float(x):
         x = cast(x, DType.INT32)
-    return symbolic.cast(x, to) if isinstance(x, Tensor) else operations.cast(np.asarray(x), to)
+    return symbolic.cast(x, to) if isinstance(x, Tensor) else numerics.cast(np.asarray(x), to)
 
 
 def power(x: Any, y: Any) -> Any:

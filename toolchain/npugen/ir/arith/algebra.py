@@ -90,7 +90,7 @@ def cast(to: DType, value: Expr) -> Expr:
 
 
 def number(dtype: DType, value: int | float) -> Const:
-    return Const(dtype, float(value) if dtype.is_float else int(value))
+    return Const(dtype, {DType.BOOL: bool}.get(dtype, float if dtype.is_float else int)(value))
 
 
 def constant(expr: Expr) -> int | None:

@@ -99,6 +99,20 @@ cdef inline bint may_overlap(cnp.ndarray first, cnp.ndarray second) noexcept:
     return a[0] < b[1] and b[0] < a[1]
 
 
+cdef bint is_same_view(cnp.ndarray first, cnp.ndarray second) noexcept:
+    """For arrays of one dtype."""
+    cdef int rank = cnp.PyArray_NDIM(first)
+    if cnp.PyArray_DATA(first) != cnp.PyArray_DATA(second) or rank != cnp.PyArray_NDIM(second):
+        return False
+    for axis in range(rank):
+        if cnp.PyArray_DIM(first, axis) != cnp.PyArray_DIM(second, axis):
+            return False
+        if cnp.PyArray_STRIDE(first, axis) != cnp.PyArray_STRIDE(second, axis):
+            if cnp.PyArray_DIM(first, axis) > 1:
+                return False
+    return True
+
+
 cdef bint may_overlap_itself(cnp.ndarray array) noexcept:
     """False where each axis steps over all that the axes with shorter strides reach."""
     cdef cnp.npy_intp stride, shorter, reach

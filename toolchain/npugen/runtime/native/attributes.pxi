@@ -21,6 +21,11 @@ cdef bytes convert_attribute(value, const npg_attribute *attribute, str operator
     """The attribute's values, one `npg_value` each."""
     cdef tuple items
     cdef Py_ssize_t k
+    if attribute.is_text:
+        if not isinstance(value, str):
+            raise TypeError(f"{operator_name}: '{name}' must be a string, not {value!r:.80}")
+        text = value.encode(errors="surrogatepass")
+        value = npg_find_word(attribute, text, len(text))
     try:
         if not attribute.is_list:
             items = (value,)

@@ -188,7 +188,8 @@ cdef class Dispatcher:
     cdef inline int code_of(self, list values, Py_ssize_t k) except -1:
         """Also makes the argument an array, a Tensor or a Literal."""
         value = values[k]
-        if value is None:
+        if value is None or (value is False and k >= self.inputs):
+            values[k] = None
             return NOT_GIVEN
         if type(value) is not cnp.ndarray and not isinstance(value, (Labelled, Literal)):
             value = values[k] = self._convert(k, value)
@@ -213,7 +214,7 @@ cdef class Dispatcher:
             elif call.attrs[k - self.tensors].length < 0:
                 raise TypeError(f"{self.name}: the attribute '{self.names[k]}' is missing")
         check(call, npg_bind(call))
-        self.give_outputs(call, plan, values, arrays)
+        self.give_outputs(call, plan, values, outs, arrays)
         for k in range(self.tensors if plan.has_layouts else 0):
             if plan.laid_out[k] is not True or not isinstance(values[k], Labelled):
                 continue
@@ -238,7 +239,7 @@ cdef class Dispatcher:
                 if arrays[k] is not array_of(values[k]):
                     cnp.PyArray_CopyInto(array_of(values[k]), arrays[k])
                 values[k] = outs[k]
-            else:
+            elif arrays[k] is not None:
                 values[k] = plan.label(call, k, <cnp.ndarray>arrays[k], shared_shape)
         if self.tensors - self.inputs == 1:
             return values[self.inputs]
@@ -270,14 +271,16 @@ cdef class Dispatcher:
         call.attrs[k] = npg_attr(PyBytes_AS_STRING(packed), len(packed) // sizeof(npg_value))
         return packed
 
-    cdef int give_outputs(self, npg_call *call, Plan plan, list values, list arrays) except -1:
+    cdef int give_outputs(
+        self, npg_call *call, Plan plan, list values, list outs, list arrays
+    ) except -1:
         """Where the kernel cannot write to `out` itself, it writes to a new array."""
         cdef int64_t sizes[NPG_MAX_RANK]
         cdef int64_t rank
         for k in range(self.inputs, self.tensors):
             if values[k] is not None:
                 self.check_output(call, plan, k, values)
-                if self.is_writable_in_place(k, values, arrays):
+                if self.is_writable_in_place(plan, k, values, arrays):
                     arrays[k] = array_of(values[k])
                     give(&call.operands[k], <cnp.ndarray>arrays[k])
         npg_order_batch(call)
@@ -285,10 +288,19 @@ cdef class Dispatcher:
             if arrays[k] is None:
                 rank = npg_stored_sizes(call, k, sizes)
                 npg_plan_output(call, k, sizes, rank)
+                if outs is not None and outs[k] is False:
+                    self.leave_out(call, k)
+                    continue
                 arrays[k] = new_output(
                     <cnp.dtype>plan.dtypes[k], rank, sizes, call.operands[k].strides
                 )
                 give(&call.operands[k], <cnp.ndarray>arrays[k])
+        return 0
+
+    cdef int leave_out(self, npg_call *call, Py_ssize_t k) except -1:
+        if not call.signature.parameters[k].is_optional:
+            raise TypeError(f"{self.name}: the output '{self.names[k]}' is not optional")
+        call.operands[k].is_given, call.operands[k].data = True, NULL
         return 0
 
     cdef int check_output(self, npg_call *call, Plan plan, Py_ssize_t k, list values) except -1:
@@ -314,9 +326,15 @@ cdef class Dispatcher:
                 self._refuse_overlap(other, k, array_of(values[other]), array)
         return 0
 
-    cdef bint is_writable_in_place(self, Py_ssize_t k, list values, list arrays) except -1:
+    cdef bint is_writable_in_place(
+        self, Plan plan, Py_ssize_t k, list values, list arrays
+    ) except -1:
         cdef cnp.ndarray array = array_of(values[k])
-        for other in arrays:
+        # A call on padding may run twice.
+        cdef Py_ssize_t source = -1 if plan.has_blocked_labels else plan.signature.parameters[k].updates
+        cdef Py_ssize_t at
+        for at, other in enumerate(arrays):
             if other is not None and may_overlap(<cnp.ndarray>other, array):
-                return False
+                if at != source or not is_same_view(<cnp.ndarray>other, array):
+                    return False
         return is_addressable(array) and not may_overlap_itself(array)

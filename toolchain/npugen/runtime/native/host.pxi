@@ -2,7 +2,7 @@
 
 cdef extern from "npugen/host/launch.h" nogil:
     enum:
-        NPG_MAX_RANK, NPG_OK, NPG_INDEX_ERROR, NPG_NO_MEMORY
+        NPG_MAX_RANK, NPG_OK, NPG_INDEX_ERROR, NPG_NO_MEMORY, NPG_IN_PLACE
         NPG_KIND_INT, NPG_KIND_UINT, NPG_KIND_FLOAT, NPG_KIND_BFLOAT, NPG_KIND_BOOL
 
     ctypedef void (*npg_task)(void *, int64_t) noexcept
@@ -26,9 +26,14 @@ cdef extern from "npugen/host/launch.h" nogil:
 
     ctypedef struct npg_attribute:
         npg_dtype dtype
-        int64_t is_list
+        int64_t is_list, is_text
+
+    ctypedef struct npg_parameter:
+        int64_t is_optional, updates
 
     ctypedef struct npg_signature:
+        int64_t input_count, output_count
+        const npg_parameter *parameters
         const npg_attribute *attrs
 
     ctypedef struct npg_operand:
@@ -39,16 +44,19 @@ cdef extern from "npugen/host/launch.h" nogil:
         int64_t *strides
 
     ctypedef struct npg_call:
+        const npg_signature *signature
         npg_operand *operands
         npg_attr *attrs
         char *message
 
     npg_call *npg_begin_call(const npg_signature *, const npg_host *)
+    int64_t npg_find_word(const npg_attribute *, const char *text, size_t length)
     int32_t npg_bind(npg_call *)
     int64_t npg_stored_sizes(const npg_call *, int64_t position, int64_t *sizes)
     void npg_order_batch(npg_call *)
     void npg_plan_output(npg_call *, int64_t position, const int64_t *sizes, int64_t rank)
     bint npg_is_brief(const npg_call *)
+    int64_t npg_presence(const npg_call *, int64_t position)
     int32_t npg_lay_out(npg_call *)
     int32_t npg_launch(npg_call *, npg_kernel)
     void npg_end_call(npg_call *)

@@ -19,11 +19,20 @@ npg_init_interrupts()
 os.register_at_fork(after_in_child=_become_main_thread)
 
 
+cdef bint may_interrupt(const npg_call *call) noexcept:
+    """An update in place could be neither left half done nor run again."""
+    cdef int64_t first = call.signature.input_count, k
+    for k in range(first, first + call.signature.output_count):
+        if npg_presence(call, k) == NPG_IN_PLACE:
+            return False
+    return <unsigned long>PyThread_get_thread_ident() == main_thread
+
+
 cdef inline int launch(npg_call *call, npg_kernel kernel) except -1:
     cdef int32_t status
     if npg_is_brief(call):
         status = npg_launch(call, kernel)
-    elif npg_may_be_long(call) and <unsigned long>PyThread_get_thread_ident() == main_thread:
+    elif npg_may_be_long(call) and may_interrupt(call):
         status = launch_interruptibly(call, kernel)
     else:
         with nogil:

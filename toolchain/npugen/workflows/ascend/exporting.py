@@ -13,6 +13,7 @@ from npugen.codegen.rendering import render
 from npugen.runtime.dtypes import DType
 from npugen.spec import Attribute, Operator, Report, TensorSpec
 from npugen.spec.diagnostics import shown
+from npugen.spec.model import AttrType
 from npugen.spec.operators import plain_data
 
 _MSOPGEN_NAMES = {DType.FLOAT32: "float", DType.FLOAT64: "double"}
@@ -48,6 +49,10 @@ def _need(spec: TensorSpec | Attribute) -> str:
     return "optional" if is_optional else "required"
 
 
+def _type(attr: Attribute) -> AttrType:
+    return AttrType.INT if attr.type is AttrType.AXIS else attr.type
+
+
 def _description(operator: Operator, spec: TensorSpec) -> dict[str, Any]:
     dtypes = (column.dtypes[spec.name] for column in operator.columns)
     return {
@@ -62,7 +67,7 @@ def _attr_description(attr: Attribute) -> dict[str, Any]:
     description: dict[str, Any] = {
         "name": _name(attr),
         "param_type": _need(attr),
-        "type": attr.type,
+        "type": _type(attr),
     }
     if attr.default is not None:
         description["default_value"] = attr.default
@@ -116,7 +121,7 @@ def _tensor_calls(operator: Operator, spec: TensorSpec) -> list[str]:
 
 
 def _attr_calls(attr: Attribute) -> list[str]:
-    setter = attr.type.title().replace("_", "")
+    setter = _type(attr).title().replace("_", "")
     if isinstance(attr.default, tuple):
         default = _braced(map(_literal, attr.default))
     else:
@@ -129,7 +134,9 @@ def _braced(items: Iterable[str]) -> str:
     return "{" + ", ".join(items) + "}"
 
 
-def _literal(value: bool | int | float) -> str:
+def _literal(value: bool | int | float | str) -> str:
+    if isinstance(value, str):
+        return c_string(value)
     if not isinstance(value, float):
         return f"({value + 1} - 1)" if value == DType.INT64.lowest else str(value).lower()
     if math.isfinite(value):

@@ -31,7 +31,8 @@ _SPELLINGS: dict[str, Mapping[str, Any]] = {
     },
     "format": {format.lower(): format for format in Format},
 }
-_ATTR_TYPES = {type.replace("_", ""): type for type in AttrType}
+_ATTR_TYPES = {type.replace("_", ""): type for type in AttrType if type is not AttrType.AXIS}
+_ATTR_TYPES["str"] = AttrType.STRING
 
 
 @dataclass
@@ -198,6 +199,8 @@ def _words(entry: _Object, key: str) -> Iterator[tuple[str, Place]]:
 
 def _default(written: Any, type: AttrType, place: Place) -> Any:
     """From JSON's own values, or from strings as C++ writes them: `"1e-12f"`, `"{0, 1}"`."""
+    if type is AttrType.STRING:
+        return str(written).removeprefix('"').removesuffix('"')
     items = written if isinstance(written, list) else [written]
     if isinstance(written, str):
         items = re.findall(r"[^][{}(),\s]+", written)

@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 
 from npugen.ir.arith.algebra import all_of, call, product
-from npugen.ir.expr import BATCH_SIZE, Kind, Var
-from npugen.ir.program import Directive, Program
+from npugen.ir.expr import BATCH_SIZE, OUTER_SIZE, Kind, Var
+from npugen.ir.program import Directive, Program, stage_nodes
 from npugen.loops.arguments import AttrValue
 from npugen.loops.blocks import loops
-from npugen.loops.nest import OUTER_SIZE, Block, Mode
-from npugen.loops.plan import stage_nodes
+from npugen.loops.nest import Block, Mode
 from npugen.lower.merging import mergeable_sizes
 from npugen.lower.pipeline import PASS_NAMES, PASSES, Pass
 from npugen.lower.variants import starting_plan

@@ -31,9 +31,9 @@ class Place:
 
 def evaluations(stage: Stage, *, guards: bool = False) -> Iterator[tuple[Expr, Place]]:
     """Each value before its operands. With `guards`, it comes again for each path to it."""
-    pending = [
-        (result.value, Place(stage.axes, keeps_guards=guards)) for result in reversed(stage.results)
-    ]
+    outer = Place((*stage.turns, *stage.axes), keeps_guards=guards)
+    inside = (x for result in stage.results for x in (*result.subscripts, result.value))
+    pending = [(stage.when, outer), *((x, outer.given(stage.when)) for x in inside)][::-1]
     seen = set()
     while pending:
         item = pending.pop()
@@ -63,5 +63,9 @@ def _operand_places(node: Expr, place: Place) -> Iterator[tuple[Expr, Place]]:
 
 
 def outermost_folds(stage: Stage) -> list[Component]:
-    found = (x for x, place in evaluations(stage) if place.axes == stage.axes)
-    return list(dict.fromkeys(x for x in found if isinstance(x, Component)))
+    found = (x for x, place in evaluations(stage) if place.axes == (*stage.turns, *stage.axes))
+    return list(
+        dict.fromkeys(
+            x for x in found if isinstance(x, Component) and not x.reduction.reducer.sorts
+        )
+    )

@@ -1,0 +1,1 @@
+"""The operators of `ops/` in which order matters, beside PyTorch, SciPy and Numba."""
