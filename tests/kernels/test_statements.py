@@ -31,6 +31,25 @@ def test_prefixes_at_infinities_nan_and_narrow_integers(kernel):
     assert_allclose(run(x, np.zeros(len(x), "i1"))[1], x.cumsum(dtype=float), 1e-7)
 
 
+@pytest.mark.parametrize("shape", [(1, 20_800), (1, 20_801), (2, 300_007)])
+def test_prefixes_of_long_rows_on_any_number_of_threads(kernel, shape):
+    run = kernel(
+        {"x": "float32[M, N]"},
+        {"total": "float32[M, N]", "peak": "float32[M, N]"},
+        "total[i, t] = sum(x[i, k] for k in range(t) if x[i, k] > 0.5)",
+        "peak[i, t] = max(x[i, k] + k % 7 for k in range(t + 1))",
+    )
+    x, bits = np.random.default_rng(0).random(shape, "f4"), set()
+    x[-1, -1500] = np.nan
+    for count in (1, 2, 5):
+        with threads(count):
+            total, peak = run(x)
+        bits.add(total.tobytes())
+    assert len(bits) == 1
+    assert_allclose(total[:, 1:], np.where(x > 0.5, x, 0).cumsum(1, float)[:, :-1], 1e-7)
+    assert_array_equal(peak, np.maximum.accumulate(x + np.arange(shape[1], dtype="f4") % 7, 1))
+
+
 @pytest.fixture(scope="module")
 def scatter(kernel):
     return kernel(

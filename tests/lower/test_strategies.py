@@ -39,6 +39,11 @@ STRATEGIES = {
         "long_rows",
         "privatize(y[1])",
     ),
+    "scans": (
+        ("y[t] = sum(x[k] for k in range(t))", VECTOR, MAP),
+        "long_rows",
+        "block_scan(y, 1040)",
+    ),
     "outward": (SCAN, "main", "hoist_loop(t, i)"),
     "carry": (SCAN, "main", "carry(t, "),
     "ahead": (ONE_SCAN, "main", "distribute(t, 128)"),

@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from formulas import program, spec_text, underlined
+from kernels.idioms import check_idiom
+from lower.schedules import PLAIN_GENERAL
 from support import ROOT
 
 from npugen.codegen.kernel import render_kernel
@@ -97,6 +99,7 @@ def test_a_directive_leaves_the_other_stages_their_optimisations(kept):
         ("vectorize(j, copies=many)", "does not apply", "of type int"),
         ("parallel(k)", "does not apply", "independent elements"),
         ("unroll(j)", "does not apply", "a fixed extent"),
+        ("block_scan(t, 8)", "does not apply", "over `range(t)`"),
         ("inline(y)", "does not apply", "local stage"),
         ("reorder(i, k)", "does not apply", "independent loops"),
         ("compute_with(k, j)", "does not apply", "beside"),
@@ -132,6 +135,32 @@ def test_a_directive_that_does_not_fit_is_refused_at_its_line(line, problem, hel
 def test_a_faulty_block_is_refused(text, message):
     with pytest.raises(SpecError, match=message):
         check_schedule(program(*TWO_STAGES, schedule=text))
+
+
+def test_lanes_cannot_walk_through_a_piece_of_the_outer_batch_axes():
+    spec = "y[...] = x[...] + 1", {"x": "float32 ..."}, {"y": "float32 ..."}
+    with pytest.raises(SpecError, match="does not apply"):
+        schedule_of("with variant(main):\n    split(outer, 3)\n    vectorize(outer_high)", spec)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "value",
+    [
+        "sum(x[a, k] for k in range(b)) - max(x[a, k] + k for k in range(b + 1))",
+        "sum(n[k] for k in range(b + 1) if x[a, k] > 0) if n[b] > 0 else a",
+        "any(n[k] == 2 for k in range(b)) + min(n[k] for k in range(b + 1))",
+    ],
+)
+def test_a_scan_in_short_blocks(value, build_specs):
+    idiom = {
+        "most": [[3, 40, 1]],
+        "inputs": {"x": ["A", "B"], "n": ["B", "int8"]},
+        "outputs": {"y": ["A", "B", "float16"]},
+        "compute": f"y[a, b] = {value}",
+        "schedule": f"with variant(main):\n    block_scan(y, 3)\n    prefer(True)\n{PLAIN_GENERAL}",
+    }
+    check_idiom(idiom, build_specs, trials=40)
 
 
 def test_calls_that_a_variant_does_not_serve_go_to_the_others(build_text):

@@ -35,7 +35,7 @@ from npugen.simplify.floats import put_limit_last, use_bounded_exp, use_reciproc
 from npugen.simplify.integers import narrow_lanes, narrow_quotient, narrow_sum
 from npugen.simplify.networks import use_network
 from npugen.simplify.windows import anchor_window
-from npugen.strategies.axes import collapse_axes, cut_reductions, cut_scatters
+from npugen.strategies.axes import collapse_axes, cut_prefixes, cut_reductions, cut_scatters
 from npugen.strategies.columns import interchange_columns
 from npugen.strategies.fusion import fuse_loops
 from npugen.strategies.gathers import pack_planes
@@ -92,6 +92,7 @@ PASSES = (
     _rule("roots", use_roots),
     _rule("limits", put_limit_last),  # before inlining, so that a zero has one sign everywhere
     _rule("decays", use_bounded_exp),
+    Strategy("scans", Level.PREFIXES, cut_prefixes),
     Pass("prefixes", scan_prefixes),
     Pass("monoids", make_monoids),  # still before inlining, for its fused multiply-adds
     Pass("prune", inline_on_request),

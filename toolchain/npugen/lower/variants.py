@@ -19,6 +19,7 @@ from npugen.passes.monoids import may_start_again
 from npugen.passes.nesting import check_directives
 from npugen.passes.prepare import prepare
 from npugen.runtime.targets import Target
+from npugen.schedule.block_scan import block_scan
 from npugen.schedule.directives import directive_of
 from npugen.schedule.parallel import shared_loops
 from npugen.schedule.rfactor import rfactor
@@ -35,6 +36,7 @@ _FIELDS = (2, 3, 4)
 # A variant costs compile time, so it must be this much faster on the sizes that it is for.
 _WORTHWHILE = 0.6
 _SLOW = 3.5  # more cycles than a division
+_CUTS = (rfactor.__name__, block_scan.__name__)
 _MOST_NODES = 150
 
 # These two serve any call, and so may assume nothing.
@@ -182,7 +184,7 @@ class _Planner:
             few = frozenset(loop.extent for loop in outer if loop.mode is not Mode.VECTOR)
             goal, purpose = Goal(chunked=True, short=few), "long reductions, cut into pieces"
             variant = self.variant("long_rows", purpose, goal)
-            is_cut = any(step.name == rfactor.__name__ for step in variant.plan.steps)
+            is_cut = any(step.name in _CUTS for step in variant.plan.steps)
             is_free = not any(loop.pinned for loop in loops(main.body))
             if is_cut or (is_free and _directives(variant.plan) != _directives(main)):
                 yield variant

@@ -26,7 +26,7 @@ from npugen.ir.arith.algebra import (
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.arith.prover import in_range, proves
 from npugen.ir.builder import Builder
-from npugen.ir.expr import TRUE, Axis, Component, Expr, Reduction, Turn, Var, substitute
+from npugen.ir.expr import TRUE, Axis, Cast, Component, Expr, Reduction, Turn, Var, substitute
 from npugen.ir.places import evaluations
 from npugen.ir.program import Result, Stage, map_stage, shared_turns, tensors_in, written
 from npugen.ir.reducers import ARG_EXTREMA
@@ -194,17 +194,13 @@ def _accurate_sum(fold: Reduction) -> tuple[Reduction, _State]:
 
     So a float32 runs in float64, and a float64 keeps what each addition lost (Knuth's two-sum).
     """
-    wide, (term,) = DType.FLOAT64, fold.values
-    zero, total, lost, item = (
-        number(wide, 0),
-        *(Var(wide, f"a.{x}") for x in ("sum", "lost", "item")),
-    )
-    if term.dtype is not wide:
-        widened = replace(
-            fold, reducer=replace(fold.reducer, identity=(zero,)), values=(cast(wide, term),)
-        )
+    wide, own = DType.FLOAT64, fold.values[0].dtype
+    widened = widened_sum(Component(own, fold, 0)).reduction
+    if own is not wide or _is_widened(*fold.values):
         running = plain_monoid(widened)
-        return running, [cast(term.dtype, Component(wide, running, 0))]
+        return running, [cast(own, Component(wide, running, 0))]
+    zero = number(wide, 0)
+    total, lost, item = (Var(wide, f"a.{x}") for x in ("sum", "lost", "item"))
     new = call("add", total, item)
     taken = call("sub", new, total)
     error = call("add", call("sub", total, call("sub", new, taken)), call("sub", item, taken))
@@ -213,3 +209,16 @@ def _accurate_sum(fold: Reduction) -> tuple[Reduction, _State]:
     running = replace(fold, reducer=monoid)
     sums, losses = (Component(wide, running, at) for at in range(2))
     return running, [select(call("isnan", losses), sums, call("add", sums, losses))]
+
+
+def widened_sum(fold: Component) -> Component:
+    """In float64 if it is a sum of floats, and otherwise as it is."""
+    old, wide = fold.reduction, DType.FLOAT64
+    if old.reducer.name != "sum" or not fold.dtype.is_float:
+        return fold
+    reducer = replace(old.reducer, identity=(number(wide, 0),))
+    return Component(wide, replace(old, reducer=reducer, values=(cast(wide, *old.values),)), 0)
+
+
+def _is_widened(term: Expr) -> bool:
+    return isinstance(term, Cast) and term.value.dtype is DType.FLOAT32

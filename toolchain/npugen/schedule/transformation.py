@@ -23,6 +23,7 @@ class Level(IntEnum):
     """The forms that a kernel takes in turn. Each transformation works on one of them."""
 
     SIZES = auto()
+    PREFIXES = auto()
     INLINING = auto()
     STAGES = auto()
     NESTS = auto()

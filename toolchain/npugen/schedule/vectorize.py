@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from npugen.ir.expr import OUTER_INDEX, TRUE
+from npugen.ir.expr import OUTER_INDEX, OUTER_SIZE, TRUE
 from npugen.loops.blocks import (
     loops,
     loops_around,
@@ -56,7 +56,13 @@ def vectorize(plan: Plan, loop: Loop, *, copies: int = 1, predicated: bool = Fal
 
 def can_vectorize(loop: Loop) -> bool:
     is_plain = loop.mode is Mode.SERIAL and loop.var.name != OUTER_INDEX.name
-    return is_plain and loop.order is not Order.KEPT and not _sorts(loop)
+    return is_plain and loop.order is not Order.KEPT and not (_sorts(loop) or _walks_batch(loop))
+
+
+def _walks_batch(loop: Loop) -> bool:
+    """The outer axes of `...` have no stride, so lanes cannot step through them."""
+    batched = (x for x in loop.accesses if x.buffer.shape[:1] == (OUTER_SIZE,))
+    return any(loop.var in x.subscripts[0].free for x in batched)
 
 
 def _sorts(loop: Loop) -> bool:

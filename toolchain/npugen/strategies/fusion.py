@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from npugen.ir.costs import is_slow
+from npugen.ir.expr import Expr
 from npugen.ir.program import Role
 from npugen.loops.blocks import loops, nodes
 from npugen.loops.dependence import conflicts, depends_on
@@ -34,7 +35,10 @@ def _joined(plan: Plan, path: Path, at: int, goal: Goal) -> Plan:
     new = nest_of(block[at])
     for earlier in reversed(block[:at]) if new else ():
         old, pairs = nest_of(earlier), loop_pairs(plan, earlier, block[at])
-        if not pairs or (goal.chunked and not _are_alike(old, new, len(pairs))):
+        if not pairs:
+            continue
+        is_inner_turn = bool(path) and old[0].order is Order.KEPT
+        if goal.chunked and not (is_inner_turn or _are_alike(old, new, len(pairs))):
             continue
         if isinstance(block[at], Fold) and _walks_down_columns(old[-1]):
             continue
@@ -68,7 +72,19 @@ def _only_reorders(first: Statement, second: Statement, pairs: list[tuple[Loop, 
 
 def _are_alike(a: list[Loop], b: list[Loop], merged: int) -> bool:
     """Loops that a merge leaves behind, or makes part of a fold, would run on one thread."""
-    return merged == len(a) == len(b) and a[0].order is b[0].order
+    return (
+        merged == len(a)
+        and _extents(a)[merged:] == _extents(b)[merged:]
+        and a[0].order is b[0].order
+    )
+
+
+def _extents(nest: list[Loop]) -> list[Expr]:
+    """Also that of a loop that runs in order, and is all that the nest holds."""
+    match nest[-1].body:
+        case [Loop(order=Order.KEPT) as turns]:
+            nest = [*nest, turns]
+    return [loop.extent for loop in nest]
 
 
 def _walks_down_columns(columns: Loop) -> bool:
