@@ -63,7 +63,7 @@ def _medians(calls: list[Call], seconds: float = _SECONDS) -> list[float]:
 
 
 def _growth(name: str, library: npugen.Library, specs: Specs) -> float:
-    """Between two lengths that are both beyond the caches."""
+    """Between two lengths that are both too long for a core's own caches."""
     short, long = (_medians([own_call(name, library, specs, n)], 0)[0] for n in (8, 80))
     return long / short
 
