@@ -26,6 +26,7 @@ def test_a_failed_build_changes_nothing(project):
     assert project.results() == {"f": 2}
 
 
+@pytest.mark.slow
 def test_a_killed_build_leaves_the_last_one_and_no_lock(project):
     project.build(project.spec(f=2))
     Path("next.yaml").write_text(project.spec(f=5, g=3))

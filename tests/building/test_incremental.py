@@ -86,6 +86,7 @@ def test_a_binary_needs_no_python_and_exports_only_its_kernel(project):
 
 
 @pytest.mark.parametrize(("jobs", "compiles"), [(1, 1), (2, 3)])
+@pytest.mark.slow
 def test_two_compilers_share_a_large_kernel_when_a_core_is_spare(
     jobs, compiles, tmp_path, monkeypatch
 ):

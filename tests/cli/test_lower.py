@@ -28,6 +28,7 @@ def test_the_manual_shows_what_lower_prints(cli):
 
 
 @pytest.mark.parametrize("name", PASS_NAMES)
+@pytest.mark.slow
 def test_every_pass_can_be_shown(cli, name):
     report = json.loads(
         cli("lower", str(OPS / "embedding_bag.yaml"), "--after", name, "--json").stdout

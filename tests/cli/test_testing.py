@@ -157,6 +157,7 @@ def test_a_new_project_agrees_with_its_authors_function(cli, project):
     assert not Path("generated").exists()
 
 
+@pytest.mark.slow
 def test_a_wrong_example_and_a_differing_function_are_both_shown(cli, project):
     project.write_text(project.read_text().replace("0.8", "0.81"))
     lines = cli("test", "--against", "mine.py:by_sum", exits=1).stdout.splitlines()

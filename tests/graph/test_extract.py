@@ -34,6 +34,7 @@ def decoder_twin(folder):
 
 
 @pytest.mark.parametrize("is_real", [True, False])
+@pytest.mark.slow
 def test_box_decoder_is_about_as_short_as_the_written_one(tmp_path, build_text, is_real):
     path = public_file("graphs/ssd_mobilenet_v1.meta") if is_real else decoder_twin(tmp_path)
     operator, report, text = extract_and_fuse(path, "Postprocessor/Decode", tmp_path)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
+pytestmark = [pytest.mark.slow, pytest.mark.each_toolchain]
+
 RNG = np.random.default_rng(0)
 VIEWS = {
     "fortran": np.asfortranarray,

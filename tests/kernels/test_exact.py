@@ -15,6 +15,8 @@ from numpy.testing import assert_array_equal
 
 from npugen.ir import evaluate
 
+pytestmark = [pytest.mark.slow, pytest.mark.each_toolchain]
+
 SEEDS = range(*map(int, os.environ.get("NPUGEN_SEEDS", "0:1").split(":")))
 SHAPE = (7, 83)
 NARROW = ("int8", "uint8", "int16", "uint16")

@@ -5,6 +5,8 @@ import pytest
 from kernels.arrays import blank, laid_out, untouched_around
 from numpy.testing import assert_allclose, assert_array_equal
 
+pytestmark = [pytest.mark.slow, pytest.mark.each_toolchain]
+
 # An output of 16 MB or more is written past the caches.
 FAR_BYTES = 16 << 20
 

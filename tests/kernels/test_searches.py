@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+pytestmark = [pytest.mark.slow, pytest.mark.each_toolchain]
+
 LENGTHS = (127, 128, 255, 256, 257, 511, 512, 543, 1024, 1100, 2047, 4099)
 
 

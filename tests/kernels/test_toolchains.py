@@ -25,10 +25,10 @@ BEST, *OTHERS = usable_targets()
 
 
 def run_kernel_tests(**settings):
-    """The quick tests of this folder in new processes. Each setting has seeds of its own."""
+    """Most tests of this folder, in new processes. Each setting has seeds of its own."""
     first = zlib.crc32(settings["CC"].encode() + settings["NPUGEN_TARGET"].encode())
     # This file's turn comes last, when the other cores have nothing left to do.
-    options = ["-x", "-q", "--capture=sys", "-n", "auto", "-m", "not slow"]
+    options = ["-x", "-q", "--capture=sys", "-n", "auto", "-m", "not slow or each_toolchain"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options, HERE],
         cwd=ROOT,

@@ -3,6 +3,7 @@
 import itertools
 import operator
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -47,6 +48,7 @@ seeded = settings(max_examples=200, derandomize=True, deadline=None, database=No
 
 @seeded
 @given(expressions, expressions)
+@pytest.mark.slow
 def test_simplifying_keeps_the_value(a, b):
     for expr in (a, Call(DType.BOOL, "lt", (a, b))):
         assert all(value(simplify(expr), point) == value(expr, point) for point in POINTS)

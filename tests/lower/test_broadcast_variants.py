@@ -14,6 +14,8 @@ from npugen.ir.grid import Grid
 from npugen.loops.layout import Stretch, Stride
 from npugen.lower import lower, mergeable_sizes
 
+pytestmark = pytest.mark.slow
+
 
 def broadcast(dtype, *sizes):
     return {"shape": list(sizes), "dtype": dtype, "broadcast": True}

@@ -8,6 +8,8 @@ from formulas import spec_text
 from kernels.trials import threads
 from numpy.testing import assert_allclose, assert_array_equal
 
+pytestmark = pytest.mark.slow
+
 ROWS = {"x": "float32 M, N"}
 
 
