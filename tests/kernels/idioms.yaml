@@ -391,3 +391,10 @@ gathered_channels:
   outputs: {y: [A, B]}
   compute: |
     y[i, c] = x[i, c] * (w[group[c]] if 0 <= group[c] < C else 1)
+
+best_earlier_product:
+  most: [[70, 20, 1]]
+  inputs: {x: [B, A], w: [A, B]}
+  outputs: {y: [A]}
+  compute: |
+    y[t] = max(sum(x[d, t] * w[s, d] for d in B) for s in range(t + 1))

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from formulas import program, spec_text, underlined
-from kernels.idioms import check_idiom
+from kernels.idioms import IDIOMS, check_idiom
 from lower.schedules import PLAIN_GENERAL
 from support import ROOT
 
@@ -161,6 +161,13 @@ def test_a_scan_in_short_blocks(value, build_specs):
         "schedule": f"with variant(main):\n    block_scan(y, 3)\n    prefer(True)\n{PLAIN_GENERAL}",
     }
     check_idiom(idiom, build_specs, trials=40)
+
+
+@pytest.mark.slow
+def test_a_jam_of_a_loop_whose_range_differs_from_lane_to_lane(build_specs):
+    lines = ["with variant(main):", "vectorize(t)", "unroll_and_jam(s, 3)", "prefer(True)"]
+    schedule = "\n".join(["\n    ".join(lines), PLAIN_GENERAL])
+    check_idiom(IDIOMS["best_earlier_product"] | {"schedule": schedule}, build_specs, trials=12)
 
 
 def test_calls_that_a_variant_does_not_serve_go_to_the_others(build_text):

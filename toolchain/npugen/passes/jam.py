@@ -28,6 +28,9 @@ def jam_loops(plan: Plan) -> Plan:
 
 def _jammed(loop: Loop) -> Loop:
     """Past the end, a copy repeats the last iteration, and leaves the outer states alone."""
+    if loop.when is not TRUE:
+        # Its range differs from lane to lane, and the copies would all have the first one's mask.
+        return replace(loop, mode=Mode.SERIAL, copies=1)
     differing = dependents(loop.body, [loop.var], of_lanes=False)
     own = [var for var in declared(loop.body) if var in differing]
     # Every update of an outer state counts, even one that is the same for all iterations.

@@ -212,7 +212,7 @@ def _vectors_in_a_line(loop: Loop, target: Target) -> int:
 
 def _jammed(loop: Statement, lanes: Lanes) -> Iterator[Statement]:
     """Several iterations at once, if their reductions load the same vectors or shifted ones."""
-    if isinstance(loop, Loop) and can_jam(loop):
+    if isinstance(loop, Loop) and can_jam(loop) and loop.control.isdisjoint(lanes.varying):
         inner = [x for fold in loop.body if isinstance(fold, Fold) for x in loops(fold.body)]
         hot = [node for x in inner for node in nodes(x.body) if x.var in node.free]
         own = {var for var in loop.changes if var not in {x.var for x in inner}}
