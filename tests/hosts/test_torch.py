@@ -6,6 +6,7 @@ import pytest
 from formulas import spec_text
 from graphs import op_types, run_onnx
 from hosts.cases import RIGHT, TWICE, assert_outputs, right_cases, wrong_cases
+from kernels.trials import as_tuple
 from numpy.testing import assert_allclose, assert_array_equal
 from support import run_python
 
@@ -97,7 +98,8 @@ def test_a_bundled_operator_traces_with_dynamic_shapes(torch, library, name):
     for traced in (exported, compiled):
         with torch.compiler.set_stance("fail_on_recompile"):
             found = as_arrays(traced(large))
-        assert_array_equal(found, expected if isinstance(expected, tuple) else [expected])
+        for pair in zip(found, as_tuple(expected), strict=True):
+            assert_array_equal(*pair)
 
 
 def test_a_condition_in_a_size_guards_its_reads_while_tracing(torch, build_text):

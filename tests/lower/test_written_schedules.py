@@ -170,6 +170,20 @@ def test_a_jam_of_a_loop_whose_range_differs_from_lane_to_lane(build_specs):
     check_idiom(IDIOMS["best_earlier_product"] | {"schedule": schedule}, build_specs, trials=12)
 
 
+def test_a_fold_of_which_only_one_loop_is_vectorised(build_text):
+    schedule = "with variant(main):\n    unroll(i)\n    vectorize(k[1])\n    prefer(True)\n"
+    spec = "y = sum(x[i, k] for i in 3 for k in N)", {"x": "float32 3, N"}, {"y": "float32"}
+    kernel = build_text(spec_text(*spec, schedule=schedule + PLAIN_GENERAL)).f
+    assert kernel(np.ones((3, 21), np.float32)) == 63
+
+
+def test_a_jam_may_not_shuffle_the_updates_of_a_state():
+    text = "with variant(main):\n    interleave(k, 3, none)\n    unroll_and_jam(k, 3)"
+    spec = "y, _ = argmax((k, x[k]) for k in N)", {"x": "float32 N"}, {"y": "int64"}
+    with pytest.raises(SpecError, match=r"unroll_and_jam.*does not apply"):
+        schedule_of(text, spec)
+
+
 def test_calls_that_a_variant_does_not_serve_go_to_the_others(build_text):
     schedule = "with variant(best):\n    specialize(N, 5)\n    vectorize(i)\n    prefer(True)"
     general = "\nwith variant(general):\n    pass"

@@ -9,7 +9,7 @@ from functools import lru_cache
 from npugen.ir.arith.algebra import ZERO, add, call, is_tame, replace_in, simplify, sub
 from npugen.ir.arith.polynomial import polynomial, slope
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, rewriter
-from npugen.loops.blocks import declared, loops, rename, statements, transform
+from npugen.loops.blocks import declared, loops, rename, replaced, statements, transform
 from npugen.loops.nest import (
     Allocate,
     Assign,
@@ -167,6 +167,28 @@ def _step(offset: Expr, var: Var, width: int, aligned: frozenset[Var]) -> Expr |
     if (plain := slope(offset, var)) is not None:
         return plain
     return slope(within_blocks(replace_in(offset, {var: add(var, LANE)}), width, aligned), LANE)
+
+
+def unshare_mixed_folds(plan: Plan) -> Plan:
+    """Lanes cannot share a state that is also updated outside their loops: each would do that."""
+
+    def rule(fold: Statement) -> Iterator[Statement]:
+        while isinstance(fold, Fold):
+            single = _updated_without_lanes(fold.body).intersection(fold.targets)
+            vectors = (x for x in loops(fold.body) if x.mode is Mode.VECTOR)
+            if not (loop := next((x for x in vectors if x.changes & single), None)):
+                break
+            scalar = replace(loop, mode=Mode.SERIAL, copies=1, predicated=False)
+            fold = replace(fold, body=replaced(fold.body, loop, (scalar,)))
+        yield fold
+
+    return replace(plan, body=transform(plan.body, rule))
+
+
+def _updated_without_lanes(block: Block) -> set[Var]:
+    scalar = [x for x in block if not (isinstance(x, Loop) and x.mode is Mode.VECTOR)]
+    own = {var for x in scalar if isinstance(x, Assign) for var in x.vars}
+    return own.union(*(_updated_without_lanes(x.children) for x in scalar))
 
 
 def rebase_ragged_loops(plan: Plan) -> Plan:

@@ -8,7 +8,7 @@ from functools import partial, reduce
 
 from npugen.ir.program import Directive
 from npugen.loops.arguments import define_sizes
-from npugen.loops.lanes import rebase_ragged_loops
+from npugen.loops.lanes import rebase_ragged_loops, unshare_mixed_folds
 from npugen.loops.layout import flatten
 from npugen.loops.plan import Plan
 from npugen.lower.tasks import make_tasks
@@ -121,6 +121,7 @@ PASSES = (
     Pass("masks", mask_loads),  # once the reads are where they will stay
     Strategy("vectorise", Level.VECTORS, choose_vector_axes),
     Strategy("ahead", Level.VECTORS, distribute_loops),
+    Pass("mixed", unshare_mixed_folds),
     Pass("cost", with_cycles),
     Strategy("sweeps", Level.TASKS, interchange_columns),
     Strategy("threads", Level.TASKS, share_outer_loops),

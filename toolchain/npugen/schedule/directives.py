@@ -74,7 +74,7 @@ def _written(kind: str, step: Step, value: Any) -> str | int:
     if kind == "Fixed":
         return format_fixed(step.plan, value)
     named = handles(kind, step.plan, step.args[0])
-    return next(name for name, each in named.items() if each is value)
+    return {id(each): name for name, each in reversed(named.items())}[id(value)]
 
 
 def _resolved(parameter: inspect.Parameter, plan: Plan, owner: object, value: str | int) -> object:

@@ -11,12 +11,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
 
-from npugen.ir.expr import Call, Component, Expr, Ranked, Read
+from npugen.ir.expr import Call, Cast, Component, Expr, Ranked, Read
 from npugen.ir.program import Result, Stage, stage_nodes
 from npugen.loops.blocks import loops, nodes
 from npugen.loops.names import stem_of
 from npugen.loops.nest import Block, Load, Loop, Store
-from npugen.loops.plan import Plan
+from npugen.loops.plan import CheckStage, Plan
 
 Handled = Loop | Stage | Store | Expr
 _Any = TypeVar("_Any", bound=Handled)
@@ -54,6 +54,10 @@ def _label(each: Handled) -> str | None:
     match each:
         case Loop(var=var) | Load(buffer=var) | Store(buffer=var):
             return stem_of(var)
+        case CheckStage():
+            name = "check"
+        case Cast():
+            name = "cast"
         case Stage(results=(Result(tensor=name), *_)) | Read(tensor=name) | Call(op=name):
             pass
         case Ranked():

@@ -15,7 +15,7 @@ from npugen.loops.blocks import (
     statements,
 )
 from npugen.loops.dependence import can_repeat
-from npugen.loops.nest import Allocate, Loop, Mode, Order, Sort, Store
+from npugen.loops.nest import Allocate, Assign, Loop, Mode, Order, Sort, Store
 from npugen.loops.plan import Plan
 from npugen.schedule.transformation import (
     Level,
@@ -89,7 +89,8 @@ def can_jam(loop: Loop) -> bool:
     if is_ordered or _sorts(loop) or not can_repeat(loop):
         return False
     compound = tuple(x for x in loop.body if x.children)
-    # Updates of an outer state stay in sequence only if no loop inside interleaves them.
-    return not outer_states(compound) and not any(
-        isinstance(x, Allocate) for x in statements(compound)
-    )
+    # Updates of an outer state stay in sequence only if each turn has one, in no loop inside.
+    updated = [var for x in loop.body if isinstance(x, Assign) for var in x.vars]
+    if outer_states(compound) or any(updated.count(x) > 1 for x in outer_states(loop.body)):
+        return False
+    return not any(isinstance(x, Allocate) for x in statements(compound))
