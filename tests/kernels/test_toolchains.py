@@ -41,9 +41,10 @@ def run_kernel_tests(**settings):
 
 @pytest.mark.parametrize(
     ("compiler", "target"),
-    [*(("gcc", target) for target in OTHERS), ("clang", BEST)],
+    [*(("gcc", target) for target in OTHERS[:-1]), ("clang", BEST)],
 )
 def test_each_compiler_and_target(compiler, target):
+    """The portable target has its turn under the sanitizers."""
     require_program(compiler)
     run_kernel_tests(CC=compiler, NPUGEN_TARGET=target)
 
