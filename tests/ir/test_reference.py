@@ -193,6 +193,7 @@ def test_a_condition_guards_its_reads(expression, expected):
         "y[i] = (at[i] < N) & (x[at[i]] > 0)",
         "t[i] = x[at[i]]\ny[i] = t[i] if at[i] < N else 0",
         "y[i] = sum(x[k] for k in range(at[i] + 1))",
+        "y[i] = sum(k for k in range(int64(x[at[i]]) - 9))",
     ],
 )
 def test_an_unguarded_read_out_of_range_raises(formula):

@@ -194,9 +194,13 @@ class Grid:
             )
             return ordered.reshape(math.prod(shape[:axes]), *outer)
 
+        def at_any_step(where: Array) -> Array:
+            """A limit is read even if the range then turns out empty."""
+            return np.broadcast_to(where.any(axis=tuple(range(where.ndim - self.rank))), outer)
+
         values = [in_sequence(inner.value(value)) for value in reduction.values]
         state = self.fold(reduction.reducer, values, in_sequence(live))
-        return state, {name: _anywhere(in_sequence(where)) for name, where in outside.items()}
+        return state, {name: at_any_step(where) for name, where in outside.items()}
 
     def _with_index(self, index: Var, values: Array) -> Grid:
         return Grid(
