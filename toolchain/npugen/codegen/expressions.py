@@ -8,7 +8,7 @@ import re
 
 from npugen.ir.arith.algebra import COMPARISONS, ZERO, number
 from npugen.ir.expr import TRUE, Call, Cast, Const, Expr, Var
-from npugen.ir.program import Program
+from npugen.ir.program import Program, Role
 from npugen.loops.layout import BatchOffset
 from npugen.loops.names import Names
 from npugen.loops.nest import Buffer, Load
@@ -101,6 +101,9 @@ class Expressions:
                 return self.names(buffer), None
             case Address(buffer=buffer, offset=offset, shift=shift):
                 further = f" {'+' if shift > 0 else '-'} {abs(shift)}" if shift else ""
+                if buffer.role is Role.LOCAL:
+                    # It may be a C array, whose subscripts must be in range even for masked lanes.
+                    return f"({self.names(buffer)} + ({self(offset)}){further})", None
                 return f"&{self.names(buffer)}[{self(offset)}]{further}", "&"
             case BatchOffset(tensor=tensor, axis=axis, index=index):
                 return f"npg_batch_offset(&{self.tensor(tensor)}, {axis}, {self(index)})", None
