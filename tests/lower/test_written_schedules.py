@@ -13,7 +13,9 @@ from support import ROOT
 
 from npugen.codegen.kernel import render_kernel
 from npugen.ir import compile_program, plan_binaries
+from npugen.ir.expr import TRUE
 from npugen.lower import check_schedule, lower
+from npugen.lower.variants import plan_variants
 from npugen.resources import OPS
 from npugen.runtime.targets import TARGETS
 from npugen.spec import SpecError, load_specs
@@ -182,6 +184,13 @@ def test_a_jam_may_not_shuffle_the_updates_of_a_state():
     spec = "y, _ = argmax((k, x[k]) for k in N)", {"x": "float32 N"}, {"y": "int64"}
     with pytest.raises(SpecError, match=r"unroll_and_jam.*does not apply"):
         schedule_of(text, spec)
+
+
+def test_a_hoisted_condition_is_computed_even_where_it_is_false():
+    spec = "y[i] = 0\nif N > 4:\n    y[i] += x[i]", {"x": "float32 N"}, {"y": "float32 N"}
+    schedule = "with variant(main):\n    hoist(y[1], lt)"
+    plan = plan_variants(program(*spec, schedule=schedule), AVX512)[0].plan
+    assert [stage.when is TRUE for stage in plan.program.stages] == [True, True, False]
 
 
 def test_calls_that_a_variant_does_not_serve_go_to_the_others(build_text):
