@@ -15,6 +15,7 @@ from npugen.codegen.kernel import render_kernel
 from npugen.ir import compile_program, plan_binaries
 from npugen.ir.expr import TRUE
 from npugen.lower import check_schedule, lower
+from npugen.lower.printer import format_plan
 from npugen.lower.variants import plan_variants
 from npugen.resources import OPS
 from npugen.runtime.targets import TARGETS
@@ -191,6 +192,15 @@ def test_a_hoisted_condition_is_computed_even_where_it_is_false():
     schedule = "with variant(main):\n    hoist(y[1], lt)"
     plan = plan_variants(program(*spec, schedule=schedule), AVX512)[0].plan
     assert [stage.when is TRUE for stage in plan.program.stages] == [True, True, False]
+
+
+def test_a_stage_keeps_its_extent_when_that_value_is_hoisted():
+    spec = "y[i] = x[0] * (N + 2)", {"x": "float32 N"}, {"y": "float32 N + 2"}
+    assert "range(N + 2)" in format_plan(
+        plan_variants(program(*spec, schedule="with variant(main):\n    hoist(y, add)"), AVX512)[
+            0
+        ].plan
+    )
 
 
 def test_calls_that_a_variant_does_not_serve_go_to_the_others(build_text):

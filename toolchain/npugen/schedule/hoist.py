@@ -66,8 +66,8 @@ def with_producer(
     plan: Plan, stage: Stage, builder: Builder, values: Mapping[Expr, Expr], depth: int = 0
 ) -> Plan:
     """The builder's last stage goes before `stage`, in `depth` of its loops. `values` read it."""
-    second = map_stage(stage, partial(substitute, values=values))
-    # A condition that now reads the producer cannot guard it.
+    # The producer may be skipped, so neither the reader's ranges nor its own guard may read it.
+    second = replace(map_stage(stage, partial(substitute, values=values)), axes=stage.axes)
     first = replace(builder.stages[-1], turns=stage.turns[:depth], when=fixed_part(second.when))
     stages = [second if x is stage else x for x in plan.program.stages]
     insert_before(stages, second, with_fresh_indices(first))
