@@ -222,7 +222,7 @@ OPERATIONS |= {
     # `//` and `%` of an int32 up to 2**21 in magnitude, by one up to 2**16.
     "floordiv_small": _internal(2, np.floor_divide, integer_cycles=1.5, interval=bounds.quotient),
     "mod_small": _internal(2, np.remainder, integer_cycles=2, interval=bounds.remainder),
-    # The lesser of two floats, where NaN counts as the largest.
+    # Floats as integers in the same order, with NaN as the largest, and back.
     "sort_key32": _internal(1, numerics.sort_key, result=DType.INT32, cycles=1, integer_cycles=1),
     "sort_key64": _internal(1, numerics.sort_key, result=DType.INT64, cycles=1, integer_cycles=1),
     "from_key32": _internal(1, numerics.from_key, result=DType.FLOAT32),

@@ -92,7 +92,7 @@ class Printer:
         values = self.listed(result.value for result in stage.results)
         if isinstance(stage, CheckStage):
             return f"check {self.listed(x for x, _, _ in stage.checks)}  {loops}".rstrip()
-        targets = (Read(r.value.dtype, r.tensor, r.subscripts) for r in stage.results)
+        targets = (result.element for result in stage.results)
         return f"{self.listed(targets)} = {values}  {loops}".rstrip()
 
     def _range(self, axis: Axis, step: int = 1) -> str:

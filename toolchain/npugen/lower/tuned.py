@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from npugen.ir import BinaryPlan
-from npugen.ir.expr import TRUE, Read
+from npugen.ir.expr import TRUE
 from npugen.ir.printer import format_expr
 from npugen.ir.program import Program, Schedule
 from npugen.ir.schedules import read_schedule
@@ -22,7 +22,7 @@ def formula_digest(program: Program) -> str:
         for x in program.tensors.values()
     ]
     results = (result for stage in program.stages for result in stage.results)
-    sides = (x for r in results for x in (Read(r.value.dtype, r.tensor, r.subscripts), r.value))
+    sides = (x for r in results for x in (r.element, r.value))
     lines = [
         *map(format_expr, sides),
         *(format_expr(x.when) for x in program.stages if x.when is not TRUE),

@@ -101,10 +101,9 @@ class _Checker:
             replace(stage, results=(*targets, *stage.results)), guards=True
         ):
             for subscript, size, where in self._subscripts(node):
-                if Axis(subscript, ZERO, size) not in place.simplified().axes:  # type: ignore[arg-type]
-                    yield from self._check(
-                        self.expand(subscript), size, place.simplified(), where, stage
-                    )
+                plain = place.simplified()
+                if Axis(subscript, ZERO, size) not in plain.axes:  # type: ignore[arg-type]
+                    yield from self._check(self.expand(subscript), size, plain, where, stage)
 
     def _subscripts(self, node: Expr) -> Iterator[tuple[Expr, Expr, str]]:
         """Each with its size, and the words for its axis."""

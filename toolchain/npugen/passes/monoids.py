@@ -39,7 +39,7 @@ from npugen.passes.nans import has_nan
 from npugen.passes.substitution import Instantiation
 from npugen.runtime.dtypes import DType
 
-OPERATIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
+COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
 
 
 def make_monoids(plan: Plan) -> Plan:
@@ -75,7 +75,7 @@ def may_reorder_to_nan(reduction: Reduction) -> bool:
 
 
 def with_monoid(reduction: Reduction) -> Reduction:
-    return (plain_monoid if reduction.reducer.name in OPERATIONS else _written)(reduction)
+    return (plain_monoid if reduction.reducer.name in COMBINERS else _written)(reduction)
 
 
 def _redone(reduction: Reduction) -> tuple[Expr, ...]:
@@ -103,7 +103,7 @@ def _variables(side: str, **dtypes: DType) -> tuple[Var, ...]:
 
 def _built_in(name: str, identity: tuple[Expr, ...], dtype: DType) -> Monoid:
     (a,), (b,) = (_variables(side, **{name: dtype}) for side in "ab")
-    combine = (call(OPERATIONS[name], a, b),)
+    combine = (call(COMBINERS[name], a, b),)
     return Monoid(name, identity, (a,), (b,), combine, items=(b,), step=combine)
 
 

@@ -195,9 +195,8 @@ def _accurate_sum(fold: Reduction) -> tuple[Reduction, _State]:
     So a float32 runs in float64, and a float64 keeps what each addition lost (Knuth's two-sum).
     """
     wide, own = DType.FLOAT64, fold.values[0].dtype
-    widened = widened_sum(Component(own, fold, 0)).reduction
     if own is not wide or _is_widened(*fold.values):
-        running = plain_monoid(widened)
+        running = plain_monoid(widened_sum(Component(own, fold, 0)).reduction)
         return running, [cast(own, Component(wide, running, 0))]
     zero = number(wide, 0)
     total, lost, item = (Var(wide, f"a.{x}") for x in ("sum", "lost", "item"))

@@ -7,13 +7,13 @@ from functools import partial
 
 from npugen.ir.arith.algebra import ZERO, add, call, cast, constant, mul, sub
 from npugen.ir.builder import Builder, Element
-from npugen.ir.expr import TRUE, Axis, Component, Expr, Kind, Ranked, integer, substitute, walk
+from npugen.ir.expr import TRUE, Axis, Component, Expr, Kind, integer, substitute, walk
 from npugen.ir.places import outermost_folds
 from npugen.ir.program import Stage, Update, map_stage, stage_nodes, written
 from npugen.loops.arguments import Derived
 from npugen.loops.nest import fresh, twin
-from npugen.loops.plan import Plan, fixed_part, is_rectangular
-from npugen.passes.monoids import OPERATIONS, may_reorder_to_nan
+from npugen.loops.plan import Plan, fixed_part, has_sort, is_rectangular
+from npugen.passes.monoids import COMBINERS, may_reorder_to_nan
 from npugen.passes.prefixes import widened_sum
 from npugen.passes.substitution import Instantiation, with_fresh_indices
 from npugen.runtime.dtypes import DType
@@ -45,7 +45,7 @@ def block_scan(plan: Plan, stage: Stage, length: int) -> Plan:
         for fold, before in earlier.items():
             count = substitute(fold.reduction.axes[0].stop, {along.var: axes[-1].var})
             parts = before(number), _from(widened_sum(fold), first, count)
-            values[fold] = cast(fold.dtype, call(OPERATIONS[fold.reduction.reducer.name], *parts))
+            values[fold] = cast(fold.dtype, call(COMBINERS[fold.reduction.reducer.name], *parts))
         every = tuple(x for each in stage.axes for x in (axes if each is along else [each]))
         moved = map_stage(stage, partial(substitute, values=values))
         moved = map_stage(moved, partial(substitute, values={along.var: add(first, axes[-1].var)}))
@@ -71,8 +71,7 @@ def _prefixes(stage: Stage) -> tuple[Axis, list[Component]]:
         for x in stage_nodes(stage)
         if isinstance(x, Component) and not all(map(is_rectangular, x.reduction.axes))
     ]
-    is_plain = folds and set(folds) <= set(outermost_folds(stage))
-    is_plain = is_plain and not any(isinstance(x, Ranked) for x in stage_nodes(stage))
+    is_plain = folds and set(folds) <= set(outermost_folds(stage)) and not has_sort(stage)
     for axis in filter(is_rectangular, stage.axes) if is_plain else ():
         if all(_is_prefix(fold, axis) for fold in folds):
             return axis, folds
@@ -81,7 +80,7 @@ def _prefixes(stage: Stage) -> tuple[Axis, list[Component]]:
 
 def _is_prefix(fold: Component, along: Axis) -> bool:
     reduction, (own, *others) = fold.reduction, fold.reduction.axes
-    is_exact = reduction.reducer.name in OPERATIONS and not reduction.reducer.combine
+    is_exact = reduction.reducer.name in COMBINERS and not reduction.reducer.combine
     terms = (reduction.when, *reduction.values)
     return (
         is_exact
