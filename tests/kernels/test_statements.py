@@ -111,6 +111,20 @@ def test_sorts_are_stable_in_both_directions_with_nan_as_the_largest(kernel, dty
         run(np.zeros(2, dtype), np.zeros(3, bool))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_zeros_of_either_sign_keep_their_order_in_a_short_sort(kernel, dtype):
+    run = kernel(
+        {"x": f"{dtype}[M, 5]"},
+        {"up": f"{dtype}[M, 5]", "down": f"{dtype}[M, 5]"},
+        "up[i, r] = sorted(x[i, k] for k in 5)[r]",
+        "down[i, r] = sorted((x[i, k] for k in 5), reverse=True)[r]",
+    )
+    x = np.random.default_rng(0).choice([-1, -0.0, 0.0, 1], (301, 5)).astype(dtype)
+    for got, reverse in zip(run(x), (False, True), strict=True):
+        wanted = np.array([sorted(row, reverse=reverse) for row in x])
+        assert got.tobytes() == wanted.tobytes()
+
+
 def test_random_gives_the_published_values_of_threefry(kernel):
     run = kernel(
         {"key": "uint64[N]", "at": "uint64[N]"}, {"y": "float32[N]"}, "y[i] = random(key[i], at[i])"

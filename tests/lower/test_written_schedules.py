@@ -229,3 +229,10 @@ def test_a_block_may_stand_beside_a_reducer_with_laws():
     )
     programs = plan_binaries(operator, SPECS.reducers).programs
     assert [x.variant for each in programs for x in each.variants] == ["general"] * len(programs)
+
+
+def test_a_tile_is_refused_where_only_some_lanes_run():
+    spec = "y[i, j] = x[i, j]", {"x": "float32 M, N"}, {"y": "float32 M, N"}
+    block = "with variant(main):\n    vectorize(high)\n    cache_strips(j, 4, y)"
+    with pytest.raises(SpecError, match="all lanes run alike"):
+        schedule_of(f"y.split(i, high, low, 3)\n{block}", spec)

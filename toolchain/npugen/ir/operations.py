@@ -227,6 +227,8 @@ OPERATIONS |= {
     "sort_key64": _internal(1, numerics.sort_key, result=DType.INT64, cycles=1, integer_cycles=1),
     "from_key32": _internal(1, numerics.from_key, result=DType.FLOAT32),
     "from_key64": _internal(1, numerics.from_key, result=DType.FLOAT64),
+    # The first operand, or the second where that is 0. It is taken to be seldom needed.
+    "unless_zero": _internal(2, lambda value, other: np.where(value == 0, other, value)),
     # Maxima and minima of floats that change the first operand's bits only for a new extreme,
     # so that `differs(highest(best, x), best)` says whether `x` beats `best`.
     "highest": _internal(2, numerics.running_extreme(np.greater)),

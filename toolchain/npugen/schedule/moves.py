@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from npugen.ir.arith.algebra import ZERO, constant, replace_in
 from npugen.ir.expr import TRUE, Expr, Var
@@ -26,11 +27,12 @@ class Moves:
     @staticmethod
     def around(plan: Plan, loop: Loop) -> Moves:
         """For the vector loop that `loop` is, or is in."""
-        nest = (x for x in path_to(plan.body, loop) if isinstance(x, Loop))
-        vector = next((x for x in nest if x.mode is Mode.VECTOR), None)
-        if vector is None or vector.when is not TRUE:
-            raise Illegal("a loop in a vector loop")
-        return Moves(Lanes.of(vector, plan.target), dense_strides(buffers_in([vector])))
+        around = (x for x in path_to(plan.body, loop) if isinstance(x, Loop))
+        nest = list(dropwhile(lambda x: x.mode is not Mode.VECTOR, around))
+        # A tile is moved for all the lanes.
+        if not nest or any(x.when is not TRUE for x in nest):
+            raise Illegal("a loop in a vector loop, which all lanes run alike")
+        return Moves(Lanes.of(nest[0], plan.target), dense_strides(buffers_in(nest[:1])))
 
     def dense(self, expr: Expr | None) -> int | None:
         return None if expr is None else constant(replace_in(expr, self.strides))

@@ -6,9 +6,10 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from npugen.ir.arith.algebra import add, call, constant, replace_in, select, sub
+from npugen.ir.arith.algebra import add, call, cast, constant, number, replace_in, select, sub
 from npugen.ir.expr import DESCENDING, TRUE, Expr, Ranked, Reduction, Var
 from npugen.passes.substitution import Instantiation
+from npugen.runtime.dtypes import DType
 from npugen.simplify.engine import Context
 
 _MOST_VALUES = 32
@@ -23,15 +24,33 @@ def use_network(node: Expr, context: Context) -> Expr | None:
     is_few = min(extents) > 0 and math.prod(extents) <= _MOST_VALUES
     if not is_few or over.when is not TRUE or len(over.values) > 1:
         return None
-    values = [_item(over, steps) for steps in itertools.product(*map(range, extents))]
+    items = [_item(over, steps) for steps in itertools.product(*map(range, extents))]
     # A float's minimum and maximum would take several instructions each, to make NaN the largest.
     bits = 8 * node.dtype.itemsize if node.dtype.is_float else 0
-    values = [call(f"sort_key{bits}", x) if bits else x for x in values]
+    values = [call(f"sort_key{bits}", x) if bits else x for x in items]
     values = _sorted([_sorted([[x] for x in run]) for run in _runs(values, extents[-1])])
-    found, *others = values[::-1] if over.reducer.name == DESCENDING else values
+    reverse = over.reducer.name == DESCENDING
+    found, *others = values[::-1] if reverse else values
     for rank, value in enumerate(others, 1):
         found = select(call("eq", node.rank, rank), value, found)
-    return call(f"from_key{bits}", found) if bits else found
+    if not bits:
+        return found
+    zero = _stable_zero(items, node.rank, reverse)
+    return call("unless_zero", call(f"from_key{bits}", found), zero)
+
+
+def _stable_zero(items: Sequence[Expr], rank: Expr, reverse: bool) -> Expr:
+    """The item of that rank, if it is a zero. The keys put -0 first, but zeros keep their order."""
+    zero, left = number(items[0].dtype, 0), cast(DType.INT32, rank)
+    for item in items:
+        is_before = call("not", call("le", item, zero)) if reverse else call("lt", item, zero)
+        left = sub(left, cast(DType.INT32, is_before))
+    found: Expr = zero
+    for item in items:
+        is_zero = call("eq", item, zero)
+        found = select(call("and", is_zero, call("ge", left, number(DType.INT32, 0))), item, found)
+        left = sub(left, cast(DType.INT32, is_zero))
+    return found
 
 
 def _item(over: Reduction, steps: Sequence[int]) -> Expr:

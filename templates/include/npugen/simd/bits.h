@@ -50,3 +50,14 @@ NPG_SORT_KEY(32, vf32, vi32, +)
 NPG_SORT_KEY(64, hf64, hi64, +)
 NPG_INLINE vi64 sort_key64_vf64(vf64 x) { return (vi64){sort_key64_hf64(x.low), sort_key64_hf64(x.high)}; }
 NPG_INLINE vf64 from_key64_vi64(vi64 key) { return (vf64){from_key64_hi64(key.low), from_key64_hi64(key.high)}; }
+
+/* The compiler moves the work on `other` into the branch. */
+#define NPG_UNLESS_ZERO(T)                                                \
+    NPG_BINARY(unless_zero, T, NPG_LIKELY(a != 0) ? a : b)                \
+    NPG_INLINE v##T unless_zero_v##T(v##T value, v##T other) {            \
+        vbool is_zero = eq_v##T(value, splat_v##T(0));                    \
+        if (NPG_LIKELY(!any_vbool(is_zero))) return value;                \
+        return select_v##T(is_zero, other, value);                        \
+    }
+NPG_UNLESS_ZERO(f32)
+NPG_UNLESS_ZERO(f64)

@@ -71,8 +71,10 @@ NPG_LANES_64(f64)
 NPG_LANES_64(i64)
 NPG_LANES_64(u64)
 
-/* The first lane where the mask is on. */
-NPG_INLINE i64 lane_where_vi64(vi64 v, vbool mask) { return lane_vi64(v, __builtin_ctz(npg_mask_bits(mask))); }
+/* The first lane where the mask is on, or else the last. */
+NPG_INLINE i64 lane_where_vi64(vi64 v, vbool mask) {
+    return lane_vi64(v, __builtin_ctz(npg_mask_bits(mask) | 1u << (NPG_LANES - 1)));
+}
 
 NPG_INLINE vi32 npg_mask_to_words(vbool mask) {
     return select_vi32(mask, splat_vi32(-1), splat_vi32(0));
