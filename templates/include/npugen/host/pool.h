@@ -38,7 +38,7 @@ static struct {
 
     _Alignas(128) atomic_uint job_number;
     atomic_uint attendance; /* NPG_JOB_OPEN, and the number of workers in the job. */
-    atomic_int team;
+    atomic_int team, callers_cpu;
     npg_task task;
     void *argument;
     fenv_t float_mode;
@@ -101,10 +101,22 @@ static inline bool npg_join_job(void) {
     return false;
 }
 
+/* Linux may wake a worker on the caller's core, and then does so for every short job that follows. */
+static inline void npg_leave_callers_cpu(void) {
+    int cpu = sched_getcpu();
+    cpu_set_t allowed, others;
+    if (cpu < 0 || cpu != npg_pool.callers_cpu || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    others = allowed;
+    CPU_CLR(cpu, &others);
+    if (npg_pool.team <= CPU_COUNT(&allowed) && sched_setaffinity(0, sizeof others, &others) == 0)
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static inline void *npg_worker(void *number) {
     int self = (int)(intptr_t)number;
     for (unsigned seen = 0;;) {
         seen = npg_await_job(seen, self < npg_pool.team);
+        if (self < npg_pool.team) npg_leave_callers_cpu();
         if (self < npg_pool.team && npg_join_job()) {
             /* A caller may flush subnormals, and the thread count must not change the result. */
             fesetenv(&npg_pool.float_mode);
@@ -158,6 +170,7 @@ static inline void npg_open_job(npg_task task, void *argument, uint64_t count, i
     npg_pool.task = task;
     npg_pool.argument = argument;
     npg_pool.team = team;
+    npg_pool.callers_cpu = sched_getcpu();
     fegetenv(&npg_pool.float_mode);
     for (int member = 0; member < team; member++)
         npg_pool.ranges[member].bounds = count * member / team | count * (member + 1) / team << 32;
