@@ -34,6 +34,8 @@ cdef extern from "npugen/kernel.h" nogil:
         const void *values
     ctypedef struct npg_host:
         pass
+    ctypedef struct npg_store:
+        pass
     ctypedef struct npg_call:
         const npg_tensor *tensors
         const i64 *symbols
@@ -65,11 +67,19 @@ cdef extern from "npugen/kernel.h" nogil:
     i64 npg_batch_offset(const npg_tensor *, i64 batch, i64 index)
     void *npg_reserve(npg_frame *, f64 size)
     void *npg_grow(npg_frame *, void *, f64 size)
+    bint npg_is_constant(const npg_call *, i64 input)
+    bint npg_store_is_new(const npg_call *)
+    void *npg_kept(const npg_call *, f64 size)
     i32 npg_blame_value(const npg_call *, i32 fault, i64 value)
     const char *npg_show_value(const char *before, i64 value, const char *after)
     void npg_fetch_far(const void *, i64 bytes)
     npg_axis npg_cut(i64 extent, i64 grain)
     i32 npg_share(const npg_call *, npg_part, const npg_slot *, npg_axis *, i64 rank, f64 cycles)
-    i32 npg_enter(npg_body, const npg_tensor *, const i64 *, const npg_attr *, const npg_host *, npg_blame *)
-    i32 npg_run_dense(npg_frame *, npg_body, const char *itemsizes, i64 count, f64 cycles)
+    i32 npg_enter(npg_body, const npg_tensor *, const i64 *, const npg_attr *, const npg_host *, npg_blame *, npg_store *)
+    i32 npg_run_dense(npg_frame *, npg_body, const char *itemsizes, i64 count, f64 cycles, bint has_products)
     i32 npg_status(i32 fault, const char **message)
+
+    const i32 NPG_INT8, NPG_UINT8, NPG_INT16
+    bint npg_product_f32(npg_frame *, ...)
+    bint npg_product_f64(npg_frame *, ...)
+    bint npg_product_i32(npg_frame *, ...)

@@ -1,4 +1,4 @@
-/* The one signature of every kernel. A binary exports `npugen_kernel` and nothing else. */
+/* The one signature of every kernel. A binary exports `npugen_kernel`, and may add one with a store. */
 #ifndef NPUGEN_ABI_H
 #define NPUGEN_ABI_H
 
@@ -51,5 +51,21 @@ enum { NPG_LEFT_OUT, NPG_GIVEN, NPG_IN_PLACE };
    thread's next call. */
 typedef int32_t (*npg_kernel)(const npg_tensor *tensors, const int64_t *symbols,
                               const npg_attr *attrs, const npg_host *host, const char **message);
+
+/* Where a kernel keeps what it works out from constant inputs. The attributes are constant too.
+
+   The kernel sets `used` to the bytes that it took. If those are more than `size`, it has done nothing
+   and gives NPG_NO_MEMORY, and the caller may call again with more. */
+typedef struct {
+    uint64_t constant; /* A bit for each input that is the same in all calls with this memory. */
+    char *memory;      /* Aligned to 64 bytes. */
+    int64_t size, used;
+    int64_t is_new; /* The kernel fills the memory if so, and else only reads it. */
+} npg_store;
+
+/* `npugen_kernel_with_store`, which only a binary that has something to keep exports. */
+typedef int32_t (*npg_storing_kernel)(const npg_tensor *tensors, const int64_t *symbols,
+                                      const npg_attr *attrs, const npg_host *host,
+                                      const char **message, npg_store *store);
 
 #endif

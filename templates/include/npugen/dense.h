@@ -17,6 +17,9 @@ typedef struct {
     int64_t size, from, to;
 } npg_copied_axis;
 
+/* `load_tile_32`, in kernels that have it anyway: it takes long to compile. */
+typedef void (*npg_transposer)(void *, int64_t, const void *, int64_t, int64_t, int64_t, int64_t);
+
 /* A piece of work is a run of `columns` in a band of `rows`. `axes` count the pieces: first the runs,
    then the bands, and then the places on the tensor's other axes. */
 typedef struct {
@@ -25,6 +28,7 @@ typedef struct {
     const npg_copied_axis *axes;
     npg_copied_axis rows, columns;
     int64_t itemsize, rank, band, pieces, pieces_a_task;
+    npg_transposer transpose;
 } npg_copy;
 
 static inline int64_t npg_least(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -56,6 +60,10 @@ static __attribute__((unused)) void npg_copy_task(void *argument, int64_t task) 
         int64_t rows = npg_least(copy.rows.size - place[1] * copy.band, copy.band);
         const char *from = copy.from + read * copy.itemsize;
         char *to = copy.to + written * copy.itemsize;
+        for (; copy.transpose && copy.itemsize == 4 && apart == 1 && length >= NPG_LANES; length -= NPG_LANES) {
+            copy.transpose(to, pitch, from, step, 1, rows, NPG_LANES);
+            to += 4 * NPG_LANES, from += 4 * NPG_LANES * step;
+        }
         if (copy.itemsize == 1) NPG_COPY_AS(int8_t)
         if (copy.itemsize == 2) NPG_COPY_AS(int16_t)
         if (copy.itemsize == 4) NPG_COPY_AS(int32_t)
@@ -91,7 +99,8 @@ static inline void npg_run_copy(const npg_host *host, npg_copy copy, npg_copied_
 }
 
 /* Points `tensor` at a dense copy, if that pays and there is memory. A stride of 0 stays 0. */
-static inline void npg_make_dense(npg_frame *frame, npg_tensor *tensor, int64_t itemsize, double cycles) {
+static inline void npg_make_dense(npg_frame *frame, npg_tensor *tensor, int64_t itemsize, double cycles,
+                                  npg_transposer transpose) {
     double count = 1;
     for (int64_t axis = 0; axis < tensor->rank; axis++)
         count *= tensor->strides[axis] || !tensor->sizes[axis] ? tensor->sizes[axis] : 1;
@@ -108,7 +117,7 @@ static inline void npg_make_dense(npg_frame *frame, npg_tensor *tensor, int64_t 
         else axes[rank++] = (npg_copied_axis){size, from, to};
         to *= size;
     }
-    npg_copy copy = {.from = tensor->data, .to = data, .itemsize = itemsize};
+    npg_copy copy = {.from = tensor->data, .to = data, .itemsize = itemsize, .transpose = transpose};
     npg_run_copy(frame->call->host, copy, axes, rank);
     *tensor = (npg_tensor){data, tensor->rank, tensor->sizes, strides};
 }
@@ -125,22 +134,24 @@ static inline int npg_has_gaps(const npg_tensor *tensor) {
 }
 
 static __attribute__((noinline, unused)) int32_t npg_run_on_copies(
-    npg_frame *frame, npg_body body, const char *itemsizes, int64_t count, double cycles) {
+    npg_frame *frame, npg_body body, const char *itemsizes, int64_t count, double cycles,
+    npg_transposer transpose) {
     const npg_call *call = frame->call;
     npg_tensor tensors[count];
     for (int64_t at = 0; at < count; at++) tensors[at] = call->tensors[at];
     for (int64_t at = 0; itemsizes[at]; at++)
-        if (npg_has_gaps(&tensors[at])) npg_make_dense(frame, &tensors[at], itemsizes[at] - '0', cycles);
-    return npg_enter(body, tensors, call->symbols, call->attrs, call->host, call->blame);
+        if (itemsizes[at] != '-' && npg_has_gaps(&tensors[at]))
+            npg_make_dense(frame, &tensors[at], itemsizes[at] - '0', cycles, transpose);
+    return npg_enter(body, tensors, call->symbols, call->attrs, call->host, call->blame, call->store);
 }
 
-/* Runs `body`, which takes about `cycles`. `itemsizes` has a digit for each input, and `count`
-   includes the outputs. */
-static inline int32_t npg_run_dense(npg_frame *frame, npg_body body, const char *itemsizes,
-                                    int64_t count, double cycles) {
+/* Runs `body`, which takes about `cycles`. `itemsizes` has a digit for each input, or a dash for
+   one that is read in any strides. `count` includes the outputs. */
+NPG_INLINE int32_t npg_run_dense(npg_frame *frame, npg_body body, const char *itemsizes,
+                                 int64_t count, double cycles, int has_products) {
     for (int64_t at = 0; itemsizes[at]; at++)
         if (npg_has_gaps(&frame->call->tensors[at]))
-            return npg_run_on_copies(frame, body, itemsizes, count, cycles);
+            return npg_run_on_copies(frame, body, itemsizes, count, cycles, has_products ? load_tile_32 : NULL);
     return body(frame);
 }
 

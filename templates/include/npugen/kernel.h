@@ -30,6 +30,7 @@ typedef struct {
     const npg_attr *attrs;
     const npg_host *host;
     npg_blame *blame;
+    npg_store *store; /* or NULL */
 } npg_call;
 
 NPG_RARE int32_t npg_blame_value(const npg_call *call, int32_t fault, int64_t value) {
@@ -99,6 +100,7 @@ typedef struct npg_block {
 typedef struct {
     const npg_call *call;
     npg_block *blocks;
+    void *work; /* for product.h */
 } npg_frame;
 
 enum { NPG_BLOCK_HEADER = 64 };
@@ -120,6 +122,21 @@ static inline void *npg_grow(npg_frame *frame, void *memory, double bytes) {
     return memory && bytes <= size ? memory : npg_reserve(frame, bytes > 2 * size ? bytes : 2 * size);
 }
 
+static inline int npg_is_constant(const npg_call *call, int64_t input) {
+    return call->store && input < 64 && call->store->constant >> input & 1;
+}
+
+static inline int npg_store_is_new(const npg_call *call) { return call->store && call->store->is_new; }
+
+/* The next part of the store. A variant asks for its parts in one order, before it does any work. */
+static inline void *npg_kept(const npg_call *call, double bytes) {
+    if (bytes > 0x1p52) return NULL;
+    npg_store *store = call->store;
+    int64_t start = store->used;
+    store->used += (bytes > 0 ? (int64_t)bytes : 0) / 64 * 64 + 64;
+    return store->used <= store->size ? store->memory + start : NULL;
+}
+
 static inline int32_t npg_leave(npg_frame *frame, int32_t fault) {
     const npg_host *host = frame->call->host;
     for (npg_block *block = frame->blocks, *previous; block; block = previous) {
@@ -132,9 +149,11 @@ static inline int32_t npg_leave(npg_frame *frame, int32_t fault) {
 typedef int32_t (*npg_body)(npg_frame *);
 
 static inline int32_t npg_enter(npg_body body, const npg_tensor *tensors, const int64_t *symbols,
-                                const npg_attr *attrs, const npg_host *host, npg_blame *blame) {
-    npg_call call = {tensors, symbols, attrs, host, blame};
+                                const npg_attr *attrs, const npg_host *host, npg_blame *blame,
+                                npg_store *store) {
+    npg_call call = {tensors, symbols, attrs, host, blame, store};
     npg_frame frame = {&call, NULL};
+    if (store) store->used = 0; /* A call that starts again may have left it half filled. */
     return npg_leave(&frame, body(&frame));
 }
 
@@ -146,6 +165,7 @@ static inline int32_t npg_status(int32_t fault, const char **message) {
 
 #include "dense.h"
 #include "partition.h"
+#include "product.h"
 #include "sort.h"
 
 #endif

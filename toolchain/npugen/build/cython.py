@@ -19,7 +19,7 @@ from npugen.build.errors import BuildError
 from npugen.build.units import in_two_units
 from npugen.runtime.targets import TARGETS
 
-_EXPORTS = ["npugen_kernel"]
+_EXPORTS = ["npugen_kernel*"]
 # Made static, the module's initialiser and all that it needs are dropped before they are compiled.
 _WRAPPER = """\
 #define PY_SSIZE_T_CLEAN

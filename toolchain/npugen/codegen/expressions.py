@@ -11,7 +11,7 @@ from npugen.ir.expr import TRUE, Call, Cast, Const, Expr, Var
 from npugen.ir.program import Program, Role
 from npugen.loops.layout import BatchOffset
 from npugen.loops.names import Names
-from npugen.loops.nest import Buffer, Load
+from npugen.loops.nest import Buffer, Load, Multiply
 from npugen.runtime.dtypes import DType
 from npugen.vectorise.values import Address, address, is_vector
 
@@ -88,6 +88,13 @@ class Expressions:
         types = ("void *" if by_width and isinstance(x, Address) else type_of(x) for x in args)
         self.declarations[name] = f"{result} {name}({', '.join(types)})"
         return f"{name}({', '.join(map(self, args))})"
+
+    def product(self, multiply: Multiply) -> str:
+        """The call of product.h, which is false if it finds no memory."""
+        operands = multiply.a, multiply.b
+        args = [*map(self, (*operands, multiply.c, *multiply.tables, *multiply.counts))]
+        args += (f"NPG_{x.dtype.upper()}" for x in operands if x.dtype.is_integer)
+        return f"npg_product_{suffix(multiply.c.dtype)}(frame, {', '.join(args)})"
 
     def _text(self, expr: Expr) -> tuple[str, str | None]:
         """The text, and its outermost operator if it has one."""

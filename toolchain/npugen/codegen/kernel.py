@@ -12,8 +12,8 @@ from npugen.ir.arith.algebra import constant
 from npugen.ir.arith.polynomial import sort_key
 from npugen.ir.expr import BATCH_SIZE, FALSE, OUTER_SIZE, TRUE, Call, Expr, Kind, Presence, Var
 from npugen.ir.program import Role
-from npugen.loops.arguments import AttrValue, Extent
-from npugen.loops.blocks import statements
+from npugen.loops.arguments import STORE_IS_NEW, AttrValue, Constancy, Extent
+from npugen.loops.blocks import buffers_in, statements
 from npugen.loops.layout import Stretch, Stride
 from npugen.loops.names import Names
 from npugen.loops.nest import (
@@ -28,6 +28,7 @@ from npugen.loops.nest import (
     If,
     Let,
     Loop,
+    Multiply,
     Parallel,
     Prefetch,
     Run,
@@ -36,7 +37,7 @@ from npugen.loops.nest import (
     Store,
     While,
 )
-from npugen.lower import Kernel
+from npugen.lower.kernel import ENTRY, Kernel
 from npugen.runtime.dtypes import DType
 from npugen.runtime.targets import Target
 from npugen.vectorise.values import address
@@ -49,9 +50,9 @@ def render_kernel(kernel: Kernel, target: Target, source_name: str) -> str:
     module = _Module(kernel)
     for variant in module.kernel.variants:
         _Function(module, f"run_{variant.name}", f"For {variant.purpose}.").write(variant.plan.body)
-    _Function(module, "choose_variant", "Picks the variant for this call.").write(kernel.entry)
-    start = Run("choose_variant", kernel.variants[-1].plan.cycles)
-    _Function(module, "copy_inputs", "Closes the gaps in inputs first.").write((start,))
+    _Function(module, ENTRY, "Picks the variant for this call.").write(kernel.entry)
+    _Function(module, "copy_inputs", "Closes the gaps in inputs first.").write(kernel.start)
+    exact = next((x for x in kernel.variants if x.plan.redoes_folds), kernel.variants[-1])
     return render(
         "kernel.pyx.j2",
         operator=kernel.program.name,
@@ -59,7 +60,8 @@ def render_kernel(kernel: Kernel, target: Target, source_name: str) -> str:
         target=target.name,
         declarations=[text for _, text in sorted(module.declarations.items())],
         functions=module.functions,
-        restart=next((x.name for x in kernel.variants if x.plan.redoes_folds), None),
+        restart=exact.name if module.abandons else None,
+        keeps=any(x.kept for variant in kernel.variants for x in buffers_in(variant.plan.body)),
         faults=[text.split("{}") for text in module.faults],
     )
 
@@ -70,6 +72,8 @@ class _Module:
     functions: list[_Function] = field(default_factory=list)
     declarations: dict[str, str] = field(default_factory=dict)
     faults: dict[str, int] = field(default_factory=dict)
+    abandons: bool = False
+    multiplies: bool = False
 
 
 class _Function:
@@ -129,6 +133,7 @@ class _Function:
     def _source(self, var: Var) -> str:
         """Where the kernel's arguments hold `var`."""
         attrs = [attr if isinstance(attr, str) else attr.name for attr in self.program.attrs]
+        tensors = [tensor.name for tensor in self.program.arguments]
         match var:
             case Buffer(role=Role.LIST_ATTR):
                 return f"<{type_of(var)}>call.attrs[{attrs.index(var.name)}].values"
@@ -141,10 +146,12 @@ class _Function:
             case Extent():
                 return f"npg_size(&{self.text.tensor(var.tensor)}, {var.axis})"
             case Presence(tensor=name, in_place=in_place):
-                at = len(self.program.symbols) + [x.name for x in self.program.arguments].index(
-                    name
-                )
+                at = len(self.program.symbols) + tensors.index(name)
                 return f"call.symbols[{at}] >= {'NPG_IN_PLACE' if in_place else 'NPG_GIVEN'}"
+            case Constancy(tensor=name):
+                return f"npg_is_constant(call, {tensors.index(name)})"
+            case _ if var is STORE_IS_NEW:
+                return "npg_store_is_new(call)"
             case AttrValue():
                 pointer = "f64 *" if var.dtype.is_float else "i64 *"
                 value = f"(<{pointer}>call.attrs[{attrs.index(var.attr)}].values)[{var.position}]"
@@ -199,6 +206,7 @@ class _Function:
                 test = f"npg_rarely({text(condition)})" if statement.is_rare else text(condition)
                 yield from self._indented(f"if {test}:", body)
             case Abandon(condition=condition):
+                self.module.abandons = True
                 yield from (f"if not ({text(condition)}):", "    return NPG_FAULT_NAN")
             case Check(condition=condition, message=message):
                 fault = self.module.faults.setdefault(message, len(self.module.faults) + 1)
@@ -210,14 +218,20 @@ class _Function:
             case Sort(order=order, values=values, count=count, low=low, high=high):
                 args = order, values, count, low, high, TRUE if statement.reverse else FALSE
                 yield text.function(f"npg_rank_{suffix(values.dtype)}", "void", *args)
+            case Multiply():
+                self.module.multiplies = True
+                yield from (f"if not {text.product(statement)}:", "    return NPG_FAULT_NO_MEMORY")
             case Allocate():
                 yield from self._allocate(statement)
             case Parallel():
                 yield from self._parallel(statement)
             case Run(name=name, cycles=Expr() as cycles):
-                sizes = "".join(str(x.dtype.itemsize) for x in self.program.with_role(Role.INPUT))
+                inputs = self.program.with_role(Role.INPUT)
+                sizes = "".join(
+                    "-" if x.name in statement.spared else str(x.dtype.itemsize) for x in inputs
+                )
                 tensors = f'b"{sizes}", {len(self.program.arguments)}, {text(cycles)}'
-                yield f"return npg_run_dense(frame, {name}, {tensors})"
+                yield f"return npg_run_dense(frame, {name}, {tensors}, {self.module.multiplies})"
             case Run(name=name):
                 yield f"return run_{name}(frame)"
             case _:
@@ -227,7 +241,8 @@ class _Function:
         buffer, sizes = allocate.buffer, [constant(size) for size in allocate.shape]
         count = math.prod(size for size in sizes if size is not None)
         grows = UNSIZED in buffer.shape
-        if None not in sizes and not grows and 0 < count * buffer.dtype.itemsize <= _STACK_BYTES:
+        is_fixed = None not in sizes and not (grows or buffer.kept)
+        if is_fixed and 0 < count * buffer.dtype.itemsize <= _STACK_BYTES:
             self.variables[self.names(buffer)] = f"{element_type(buffer.dtype)}[{count}]"
             return
         # In floating point, a size that is too large fails to be allocated and does not wrap.
@@ -237,6 +252,8 @@ class _Function:
         if grows:
             self.given += {f"{kind}{name} = NULL"}.difference(self.given)
             yield f"{name} = <{kind}>npg_grow(frame, {name}, {size})"
+        elif buffer.kept:
+            yield f"{self._local(buffer)} = <{kind}>npg_kept(call, {size})"
         else:
             yield f"{self._local(buffer)} = <{kind}>npg_reserve(frame, {size})"
         yield from (f"if {self.names(buffer)} == NULL:", "    return NPG_FAULT_NO_MEMORY")

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from npugen.ir.arith.algebra import ZERO
-from npugen.ir.expr import Expr, Var, rewriter
+from npugen.ir.expr import Expr, Kind, Var, rewriter
 from npugen.loops.blocks import map_exprs
 from npugen.loops.plan import Plan
+from npugen.runtime.dtypes import DType
 
 
 class AttrValue(Var):
@@ -22,6 +23,16 @@ class Extent(Var):
 
     tensor: str = ""
     axis: int = -1
+
+
+class Constancy(Var):
+    """Whether the input `tensor` is the same in all the calls that share this call's store."""
+
+    tensor: str = ""
+
+
+# Whether this call is the one that fills the store.
+STORE_IS_NEW = Var(DType.BOOL, "store_is_new", Kind.ATTR, serial=-1)
 
 
 class Derived(Var):

@@ -20,7 +20,7 @@ from npugen.ir.numerics import Array, cast, cast_wide, stable_order
 from npugen.ir.operations import OPERATIONS
 from npugen.ir.program import Role, Tensor
 from npugen.ir.reference import Evaluation
-from npugen.loops.arguments import AttrValue, Derived, Extent
+from npugen.loops.arguments import STORE_IS_NEW, AttrValue, Constancy, Derived, Extent
 from npugen.loops.layout import BatchOffset, Stretch, Stride
 from npugen.loops.nest import (
     Abandon,
@@ -35,6 +35,7 @@ from npugen.loops.nest import (
     Let,
     Load,
     Loop,
+    Multiply,
     Order,
     Parallel,
     Prefetch,
@@ -161,12 +162,25 @@ class Interpreter:
                 self._store(order, low := value(statement.low), np.int64(0))
                 for rank in range(low, value(statement.high)):
                     self._store(order, rank, places[rank])
+            case Multiply():
+                self._multiply(statement)
             case Parallel():
                 self._tasks(statement)
             case Prefetch() | Do():
                 pass
             case _:
                 raise InvalidNest(f"{type(statement).__name__} is no part of a scalar nest")
+
+    def _multiply(self, product: Multiply) -> None:
+        counts = [self._value(count, {}) for count in product.counts]
+        tables = [
+            [self._load(table, at) for at in range(counts[number // 2])]
+            for number, table in enumerate(product.tables)
+        ]
+        rows, columns, depth = (list(zip(*tables[at : at + 2], strict=True)) for at in (0, 2, 4))
+        for (a, c), (b, across) in itertools.product(rows, columns):
+            terms = (self._load(product.a, a + p) * self._load(product.b, b + q) for p, q in depth)
+            self._store(product.c, c + across, sum(terms, product.c.dtype.numpy.type(0)))
 
     def _tasks(self, parallel: Parallel) -> None:
         shares = []
@@ -226,6 +240,8 @@ class Interpreter:
         match var:
             case Stretch():
                 return 1
+            case _ if isinstance(var, Constancy) or var is STORE_IS_NEW:
+                return True
             case Presence():
                 return self.call.variables[var]
             case Stride(tensor=name, axis=axis):

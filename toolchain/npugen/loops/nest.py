@@ -1,7 +1,8 @@
 """The loop IR.
 
     Statement = Loop | Fold | Let | Assign | Store | Check | Allocate | Sort   the scheduled nest
-              | Transfer | Prefetch | Parallel | If | While | Do | Run         added on the way down
+              | Multiply | Transfer | Prefetch | Parallel                      added on the way down
+              | If | While | Do | Run
 
 A `Load` is safe wherever the loops that it mentions are open: it is in bounds there, or its own
 `when` says so. Passes may therefore hoist, share and speculate loads freely.
@@ -51,6 +52,7 @@ class Buffer(Var):
     format: Format = Format.ND
     stretches: bool = False  # Its last stride may be 0 as well as 1.
     mutable: bool = False  # The order of its stores, and of its loads among them, matters.
+    kept: bool = False  # It lies in the caller's store, and so outlasts the call.
 
     @property
     def stored_axes(self) -> tuple[StoredAxis, ...]:
@@ -182,6 +184,7 @@ class Mode(Enum):
     VECTOR = auto()  # `copies` vectors at a time
     JAM = auto()  # `copies` iterations at a time, which share the loops inside
     UNROLL = auto()  # at most `copies` iterations, each written out
+    TENSOR = auto()  # with the loops inside it, by the micro-kernels of a product
 
 
 @dataclass(frozen=True)
@@ -311,7 +314,7 @@ class Check(Statement):
 
 @dataclass(frozen=True)
 class Abandon(Check):
-    """Unless `condition` holds, the whole call starts again in the variant that redoes folds."""
+    """Unless `condition` holds, the whole call starts again in a variant that is exact."""
 
     message: str = "a reordered fold gave NaN"
 
@@ -350,6 +353,25 @@ class Sort(Statement):
     def room(count: Expr) -> Expr:
         """As sort.h lays it out. No memory is that large where 32 bits cannot count the values."""
         return select(call("lt", count, 1 << 31), add(mul(count, 4), 128), 1 << 60)
+
+
+@dataclass(frozen=True)
+class Multiply(Statement):
+    """`c[i, j] = sum(a[i, k] * b[j, k] for k)`, over the `counts` of `i`, `j` and `k`.
+
+    An offset is the sum of two entries. `tables` are those of `i` in `a` and in `c`, of `j` in `b`
+    and in `c`, and of `k` in `a` and in `b`.
+    """
+
+    a: Buffer
+    b: Buffer
+    c: Buffer
+    tables: tuple[Buffer, ...]
+    counts: tuple[Expr, ...]
+
+    @property
+    def targets(self) -> tuple[Var, ...]:
+        return (self.c,)
 
 
 @dataclass(frozen=True)
@@ -418,3 +440,4 @@ class Run(Statement):
 
     name: str
     cycles: Expr | None = None
+    spared: frozenset[str] = frozenset()  # the inputs that get none in any case

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from npugen.ir.arith.algebra import ZERO, all_of, conjuncts, is_fixed
-from npugen.ir.expr import Axis, Component, Expr, Ranked, Read, Var
+from npugen.ir.expr import Axis, Component, Expr, Ranked, Read, Turn, Var
 from npugen.ir.program import (
     Program,
     Result,
@@ -109,6 +109,25 @@ class CheckStage(Stage):
 @dataclass(frozen=True)
 class Packing(Stage):
     """A copy whose axes run, and are stored, in the order that they are listed in."""
+
+
+@dataclass(frozen=True)
+class Product(Packing):
+    """A sum of one element times another, with no more to it, which micro-kernels compute."""
+
+
+class Tile(Turn):
+    """A loop around stages whose turns are independent. Together they cover `whole`.
+
+    With a `divisor`, the turn is the index's quotient by that.
+    """
+
+    whole: tuple[Expr, Expr] = (ZERO, ZERO)
+    divisor: Expr | None = None
+
+
+class Phase(Tile):
+    """Its turns write neighbouring elements, so it stays inside the loops over tiles."""
 
 
 def turns_needed(stages: Iterable[Stage], stage: Stage, tensors: Collection[str]) -> int:

@@ -86,6 +86,8 @@ def _vectors(plan: Plan, path: Sequence[Statement], around: Sequence[Loop]) -> s
         x for x in block if isinstance(x, Fold) and not x.changes.isdisjoint(path[-1].mentions)
     ]
     own = [*around, *loops(folds)]
+    if any(loop.mode is Mode.TENSOR for loop in own):
+        return "multiplied by micro-kernels"
     if vectors := [loop for loop in own if loop.mode is Mode.VECTOR]:
         text = (
             f"vectorised along {_listed(vectors)}, {vectors[0].copies} x {plan.target.lanes} lanes"

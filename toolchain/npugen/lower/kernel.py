@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from npugen.ir.arith.algebra import all_of, call
 from npugen.ir.costs import is_series
 from npugen.ir.expr import Expr
-from npugen.ir.program import Program
-from npugen.loops.blocks import is_register_tile, loops, nodes
-from npugen.loops.nest import Block, If, Run
+from npugen.ir.program import Program, Role
+from npugen.loops.blocks import is_register_tile, loops, nodes, statements
+from npugen.loops.layout import Stride
+from npugen.loops.nest import Block, If, Multiply, Run
 from npugen.loops.plan import Plan
 from npugen.lower.pipeline import run
 from npugen.lower.variants import Variant, plan_variants, written_variant
@@ -19,16 +20,19 @@ from npugen.passes.values import named
 from npugen.runtime.targets import TARGETS, Target
 from npugen.strategies.goal import Goal
 
+ENTRY = "choose_variant"
+
 
 @dataclass(frozen=True)
 class Kernel:
-    """`entry` runs one of the variants, whose plans are finished.
+    """`start` copies the inputs that have gaps. `entry` then runs one of the finished variants.
 
     With `interleave`, the C compiler should reorder independent instructions.
     """
 
     program: Program
     variants: tuple[Variant, ...]
+    start: Block
     entry: Block
     interleave: bool
 
@@ -58,7 +62,22 @@ def lower(program: Program, target: Target) -> Kernel:
     has_chains = target.has_short_window and any(map(is_series, nodes(nests)))
     # A register tile has no registers to spare, and would be spilled.
     interleave = has_chains and not any(map(is_register_tile, loops(nests)))
-    return Kernel(general, variants, entry, interleave)
+    return Kernel(general, variants, named(tuple(_start(variants))), entry, interleave)
+
+
+def _start(variants: tuple[Variant, ...]) -> Iterator[If | Run]:
+    """Micro-kernels pack an operand from any strides, so their variant needs no copy of it."""
+    run = Run(ENTRY, variants[-1].plan.cycles)
+    for plan in (x.plan for x in variants if x.plan.wanted):
+        products = [x for x in statements(plan.body) if isinstance(x, Multiply)]
+        strided = {x: {v for v in x.free if isinstance(v, Stride)} for x in plan.assumptions}
+        dense = {stride.tensor for strides in strided.values() for stride in strides}
+        inputs = {x.name for p in products for x in (p.a, p.b) if x.role is Role.INPUT}
+        if plan.wanted and (spared := inputs - dense):
+            serves = all_of([plan.wanted, *(x for x in strided if not strided[x])])
+            yield If(serves, (replace(run, spared=frozenset(spared)),))
+            break
+    yield run
 
 
 def _entry(variants: tuple[Variant, ...]) -> Iterator[If | Run]:

@@ -21,6 +21,7 @@ from npugen.passes.outputs import skip_unwanted
 from npugen.passes.placement import place_stages, reverse_loops
 from npugen.passes.prefixes import scan_prefixes
 from npugen.passes.prepare import prepare
+from npugen.passes.products import call_micro_kernels
 from npugen.passes.storage import allocate_locals, forward_stores
 from npugen.passes.strides import settle_tiles
 from npugen.passes.sums import block_sums
@@ -37,6 +38,7 @@ from npugen.simplify.networks import use_network
 from npugen.simplify.windows import anchor_window
 from npugen.strategies.axes import collapse_axes, cut_prefixes, cut_reductions, cut_scatters
 from npugen.strategies.columns import interchange_columns
+from npugen.strategies.contractions import isolate_contractions, tile_contractions
 from npugen.strategies.fusion import fuse_loops
 from npugen.strategies.gathers import pack_planes
 from npugen.strategies.goal import Goal
@@ -55,6 +57,7 @@ from npugen.strategies.threads import share_outer_loops, with_cycles
 from npugen.strategies.transposes import choose_tiles, transpose_in_registers
 from npugen.strategies.unrolling import share_rows, unroll_short_loops
 from npugen.strategies.vectors import choose_vector_axes
+from npugen.strategies.weights import prepare_weights
 from npugen.vectorise.primitives import use_primitives
 from npugen.vectorise.widen import widen
 
@@ -107,6 +110,9 @@ PASSES = (
     Strategy("lift", Level.STAGES, hoist_invariants),
     Strategy("chunks", Level.STAGES, cut_reductions),
     Strategy("scatters", Level.STAGES, cut_scatters),
+    Strategy("isolate", Level.STAGES, isolate_contractions),
+    Strategy("weights", Level.STAGES, prepare_weights),
+    Strategy("contractions", Level.TILING, tile_contractions),
     # On scalar loops over logical subscripts.
     Pass("place", place_stages),
     Strategy("outward", Level.NESTS, hoist_independent_loops),
@@ -128,6 +134,7 @@ PASSES = (
     Pass("parallelise", make_tasks),  # before tiles, so that each task fills its own
     # On offsets.
     Pass("layout", flatten),
+    Pass("products", call_micro_kernels),
     Pass("ragged", rebase_ragged_loops),
     Pass("expand", unroll_scheduled_loops),
     Strategy("transposes", Level.TILES, choose_tiles),

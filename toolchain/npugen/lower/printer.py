@@ -23,6 +23,7 @@ from npugen.loops.nest import (
     Load,
     Loop,
     Mode,
+    Multiply,
     Parallel,
     Prefetch,
     Sort,
@@ -31,7 +32,7 @@ from npugen.loops.nest import (
     Transfer,
     While,
 )
-from npugen.loops.plan import CheckStage, Plan
+from npugen.loops.plan import CheckStage, Plan, Tile
 from npugen.vectorise.values import Address
 
 
@@ -86,8 +87,8 @@ class Printer:
         axes = (*stage.turns, *stage.axes)
         loops = " ".join(f"for {self.expr(x.var)} in {self._range(x)}" for x in axes)
         loops += self._condition(stage.when)
-        if stage.turns:
-            order = (self.expr(x.var) + " backwards" * x.backwards for x in stage.turns)
+        if ordered := [x for x in stage.turns if not isinstance(x, Tile)]:
+            order = (self.expr(x.var) + " backwards" * x.backwards for x in ordered)
             loops += f"  # in order: {', '.join(order)}"
         values = self.listed(result.value for result in stage.results)
         if isinstance(stage, CheckStage):
@@ -140,6 +141,8 @@ class Printer:
                     f"argsort({self.expr(values)}[:{self.expr(count)}]{', reverse=True' * reverse})"
                 )
                 yield f"{self.expr(order)}{ranks} = {call}{ranks}"
+            case Multiply(a=a, b=b, c=c, counts=counts):
+                yield f"{self.expr(c)} = multiply({self.listed((a, b, *counts))})"
             case Transfer(tile=tile, buffer=buffer, offset=offset, step=step, count=count):
                 run = f"{self.expr(buffer)}[{self.expr(offset)}, by {self.expr(step)}]"
                 ends = [f"{self.expr(tile)}[:{self.expr(count)}]", run]
@@ -162,6 +165,7 @@ class Printer:
             Mode.VECTOR: [f"vector, {loop.copies} x {self.width} lanes"],
             Mode.JAM: [f"{loop.copies} at a time"],
             Mode.UNROLL: ["unrolled"],
+            Mode.TENSOR: ["micro-kernels"],
         }.get(loop.mode, [])
         words += ["parallel"] if loop.parallel else []
         return f"  # {', '.join(words)}" if words else ""

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 
 from npugen.ir.arith.algebra import constant
 from npugen.ir.costs import cycles_of
-from npugen.ir.expr import Expr, Var
+from npugen.ir.expr import FALSE, Expr, Var
 from npugen.ir.program import Directive, Program, Role, Schedule
 from npugen.loops.blocks import loops, nodes
+from npugen.loops.contraction import contractions
 from npugen.loops.nest import Mode, Order
 from npugen.loops.plan import Plan
 from npugen.lower.pipeline import PASS_NAMES, Guide, run
@@ -21,13 +22,18 @@ from npugen.passes.prepare import prepare
 from npugen.runtime.targets import Target
 from npugen.schedule.block_scan import block_scan
 from npugen.schedule.directives import directive_of
+from npugen.schedule.keep import keep
 from npugen.schedule.parallel import shared_loops
 from npugen.schedule.rfactor import rfactor
+from npugen.schedule.tensorize import tensorize
+from npugen.schedule.tile_parts import rfactor_tiles
+from npugen.strategies.contractions import FEW_ROWS
 from npugen.strategies.cost import SHORT, estimate
 from npugen.strategies.gathers import gathered_planes
-from npugen.strategies.goal import Goal
+from npugen.strategies.goal import Goal, Products
 from npugen.strategies.sizes import factor_attributes, step_attributes, uniform_choices
 from npugen.strategies.threads import slowdowns
+from npugen.strategies.weights import weights_of
 
 _MOST_BY_SIZE = 3
 _MOST_UNIFORM = 4
@@ -38,6 +44,7 @@ _WORTHWHILE = 0.6
 _SLOW = 3.5  # more cycles than a division
 _CUTS = (rfactor.__name__, block_scan.__name__)
 _MOST_NODES = 150
+_ANY_STRIDE, _ANY_CALL = "windows that move further", "any strides and sizes"
 
 # These two serve any call, and so may assume nothing.
 GENERAL, IN_ORDER = "general", "in_order"
@@ -107,6 +114,8 @@ class _Planner:
         return self.variant(IN_ORDER, "calls in which a reordered fold gives NaN", Goal())
 
     def variants(self) -> list[Variant]:
+        if products := self._for_contractions():
+            return self._beside(products)
         scalar = run(self.start, Goal(), through="masks")
         main = self.variant("main", "dense tensors", Goal(), scalar)
         found = [*self._for_layouts(main), *self._for_short_axes(scalar, main.plan)]
@@ -116,7 +125,17 @@ class _Planner:
         found += [grouped] if grouped.plan.body != main.plan.body else []
         found += self._for_attributes(main.plan)
         found += [*self._for_long_rows(main.plan), *self._for_gathers(main.plan)]
-        return [*found, self.variant(GENERAL, "any strides and sizes", Goal())]
+        return [*found, self.variant(GENERAL, _ANY_CALL, Goal())]
+
+    def _beside(self, products: list[Variant]) -> list[Variant]:
+        """Those take the large calls, so the others need fewer and smaller variants."""
+        goal = Goal(frugal=True)
+        scalar = run(self.start, goal, through="masks")
+        main = self.variant("main", "dense tensors", goal, scalar)
+        found = [main, *self._for_short_axes(scalar, main.plan), *products]
+        if step_attributes(prepare(self.start).program):
+            found.append(self.variant("any_stride", _ANY_STRIDE, replace(goal, step=0)))
+        return [*found, self.variant(GENERAL, _ANY_CALL, goal)]
 
     def _for_layouts(self, main: Variant) -> Iterator[Variant]:
         """However many inputs broadcast, one variant serves every mix, and a few do better."""
@@ -176,7 +195,7 @@ class _Planner:
             yield self.variant(f"factor_{n}", f"an index that is divided by {n}", goal)
         if step_attributes(program):
             yield self.variant("stride_2", "windows that move by 2", Goal(step=2))
-            yield self.variant("any_stride", "windows that move further", Goal(step=0))
+            yield self.variant("any_stride", _ANY_STRIDE, Goal(step=0))
 
     def _for_long_rows(self, main: Plan) -> Iterator[Variant]:
         if any(slowdowns(main)):
@@ -189,12 +208,55 @@ class _Planner:
             if is_cut or (is_free and _directives(variant.plan) != _directives(main)):
                 yield variant
 
+    def _for_contractions(self) -> list[Variant]:
+        program = run(self.start, Goal(), through="inline").program
+        count = sum(1 for stage in program.stages for _ in contractions(stage))
+        if not count:
+            return []
+        purpose = "a contraction that feeds another, in the same tiles"
+        chain = self._with_products("chained", purpose, Products.CHAINED) if count > 1 else []
+        if chain and _count_of(rfactor_tiles, chain[0]) > 1:
+            # There is a softmax or a norm in between, whose operand the others would store whole.
+            return chain
+        has_weights, purpose = weights_of(program), "contractions with constant weights"
+        prepared = self._with_products("prepared", purpose, prepared=True) if has_weights else []
+        return [
+            *(x for x in prepared if _count_of(keep, x)),
+            *self._with_products("one_row", "one row times a matrix", Products.DOTS),
+            *self._with_products("few_rows", "a few rows times a matrix", Products.DOTS, FEW_ROWS),
+            *self._with_products("tiled", "contractions, in tiles"),
+            *(x for x in chain if _count_of(rfactor_tiles, x)),
+            *self._with_products("deep", "contractions with very long sums", Products.DEEP),
+        ]
+
+    def _with_products(
+        self,
+        name: str,
+        purpose: str,
+        products: Products = Products.TILED,
+        rows: int = 1,
+        prepared: bool = False,
+    ) -> list[Variant]:
+        """The variant, unless no call would take it."""
+        is_tiled = products is not Products.DOTS
+        goal = Goal(step=0, rows=rows, products=products, prepared=prepared, frugal=is_tiled)
+        start = starting_plan(self.program, self.target, name)
+        stages = run(start, goal, through="contractions")
+        if stages.wanted in (None, FALSE):
+            return []
+        variant = Variant(name, purpose, start, goal, run(stages, goal, "contractions", "cost"))
+        return [variant] if not is_tiled or _count_of(tensorize, variant) else []
+
     def _for_gathers(self, main: Plan) -> Iterator[Variant]:
         """A copy pays only where a value is gathered several times, as in interpolation."""
         gathers = list(gathered_planes(main.program))
         if len(set(gathers)) < len(gathers):
             purpose = "many gathers from planes, in a copy that has those side by side"
             yield self.variant("packed", purpose, Goal(packed=True))
+
+
+def _count_of(transformation: Callable[..., Plan], variant: Variant) -> int:
+    return sum(step.name == transformation.__name__ for step in variant.plan.steps)
 
 
 def _directives(plan: Plan) -> list[Directive]:

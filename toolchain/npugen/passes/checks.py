@@ -14,7 +14,9 @@ from npugen.ir.arith.algebra import (
     all_of,
     any_of,
     call,
+    conjuncts,
     has_data,
+    is_call_wide,
     is_fixed,
     is_tame,
     replace_in,
@@ -130,12 +132,13 @@ class _Checker:
         ranges = [fact for axis in place.axes for fact in in_range(axis)]
         limits = value_ranges(subscript, lambda read: self.plan.program.tensors[read].dtype)
         known = (*self.plan.facts, *ranges, *guards, *limits)
+        is_excused = any(_may_excuse(guard, subscript) for guard in guards)
         failures = []
         for upper in (False, True):
             goal = _within(subscript, size, upper)
             if proves(known, goal):
                 continue
-            worst = bound(subscript, place.axes, upper=upper) if not guards else None
+            worst = bound(subscript, place.axes, upper=upper) if not is_excused else None
             is_known = worst is not None and is_fixed(worst, size) and _is_tight(subscript)
             if self.plan.tuned and worst and is_known:
                 self.assumed.append(_within(worst, size, upper))
@@ -181,6 +184,12 @@ def _at_the_ends(
     holds = [replace_in(condition, end) for end in ends]
     value = select(holds[0], *(replace_in(subscript, end) for end in ends[::-1]))
     return call("or", call("le", last.stop, last.start), all_of(holds)), value, tuple(outer)
+
+
+def _may_excuse(guard: Expr, subscript: Expr) -> bool:
+    """False of a guard on other indices alone, such as a convolution's padding for its channel."""
+    indices = ({x for x in part.free if not is_call_wide(x)} for part in conjuncts(guard))
+    return has_data(guard) or any(not own or own & subscript.free for own in indices)
 
 
 def _is_tight(subscript: Expr) -> bool:

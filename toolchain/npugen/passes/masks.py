@@ -13,7 +13,18 @@ from npugen.ir.arith.polynomial import polynomial, sort_key
 from npugen.ir.arith.prover import in_range, proves
 from npugen.ir.expr import FALSE, TRUE, Axis, Call, Const, Expr, Kind, Read, Var, rewriter, walk
 from npugen.loops.blocks import loops, transform
-from npugen.loops.nest import UNSIZED, Check, Load, Loop, Statement, Store, load, only_if
+from npugen.loops.nest import (
+    UNSIZED,
+    Assign,
+    Check,
+    Load,
+    Loop,
+    Mode,
+    Statement,
+    Store,
+    load,
+    only_if,
+)
 from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 
@@ -62,7 +73,13 @@ def mask_loads(plan: Plan) -> Plan:
 
     rewrite = rewriter(rule)
 
+    products = (x for x in by_var.values() if x.mode is Mode.TENSOR)
+    terms = {x for product in products for x in product.body if isinstance(x, Assign)}
+
     def visit(statement: Statement) -> Iterator[Statement]:
+        if isinstance(statement, Assign) and statement in terms:
+            yield statement  # `tensorize` has seen to it that its loads are in range.
+            return
         rewritten = statement.map_exprs(rewrite)
         is_proved = isinstance(rewritten, Check) and rewritten.condition is TRUE
         if is_proved or (isinstance(statement, Loop) and not statement.body):

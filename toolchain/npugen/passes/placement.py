@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 from npugen.ir.arith.algebra import ZERO, add, call, is_tame, replace_in, sub
 from npugen.ir.arith.intervals import bound, greatest
 from npugen.ir.arith.prover import in_range, proves
 from npugen.ir.expr import TRUE, Axis, Expr, Kind, Turn, Var
-from npugen.ir.program import Directive, Program, Result, Role, Stage, reads, written
+from npugen.ir.program import Directive, Program, Result, Role, Stage, reads, tensors_read, written
+from npugen.loops.arguments import STORE_IS_NEW
 from npugen.loops.blocks import loops, nodes, redirected, rename, transform
 from npugen.loops.nest import (
     Allocate,
@@ -24,7 +26,7 @@ from npugen.loops.nest import (
     Store,
     load,
 )
-from npugen.loops.plan import CheckStage, Plan
+from npugen.loops.plan import CheckStage, Plan, Product, Tile
 from npugen.loops.refusals import choices, refuse
 from npugen.passes.nesting import directives_of, is_placement, why_fixed
 from npugen.passes.stage_loops import stage_nest, to_loads
@@ -52,12 +54,15 @@ def place_stages(plan: Plan) -> Plan:
 
 def _buffers_of(program: Program, stretches: bool = False) -> dict[str, Buffer]:
     buffers: dict[str, Buffer] = {}
+    once = [x for x in program.stages if x.when is STORE_IS_NEW]
+    later = {name for x in program.stages if x not in once for name in tensors_read(x)}
+    kept = later.intersection(name for x in once for name in written(x))
     # Sizes may read list attributes and inputs, whose own sizes read nothing that comes later.
     for tensor in sorted(program.tensors.values(), key=lambda t: any(x.operands for x in t.shape)):
         shape = tuple(to_loads(size, buffers) for size in tensor.shape)
-        layout = shape, tensor.format, stretches and tensor.broadcast, tensor.mutable
+        marks = stretches and tensor.broadcast, tensor.mutable, tensor.name in kept
         buffers[tensor.name] = Buffer(
-            tensor.dtype, tensor.name, Kind.POINTER, 0, tensor.role, *layout
+            tensor.dtype, tensor.name, Kind.POINTER, 0, tensor.role, shape, tensor.format, *marks
         )
     return buffers
 
@@ -94,6 +99,9 @@ class _Placer:
             nest = transform(
                 nest, lambda x: [replace(x, pinned=True) if isinstance(x, Loop) else x]
             )
+        if isinstance(stage, Product):
+            marked = partial(replace, mode=Mode.TENSOR, pinned=True)
+            nest = transform(nest, lambda x: [marked(x) if isinstance(x, Loop) else x])
         self.owners |= dict.fromkeys((loop.var for loop in loops(nest)), written(stage))
         self.owners |= dict.fromkeys((turn.var for turn in stage.turns), ())
         if site is None:
@@ -122,6 +130,8 @@ class _Placer:
             start, stop = (to_loads(x, self.buffers) for x in (turns[0].start, turns[0].stop))
             loop = Loop(turns[0].var, start, stop, (), Order.KEPT, reason=turns[0].reason)
             loop = replace(loop, descending=turns[0].backwards)
+            if isinstance(turns[0], Tile):
+                loop = replace(loop, order=Order.FREE, reason="")
         return (replace(loop, body=self._in_turns(nest, turns[1:], loop.body)), *later)
 
     def _site(self, stage: Stage) -> list[Loop] | None:

@@ -95,14 +95,10 @@ def memory_order(
     ):
         return axes
 
-    def places(access: Read | Result) -> dict[Var, int]:
-        stored = reversed(list(enumerate(tensors[access.tensor].stored_axes)))
-        return {var: at for at, x in stored for var in mine & access.subscripts[x.axis].free}
-
-    found = accesses_of(stage)
-    best = places(
-        max(found, key=lambda x: (len(places(x)), tensors[x.tensor].role is not Role.LOCAL))
-    )
+    places = {x: stored_places(tensors, x, mine) for x in accesses_of(stage)}
+    best = places[
+        max(places, key=lambda x: (len(places[x]), tensors[x.tensor].role is not Role.LOCAL))
+    ]
 
     # One sort serves all the ranks, so their axes go inside its own.
     sorts = [node.order for node in stage_nodes(stage) if isinstance(node, Ranked)]
@@ -113,6 +109,14 @@ def memory_order(
         return axis.var.name != OUTER_INDEX.name, unsorted, is_short, best.get(axis.var, -1)
 
     return tuple(sorted(axes, key=key))
+
+
+def stored_places(
+    tensors: Mapping[str, Tensor | Buffer], access: Read | Result, indices: set[Var]
+) -> dict[Var, int]:
+    """The first stored axis of the tensor that each of `indices` moves along."""
+    stored = reversed(list(enumerate(tensors[access.tensor].stored_axes)))
+    return {var: at for at, x in stored for var in indices & access.subscripts[x.axis].free}
 
 
 class _Scope:

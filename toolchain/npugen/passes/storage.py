@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from npugen.ir.arith.algebra import ONE, ZERO, constant
-from npugen.ir.arith.intervals import bound
+from npugen.ir.arith.algebra import ONE, ZERO, constant, is_call_wide, sub
+from npugen.ir.arith.intervals import bound, greatest
 from npugen.ir.expr import Axis, Const, Expr, Kind, substitute
 from npugen.ir.program import Role
 from npugen.loops.blocks import accesses, loops, map_exprs, nodes, redirected, statements
@@ -34,7 +34,10 @@ def allocate_locals(plan: Plan) -> Plan:
     stores = (statement for statement in statements(body) if isinstance(statement, Store))
     # A local's size mentions no other local, so a buffer keeps its identity until its turn.
     for buffer in dict.fromkeys(x.buffer for x in stores if x.buffer.role is Role.LOCAL):
-        body = body if UNSIZED in buffer.shape else _allocated(body, buffer, ())
+        if buffer.kept:
+            body = (Allocate(buffer, buffer.shape), *body)
+        elif UNSIZED not in buffer.shape:
+            body = _allocated(body, buffer, ())
     return replace(plan, body=body)
 
 
@@ -83,16 +86,32 @@ def _contracted(block: Block, buffer: Buffer, around: tuple[Axis, ...]) -> Block
     if is_set_once and all(isinstance(x, Const) for place in places for x in place):
         names = {p: "".join([buffer.name, *(f"[{constant(x)}]" for x in p)]) for p in places}
         cells = {place: fresh(name, buffer.dtype, Kind.VALUE) for place, name in names.items()}
-    sizes = (buffer.shape[at] for at in kept)
+    starts, sizes = (
+        zip(*(_window(block, stores, at, around) for at in kept), strict=True) if kept else ((), ())
+    )
     small = replace(buffer, shape=tuple(bound(n, around, upper=True) or n for n in sizes))
 
     def moved(access: Load | Store) -> Expr | None:
         if access.buffer is not buffer:
             return None
         place = tuple(access.subscripts[at] for at in kept)
-        return cells.get(place) or load(small, *place)
+        return cells.get(place) or load(small, *map(sub, place, starts))
 
     return (*([] if cells else [Allocate(small, small.shape)]), *redirected(block, moved))
+
+
+def _window(
+    block: Block, stores: list[Store], at: int, around: tuple[Axis, ...]
+) -> tuple[Expr, Expr]:
+    """The start and the size of what `block` makes of one axis, which in a tile is only a part."""
+    buffer, ranges = stores[0].buffer, {x.var: (x.start, x.stop) for x in loops(block)}
+    found = {ranges.get(x.subscripts[at]) for x in stores}  # type: ignore[call-overload]
+    if len(found) == 1 and not buffer.mutable and (limits := found.pop()) and limits[0] is not ZERO:
+        start, stop = limits
+        is_settled = all(x.changes.isdisjoint(start.free | stop.free) for x in block)
+        if is_settled and (size := greatest(sub(stop, start), around, is_call_wide)):
+            return start, size
+    return ZERO, buffer.shape[at]
 
 
 def forward_stores(plan: Plan) -> Plan:

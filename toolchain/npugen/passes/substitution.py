@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from npugen.ir.arith.algebra import all_of, call, select, simplify
+from npugen.ir.arith.algebra import all_of, call, replace_in, select, simplify
 from npugen.ir.expr import Axis, Component, Const, Expr, Read, Reduction, Var, rewriter, walk
 from npugen.ir.program import Program, Result, Role, Stage, tensors_read, written
 from npugen.loops.nest import twin
@@ -35,6 +35,20 @@ def expander(program: Program) -> Callable[[Expr], Expr]:
         return expr
 
     return expand
+
+
+def definition(value: Expr, program: Program) -> Expr:
+    """The formula behind a read, if the tensor has just one and keeps it unrounded."""
+    if not isinstance(value, Read) or program.tensors[value.tensor].dtype is not value.dtype:
+        return value
+    found = [(s, x) for s in program.stages for x in s.results if x.tensor == value.tensor]
+    if len(found) != 1 or program.tensors[value.tensor].mutable:
+        return value
+    ((stage, result),) = found
+    indices = [axis.var for axis in stage.axes]
+    if list(result.subscripts) != indices:
+        return value
+    return replace_in(result.value, dict(zip(indices, value.subscripts, strict=True)))
 
 
 def matches(result: Result, read: Read) -> Expr:

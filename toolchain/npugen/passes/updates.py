@@ -10,14 +10,24 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import cache
 
-from npugen.ir.arith.algebra import ZERO, call, conjuncts, constant, number, select, simplify
+from npugen.ir.arith.algebra import (
+    ZERO,
+    all_of,
+    call,
+    conjuncts,
+    constant,
+    number,
+    select,
+    simplify,
+)
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.arith.prover import in_range, proves
-from npugen.ir.builder import Builder, copy_stage, unused_name
-from npugen.ir.expr import Axis, Expr, Read, Turn, Var, walk
+from npugen.ir.builder import Builder, copy_stage, fold, unused_name
+from npugen.ir.expr import Axis, Call, Expr, Read, Turn, Var, walk
 from npugen.ir.places import Place, evaluations
 from npugen.ir.printer import format_expr
 from npugen.ir.program import (
+    Result,
     Role,
     Stage,
     Tensor,
@@ -27,7 +37,7 @@ from npugen.ir.program import (
     tensors_in,
     written,
 )
-from npugen.loops.plan import Plan
+from npugen.loops.plan import Plan, is_rectangular
 from npugen.passes.substitution import with_fresh_indices
 
 
@@ -40,7 +50,28 @@ def order_updates(plan: Plan) -> Plan:
     return plan.with_stages(stages, builder.tensors.values())
 
 
+def _as_sum(stage: Stage) -> Stage:
+    """`y[i, j] += a[i, k] * b[k, j]` adds one sum over `k`, which is a contraction."""
+    match stage.results:
+        case [Result(value=Call(op="add", args=(old, Call(op="mul") as term))) as result]:
+            pass
+        case _:
+            return stage
+    own = frozenset[Var]().union(stage.when.free, *(x.free for x in result.subscripts))
+    depth = [x for x in stage.axes if x.var not in own]
+    is_plain = (
+        old is result.element and old.dtype.is_float and result.tensor not in tensors_in(term)
+    )
+    if not (is_plain and depth and all(map(is_rectangular, stage.axes))):
+        return stage
+    total = replace(result, value=call("add", old, fold("sum", term, *depth)))
+    when = all_of([stage.when, *(call("gt", x.stop, 0) for x in depth)])
+    axes = tuple(x for x in stage.axes if x not in depth)
+    return replace(stage, axes=axes, results=(total,), when=when)
+
+
 def _ordered(stage: Stage, plan: Plan, builder: Builder) -> list[Stage]:
+    stage = _as_sum(stage)
     ordered, own = ordered_axes(stage), {result.element for result in stage.results}
     others = (
         (node, place)

@@ -91,8 +91,9 @@ class _Namer:
     def _statement(self, statement: Statement) -> Statement:
         here = len(self.scopes) - 1
         if isinstance(statement, While):
-            # The condition is tested anew each time, so it gets no name.
-            return replace(statement, body=self.block(statement.body, statement.changes, False))
+            condition = self._tested(statement.condition, statement.changes)
+            body = self.block(statement.body, statement.changes, False)
+            return replace(statement, condition=condition, body=body)
         if isinstance(statement, Prefetch) and statement.accesses:
             return statement  # Hoisted, its loads would be made by the calls that never fetch.
         if isinstance(statement, Do):
@@ -106,6 +107,12 @@ class _Namer:
             is_branch = isinstance(statement, If)
             return result.map_blocks(lambda body: self.block(body, statement.changes, is_branch))
         return result
+
+    def _tested(self, condition: Expr, changes: frozenset[Var]) -> Expr:
+        """A loop's condition is worked out anew each time, but for the parts that stay the same."""
+        if changes.isdisjoint(condition.free):
+            return self._value(condition, len(self.scopes) - 1)[0]
+        return condition.with_operands(tuple(self._tested(x, changes) for x in condition.operands))
 
     def _changed_in(self, expr: Expr) -> int:
         scopes = enumerate(self.scopes)

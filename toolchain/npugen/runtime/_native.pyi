@@ -41,6 +41,7 @@ class Plan:
         laid_out: tuple[bool, ...],
         tensor_type: type[Labelled],
     ) -> None: ...
+    def keep_weights(self, kernel: int, constant: int) -> None: ...
 
 class Dispatcher:
     def __init__(

@@ -43,9 +43,10 @@ class BuildFolder:
                 raise
         return self._load(retired, loader)
 
-    def kernel_address(self, record: Json) -> int:
-        kernel = self.load(record, ctypes.CDLL).npugen_kernel
-        return ctypes.c_size_t.from_address(ctypes.addressof(kernel)).value
+    def kernel_address(self, record: Json, name: str = "npugen_kernel") -> int:
+        """0 if the binary has no such entry."""
+        kernel = getattr(self.load(record, ctypes.CDLL), name, None)
+        return ctypes.c_size_t.from_address(ctypes.addressof(kernel)).value if kernel else 0
 
     def _load(self, record: Json, loader: Callable[[str], _Loaded]) -> _Loaded:
         read_checked(self.path, record)

@@ -21,16 +21,19 @@ from npugen.runtime.folder import BuildFolder
 from npugen.runtime.formats import Format
 from npugen.runtime.help import docstring, python_signature
 from npugen.runtime.manifest import Json
+from npugen.runtime.prepared import Prepared
 from npugen.runtime.signature import Describer, Packed, binary_of
 from npugen.runtime.tensor import Tensor, padded_with_edges
 from npugen.runtime.threads import get_num_threads
 
 _OVERLAP_EFFORT = 100_000
+_MOST_CONSTANTS = 64
 
 
 class Operator(Dispatcher):
-    def __init__(self, folder: BuildFolder, entry: Json) -> None:
+    def __init__(self, folder: BuildFolder, entry: Json, constant: int = 0) -> None:
         self._folder = folder
+        self._constant = constant  # A bit for each input that is the same in every call.
         self._entry = entry
         self._tensors: list[Json] = self._entry["inputs"] + self._entry["outputs"]
         self._plans: dict[int, Plan] = {}
@@ -44,6 +47,24 @@ class Operator(Dispatcher):
         """The shared library that a call with these arguments would run."""
         column = self._entry["columns"][self._select(self._classify(args, kwargs))]
         return self._folder.path / str(self._binary_file(column)["path"])
+
+    def prepare(self, /, **fixed: Any) -> Prepared:
+        """This operator with some inputs fixed, and all attributes. Work on those is done once."""
+        inputs, attrs = ([x["name"] for x in self._entry[group]] for group in ("inputs", "attrs"))
+        if unknown := sorted(fixed.keys() - {*inputs, *attrs}):
+            known = ", ".join([*inputs, *attrs])
+            raise TypeError(
+                f"{self.__name__}: unexpected argument '{unknown[0]}'; it takes {known}"
+            )
+        given = {name: value for name, value in fixed.items() if value is not None}
+        positions = {name: inputs.index(name) for name in given if name in inputs}
+        arrays = {
+            name: given[name] if isinstance(given[name], Tensor) else self._convert(at, given[name])
+            for name, at in positions.items()
+        }
+        constant = sum(1 << at for at in positions.values() if at < _MOST_CONSTANTS)
+        own = Operator(self._folder, self._entry, constant)
+        return Prepared(self, own, given | arrays, attrs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Operator:
         """Like a built-in function it does not bind, and `help()` shows it as one."""
@@ -76,7 +97,7 @@ class Operator(Dispatcher):
             get_num_threads()  # Settles the default before the first kernel runs.
             column = self._entry["columns"][index]
             tensors = binary_of(self._entry, column)["signature"]["tensors"]
-            self._plans[index] = Plan(
+            plan = Plan(
                 Packed(Describer(self._entry, column).signature()),
                 self._folder.kernel_address(self._binary_file(column)),
                 tuple(DType(dtype).numpy for dtype in column["dtypes"]),
@@ -84,6 +105,12 @@ class Operator(Dispatcher):
                 tuple(tensor["format"] != Format.ND for tensor in tensors),
                 Tensor,
             )
+            if self._constant:
+                storing = self._folder.kernel_address(
+                    self._binary_file(column), "npugen_kernel_with_store"
+                )
+                plan.keep_weights(storing, self._constant)
+            self._plans[index] = plan
         return self._plans[index]
 
     def _convert(self, position: int, value: Any) -> NDArray[Any] | Literal:

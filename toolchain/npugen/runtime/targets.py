@@ -25,6 +25,11 @@ class Target:
     l1_bytes: int = 40 << 10
     last_cache_bytes: int = 16 << 20
 
+    @property
+    def panel_lanes(self) -> int:
+        """The columns that a micro-kernel takes at a time: see `NPG_VECTORS`."""
+        return self.lanes * self.registers // 8
+
 
 # Within a machine, each target needs all that the one before it does.
 TARGETS = {

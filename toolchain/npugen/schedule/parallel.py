@@ -14,6 +14,7 @@ from npugen.schedule.transformation import Level, require, require_independent, 
 
 # Each task fills its own tiles, so it should use them for many rows.
 _TILES_PER_TASK = 32
+_WHOLE = (Mode.UNROLL, Mode.TENSOR)
 
 
 @transformation(Level.TASKS)
@@ -31,7 +32,7 @@ def _shareable_loops(statement: Statement) -> list[Loop]:
     if not isinstance(statement, Loop) or statement.order is not Order.FREE:
         return []
     nest = perfect_nest(statement)
-    return list(takewhile(lambda x: x.start is ZERO and x.mode is not Mode.UNROLL, nest))
+    return list(takewhile(lambda x: x.start is ZERO and x.mode not in _WHOLE, nest))
 
 
 def shared_loops(statement: Statement) -> list[Loop]:

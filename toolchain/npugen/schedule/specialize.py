@@ -71,7 +71,7 @@ def assume(plan: Plan, condition: Fixed) -> Plan:
     return plan.assuming([condition])
 
 
-@transformation(Level.VECTORS)
+@transformation(Level.TILING)
 def prefer(plan: Plan, condition: Fixed) -> Plan:
     """Where the condition holds, the variant is taken whatever the others are thought to cost."""
     require(condition.dtype is DType.BOOL, "a condition")

@@ -26,6 +26,7 @@ class Level(IntEnum):
     PREFIXES = auto()
     INLINING = auto()
     STAGES = auto()
+    TILING = auto()
     NESTS = auto()
     ITERATIONS = auto()
     VECTORS = auto()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
-from npugen.ir.expr import OUTER_INDEX, OUTER_SIZE, TRUE
+from npugen.ir.expr import OUTER_INDEX, OUTER_SIZE, TRUE, Var
 from npugen.loops.blocks import (
     loops,
     loops_around,
@@ -15,6 +16,7 @@ from npugen.loops.blocks import (
     statements,
 )
 from npugen.loops.dependence import can_repeat
+from npugen.loops.lanes import dependents
 from npugen.loops.nest import Allocate, Assign, Loop, Mode, Order, Sort, Store
 from npugen.loops.plan import Plan
 from npugen.schedule.transformation import (
@@ -56,27 +58,30 @@ def vectorize(plan: Plan, loop: Loop, *, copies: int = 1, predicated: bool = Fal
 
 def can_vectorize(loop: Loop) -> bool:
     is_plain = loop.mode is Mode.SERIAL and loop.var.name != OUTER_INDEX.name
-    return is_plain and loop.order is not Order.KEPT and not (_sorts(loop) or _walks_batch(loop))
+    return (
+        is_plain and loop.order is not Order.KEPT and not (_calls_out(loop) or _walks_batch(loop))
+    )
 
 
 def _walks_batch(loop: Loop) -> bool:
     """The outer axes of `...` have no stride, so lanes cannot step through them."""
     batched = (x for x in loop.accesses if x.buffer.shape[:1] == (OUTER_SIZE,))
-    return any(loop.var in x.subscripts[0].free for x in batched)
+    places = frozenset[Var]().union(*(x.subscripts[0].free for x in batched))
+    return bool(places) and not places.isdisjoint(dependents(loop.body, [loop.var]))
 
 
-def _sorts(loop: Loop) -> bool:
-    return any(isinstance(statement, Sort) for statement in loop.descendants)
+def _calls_out(loop: Loop) -> bool:
+    """A sort and a product have lanes of their own."""
+    has_product = any(x.mode is Mode.TENSOR for x in loops(loop.body))
+    return has_product or any(isinstance(statement, Sort) for statement in loop.descendants)
 
 
 @transformation(Level.VECTORS)
 def unroll_and_jam(plan: Plan, loop: Loop, copies: int) -> Plan:
     """`copies` iterations share the loops inside. The last group repeats one to be full."""
-    is_outermost = all(x.mode is not Mode.JAM for x in loops_around(plan.body, loop))
-    require(
-        can_jam(loop) and is_outermost, "a plain loop, whose inner loops are alike in each turn"
-    )
-    require_within("copies", copies, 2, _MOST_COPIES)
+    require(can_jam(loop), "a plain loop, whose inner loops are alike in each turn")
+    outer = math.prod(x.copies for x in loops_around(plan.body, loop) if x.mode is Mode.JAM)
+    require_within("copies", copies, 2, _MOST_COPIES // outer)
     return plan.replacing(loop, replace(loop, mode=Mode.JAM, copies=copies))
 
 
@@ -86,7 +91,7 @@ def can_jam(loop: Loop) -> bool:
     if any(x.mode is Mode.JAM or x.pinned or loop.var in x.control for x in loops(loop.body)):
         return False
     is_ordered = loop.order is Order.KEPT and any(isinstance(x, Store) for x in loop.accesses)
-    if is_ordered or _sorts(loop) or not can_repeat(loop):
+    if is_ordered or _calls_out(loop) or not can_repeat(loop):
         return False
     compound = tuple(x for x in loop.body if x.children)
     # Updates of an outer state stay in sequence only if each turn has one, in no loop inside.

@@ -10,8 +10,9 @@ from itertools import permutations
 import numpy as np
 
 from npugen.ir.arith.algebra import call, replace_in, select, simplify
-from npugen.ir.expr import TRUE, Axis, Call, Component, Const, Expr, Read, Var, walk
+from npugen.ir.expr import TRUE, Axis, Call, Component, Const, Expr, Var, walk
 from npugen.ir.program import Program, tensors_in
+from npugen.passes.substitution import definition
 from npugen.runtime.dtypes import DType
 from npugen.simplify.engine import Context
 
@@ -90,7 +91,7 @@ def _is_less_its_peak(x: Expr, axes: Mapping[Var, Axis], program: Program) -> bo
     """True for `x[j] - max(x[k] for k in N)`, which is never positive."""
     if not (isinstance(x, Call) and x.op == "sub"):
         return False
-    term, peak = x.args[0], _definition(x.args[1], program)
+    term, peak = x.args[0], definition(x.args[1], program)
     may_change = any(program.tensors[name].mutable for name in tensors_in(x))
     if not isinstance(peak, Component) or may_change:
         return False
@@ -106,17 +107,3 @@ def _is_less_its_peak(x: Expr, axes: Mapping[Var, Axis], program: Program) -> bo
         if is_inside and replace_in(over.values[0], same) is simplify(term):
             return True
     return False
-
-
-def _definition(value: Expr, program: Program) -> Expr:
-    """The formula behind a read, if the tensor has just one and keeps it unrounded."""
-    if not isinstance(value, Read) or program.tensors[value.tensor].dtype is not value.dtype:
-        return value
-    found = [(s, x) for s in program.stages for x in s.results if x.tensor == value.tensor]
-    if len(found) != 1:
-        return value
-    ((stage, result),) = found
-    indices = [axis.var for axis in stage.axes]
-    if list(result.subscripts) != indices:
-        return value
-    return replace_in(result.value, dict(zip(indices, value.subscripts, strict=True)))

@@ -18,7 +18,7 @@ _BLOCK = 1040
 
 
 def collapse_axes(plan: Plan, goal: Goal) -> Plan:
-    for tensor in plan.program.arguments if plan.tuned else ():
+    for tensor in plan.program.arguments if plan.tuned and not goal.products else ():
         for axis, _ in reversed(list(neighbours(tensor))):
             merged = attempt(collapse, plan, tensor.name, axis)
             # Whether the axes of a broadcast input lie back to back differs from call to call.

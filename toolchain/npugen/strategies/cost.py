@@ -74,7 +74,7 @@ class Cost:
         def term(trips: _Trips, cycles: float) -> Expr:
             counts = (ceildiv(extent, step) for extent, step in trips)
             factors = [cast(DType.FLOAT64, count) for count in counts if count is not ONE]
-            return reduce(lambda a, b: call("mul", a, b), [*factors, _number(round(cycles, 1))])
+            return reduce(lambda a, b: call("mul", a, b), [*factors, _number(round(cycles, 2))])
 
         terms = [term(*pair) for pair in self.terms] or [_number(0.0)]
         return reduce(lambda a, b: call("add", a, b), terms)
@@ -146,6 +146,11 @@ class _Counter:
             unknown = UNKNOWN * (2 if statement.stop in self.ragged else 1)
             extent = _longest(self.ragged.get(statement.stop, statement.extent), stack, unknown)
             stack += ((statement, extent),)
+            if statement.mode is Mode.TENSOR:
+                for loop in loops(body):
+                    stack += ((loop, _longest(loop.extent, stack)),)
+                self._add(0.5 / self.width, stack, frozenset(), None)
+                return
             if statement.mode is Mode.VECTOR:
                 body = interior(Lanes.of(statement, self.target)).body
                 lanes = Lanes.of(replace(statement, body=body), self.target)

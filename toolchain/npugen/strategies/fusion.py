@@ -11,7 +11,7 @@ from npugen.loops.nest import Buffer, Fold, Loop, Order, Statement
 from npugen.loops.plan import Plan
 from npugen.schedule.compute_with import compute_with, loop_pairs, nest_of
 from npugen.schedule.transformation import attempt
-from npugen.strategies.goal import Goal, Path, block_at
+from npugen.strategies.goal import Goal, Path, Products, block_at
 
 
 def fuse_loops(plan: Plan, goal: Goal) -> Plan:
@@ -38,7 +38,8 @@ def _joined(plan: Plan, path: Path, at: int, goal: Goal) -> Plan:
         if not pairs:
             continue
         is_inner_turn = bool(path) and old[0].order is Order.KEPT
-        if goal.chunked and not (is_inner_turn or _are_alike(old, new, len(pairs))):
+        is_starved = goal.chunked or goal.products is Products.DOTS
+        if is_starved and not (is_inner_turn or _are_alike(old, new, len(pairs))):
             continue
         if isinstance(block[at], Fold) and _walks_down_columns(old[-1]):
             continue

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import reduce
 
 from npugen.ir.expr import Expr, Var
@@ -12,6 +13,13 @@ from npugen.loops.plan import Plan
 
 # A broadcast input, and one of its logical axes. The last is -1.
 InputAxis = tuple[str, int]
+
+
+class Products(Enum):
+    TILED = auto()  # each in tiles of its own
+    DEEP = auto()  # the same, with the depth in chunks
+    CHAINED = auto()  # one that feeds another's depth shares its tiles
+    DOTS = auto()  # in no tiles, with lanes along the depth, for as many rows as the goal has
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,12 @@ class Goal:
     chunked: bool = False
     # Whether to gather from a copy of an input, in which its planes lie side by side.
     packed: bool = False
+    # How contractions run, unless it is as any other reduction does.
+    products: Products | None = None
+    # Whether the weights of contractions are constant, so that work on them is done once.
+    prepared: bool = False
+    # Whether micro-kernels do most of the work, so that unrolling would only cost compile time.
+    frugal: bool = False
 
 
 # A statement's place in each block from the root down, counted from the end.
@@ -60,3 +74,10 @@ def loop_at(block: Block, path: Path) -> Loop:
     loop = block_at(block, path[:-1])[path[-1]]
     assert isinstance(loop, Loop)
     return loop
+
+
+def is_few(loop: Loop, plan: Plan, goal: Goal) -> bool:
+    """Whether it runs over the few rows that a variant of dot products is for."""
+    return goal.products is Products.DOTS and bool(
+        plan.wanted and plan.wanted.free & loop.stop.free
+    )

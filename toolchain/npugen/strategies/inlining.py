@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from npugen.ir.arith.algebra import has_data
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.costs import cycles_of, is_indexing
 from npugen.ir.expr import TRUE, Call, Component, Const, Expr, Kind, Read, Var, walk
-from npugen.ir.places import evaluations
-from npugen.ir.program import Stage, written
+from npugen.ir.places import evaluations, outermost_folds
+from npugen.ir.program import Stage, tensors_read, written
+from npugen.loops.contraction import contractions
 from npugen.loops.plan import Plan
 from npugen.passes.substitution import DEEPEST, matches
 from npugen.schedule.inline import depth_of, inline, is_local, readers_of
 from npugen.schedule.transformation import attempt
 from npugen.strategies.goal import Goal
+from npugen.strategies.weights import is_on_weights
 
 # Up to this many cycles a vector, computing a value again beats storing and loading it.
 _CHEAP = 2.5
@@ -25,9 +28,44 @@ def inline_cheap_stages(plan: Plan, goal: Goal) -> Plan:
         stage = plan.program.stages[back]
         is_open = is_local(plan, stage) and not plan.is_scheduled(stage)
         is_open = is_open and not plan.mutable(written(stage))
-        if is_open and depth_of(stage) <= DEEPEST and _pays(stage, readers_of(plan, stage), goal):
+        if is_open and depth_of(stage) <= DEEPEST and _is_wanted(plan, stage, goal):
             plan = attempt(inline, plan, stage)
     return plan
+
+
+def _is_wanted(plan: Plan, stage: Stage, goal: Goal) -> bool:
+    readers = readers_of(plan, stage)
+    if not goal.products:
+        return _pays(stage, readers, goal)
+    # The readers of a reduction join its tiles instead.
+    if outermost_folds(stage) or (goal.prepared and is_on_weights(plan.program, stage)):
+        return False
+    is_operand = all(_is_operand(stage, reader) for reader in readers)
+    return is_operand or _waits_for_a_row(plan, stage) or _pays(stage, readers, goal)
+
+
+def _is_operand(stage: Stage, reader: Stage) -> bool:
+    """Whether it is one of the large operands of a contraction, which computes them in tiles."""
+    for found in contractions(reader):
+        depth = {axis.var for axis in found.depth}
+        reads = (
+            x for x in walk([found.fold]) if isinstance(x, Read) and x.tensor in written(stage)
+        )
+        if any(depth & x.free and x.free - depth for x in reads):
+            return True
+    return False
+
+
+def _waits_for_a_row(plan: Plan, stage: Stage) -> bool:
+    """True of `exp(z[i, j] - peak[i])` after a contraction, which no tile can compute."""
+    products: set[str] = set()
+    reduced: set[str] = set()
+    for earlier in takewhile(lambda x: x is not stage, plan.program.stages):
+        if any(contractions(earlier)):
+            products.update(written(earlier))
+        elif tensors_read(earlier) & products:
+            (reduced if outermost_folds(earlier) else products).update(written(earlier))
+    return all(tensors_read(stage) & names for names in (products, reduced))
 
 
 def _pays(stage: Stage, readers: Sequence[Stage], goal: Goal) -> bool:

@@ -21,6 +21,8 @@ def hoist_invariants(plan: Plan, goal: Goal) -> Plan:
     while back:
         stage = plan.program.stages[-back]
         found = _invariants(plan, stage)
+        if goal.products:  # An operand is computed a tile at a time, and never stored whole.
+            found = (x for x in found if isinstance(x, Component))
         if not plan.has_named_loops(stage) and (value := next(found, None)):
             # The new stage has its turn first, and then this one again.
             plan, back = hoist(plan, stage, value), back + 1

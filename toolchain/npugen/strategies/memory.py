@@ -17,7 +17,7 @@ from npugen.loops.plan import Plan
 from npugen.schedule.prefetch import group_size, loads_of, passes_over, prefetch
 from npugen.schedule.streams import stream
 from npugen.schedule.transformation import attempt
-from npugen.strategies.goal import Goal, loop_at, loop_paths
+from npugen.strategies.goal import Goal, is_few, loop_at, loop_paths
 
 _STORE_CYCLES = 3.0
 
@@ -41,7 +41,8 @@ def prefetch_streams(plan: Plan, goal: Goal) -> Plan:
         for load in loads_of(loop) if inside and not inside[0].predicated else ():
             row = polynomial(replace_in(load.subscripts[0], {x.var: ZERO for x in inside}))
             key = path[0], load.buffer, row - row.constant
-            if key not in served and _is_stream(load, around, Lanes.of(inside[0], plan.target)):
+            moving = [x for x in around if x.var in load.free or not is_few(x, plan, goal)]
+            if key not in served and _is_stream(load, moving, Lanes.of(inside[0], plan.target)):
                 served.add(key)
                 plan = _fetched(plan, loop_at(plan.body, path), load)
     return plan

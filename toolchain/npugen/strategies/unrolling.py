@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import chain
 
-from npugen.ir.arith.algebra import constant
+from npugen.ir.arith.algebra import ONE, constant
 from npugen.ir.costs import is_slow
 from npugen.ir.expr import Var
 from npugen.loops.blocks import loops, nodes, statements
@@ -24,7 +24,11 @@ _ROWS, _MOST_LOADS_LEFT = 4, 0.7
 
 
 def unroll_short_loops(plan: Plan, goal: Goal) -> Plan:
-    return for_each_loop(plan, lambda x, loop: attempt(unroll, x, loop) if _is_short(loop) else x)
+    def choose(plan: Plan, loop: Loop) -> Plan:
+        is_wanted = loop.extent is ONE or not goal.frugal
+        return attempt(unroll, plan, loop) if is_wanted and _is_short(loop) else plan
+
+    return for_each_loop(plan, choose)
 
 
 def _is_short(loop: Loop) -> bool:
@@ -47,7 +51,7 @@ def share_rows(plan: Plan, goal: Goal) -> Plan:
         before, after = (_loads(x.body, loop.var, inner.var) for x in (plan, done))
         return done if 0 < after <= _MOST_LOADS_LEFT * _ROWS * before else plan
 
-    return for_each_loop(plan, choose) if plan.tuned else plan
+    return for_each_loop(plan, choose) if plan.tuned and not goal.frugal else plan
 
 
 def _only_inner_loop(loop: Loop) -> Loop | None:

@@ -23,6 +23,7 @@ from npugen.loops.blocks import (
 )
 from npugen.loops.lanes import Lanes
 from npugen.loops.nest import (
+    Abandon,
     Assign,
     Block,
     Buffer,
@@ -41,11 +42,11 @@ from npugen.schedule.specialize import assume
 from npugen.schedule.transformation import attempt
 from npugen.schedule.vectorize import can_jam, can_vectorize, reorder, unroll_and_jam, vectorize
 from npugen.strategies.cost import estimate
-from npugen.strategies.goal import Goal, loop_at, loop_paths
+from npugen.strategies.goal import Goal, Products, loop_at, loop_paths
 from npugen.strategies.groups import group_rows
 from npugen.vectorise.narrow import narrow_share
 
-_MOST_ROWS = 6
+_MOST_ROWS, _MOST_DOTS, _PLANES = 6, 4, 4
 _CHAINS_AT_ONCE = 4
 _RUN = 64  # elements
 _MOST_DOUBLED, _MOST_QUADRUPLED = 80, 24  # values in a body
@@ -58,12 +59,15 @@ class _Aim:
     target: Target
     tuned: bool
     goal: Goal
+    few: frozenset[Var]  # the sizes that the variant wants to be small
 
 
 def choose_vector_axes(plan: Plan, goal: Goal) -> Plan:
     """Rates sketches of the nest with other marks, and asks for those of the best."""
-    sketch = _chosen(plan.body, _Aim(plan.target, plan.tuned, replace(goal, rows=1)))
-    sketch, assumed = group_rows(sketch, goal.rows, plan.target)
+    own = goal if goal.products else replace(goal, rows=1)
+    few = plan.wanted.free if plan.wanted else frozenset()
+    sketch = _chosen(plan.body, _Aim(plan.target, plan.tuned, own, few))
+    sketch, assumed = group_rows(sketch, 1 if goal.products else goal.rows, plan.target)
     return reduce(assume, dict.fromkeys(assumed), _marked_like(plan, sketch))
 
 
@@ -87,13 +91,62 @@ def _chosen(block: Block, aim: _Aim) -> Block:
 def _best(statement: Statement, aim: _Aim) -> Statement:
     if not isinstance(statement, Loop):
         return statement.map_blocks(lambda body: _chosen(body, aim))
+    if statement.mode is Mode.TENSOR or (aim.goal.products and _is_rare_check(statement)):
+        return statement
     if statement.mode is Mode.VECTOR:
         return _vectorised(statement, aim, jam=False)
+    if aim.goal.products is Products.DOTS and (dots := _as_dots(statement, aim)):
+        return dots
+    if aim.goal.products and (planes := _as_planes(statement)):
+        return planes
     serial = replace(statement, body=_chosen(statement.body, aim))
     options = [serial, *_options(statement, aim)]
     if len(options) == 1:
         return serial
     return min(options, key=lambda loop: estimate((loop,), aim.target).guess(aim.goal.short))
+
+
+def _as_dots(outer: Loop, aim: _Aim) -> Loop | None:
+    """Rows times rows, with lanes along the sums. A block of them shares its loads."""
+    match outer.body:
+        case [Loop(body=[Fold(body=[Loop() as depth]) as fold, *rest]) as inner]:
+            pass
+        case _:
+            return None
+    loads = [x.free for x in nodes(depth.body) if isinstance(x, Load) and depth.var in x.free]
+    uses = {(outer.var in x, inner.var in x) for x in loads}
+    is_open = can_vectorize(depth) and can_jam(outer) and can_jam(inner)
+    if not (is_open and uses >= {(True, False), (False, True)}):
+        return None
+    rows = aim.goal.rows
+    columns = min(aim.target.registers * 3 // 4 // rows, _MOST_DOTS)
+    counts = (columns, rows) if aim.few.isdisjoint(outer.stop.free) else (rows, columns)
+    modes = [Mode.JAM if count > 1 else Mode.SERIAL for count in counts]
+    lanes = replace(depth, mode=Mode.VECTOR, copies=2 if rows == 1 else 1)
+    body = (replace(fold, body=(lanes,)), *rest)
+    inner = replace(inner, mode=modes[1], copies=counts[1], body=body)
+    return replace(outer, mode=modes[0], copies=counts[0], body=(inner,))
+
+
+def _is_rare_check(loop: Loop) -> bool:
+    """It runs only after a NaN, and its vectors would need the operand to be dense."""
+    is_check = all(isinstance(x, Abandon) for x in perfect_nest(loop)[-1].body)
+    return is_check and any(x.kind in (Kind.POINTER, Kind.VALUE) for x in loop.stop.free)
+
+
+def _as_planes(planes: Loop) -> Loop | None:
+    """The copy of a padded image. Its rows are short, so several planes share their masks."""
+    match planes.body:
+        case [Loop(body=[Loop(body=[Store(value=value)]) as columns]) as rows]:
+            pass
+        case _:
+            return None
+    masks = [x.when.free for x in walk([value]) if isinstance(x, Load)]
+    is_padded = any({rows.var, columns.var} <= mask for mask in masks)
+    if not (is_padded and can_jam(planes) and can_vectorize(columns)):
+        return None
+    columns = replace(columns, mode=Mode.VECTOR, predicated=True)
+    return replace(planes, mode=Mode.JAM, copies=_PLANES, body=(replace(rows, body=(columns,)),))
 
 
 @lru_cache(maxsize=1 << 8)

@@ -9,6 +9,7 @@
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "npugen/abi.h"
@@ -43,10 +44,20 @@ typedef struct {
     bool is_length;
 } npg_source;
 
+/* What outlives the calls of one kernel with the same constant inputs. Any thread may fill it. */
+typedef struct {
+    npg_storing_kernel kernel; /* NULL if the binary keeps nothing. */
+    uint64_t constant;
+    npg_store *_Atomic filled; /* The memory follows it, and both are freed with `free`. */
+} npg_weights;
+
 typedef struct {
     const npg_signature *signature;
     const npg_host *host;
     int64_t bytes;
+
+    npg_weights *weights; /* or NULL */
+    npg_store store, *unfilled;
 
     npg_operand *operands;
     npg_attr *attrs;
@@ -85,6 +96,7 @@ static inline npg_call *npg_begin_call(const npg_signature *signature, const npg
     call->sources = (npg_source *)(call->symbols + signature->symbol_count + parameters);
     call->tensors = (npg_tensor *)(call->sources + signature->symbol_count);
     call->operands = (npg_operand *)(call->tensors + parameters);
+    call->weights = NULL, call->unfilled = NULL;
     call->message_length = 0;
     call->moves_axes = call->is_as_listed = false;
 
@@ -107,6 +119,7 @@ static inline void npg_end_call(npg_call *call) {
         npg_operand *input = &call->operands[k];
         if (input->owned_bytes) host->release(host->context, input->data, input->owned_bytes);
     }
+    if (call->unfilled) free(call->unfilled);
     host->release(host->context, call, call->bytes);
 }
 

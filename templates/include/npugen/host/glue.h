@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
     const npg_column *column;
     npg_kernel kernel;
+    npg_weights weights;
     int64_t *sources; /* NULL, or for each output and each input, whether the one reads the other. */
     npg_attr attrs[]; /* With no values where the node leaves one out. */
 } npg_graph_node;
@@ -58,7 +59,7 @@ static inline bool npg_is_intact(FILE *file, const npg_binary *binary) {
     return size == binary->size && (uint32_t)~crc == binary->crc32;
 }
 
-static inline npg_kernel npg_open_binary(const npg_binary *binary, char *message) {
+static inline void *npg_open_binary(const npg_binary *binary, char *message) {
     const char *fault = "missing";
     for (int k = 0; k < 2; k++) {
         char path[2 * PATH_MAX];
@@ -68,7 +69,7 @@ static inline npg_kernel npg_open_binary(const npg_binary *binary, char *message
         bool is_intact = npg_is_intact(file, binary);
         fclose(file);
         void *library = is_intact ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
-        if (library) return (npg_kernel)dlsym(library, "npugen_kernel");
+        if (library) return library;
         fault = is_intact ? "refused by the system" : "damaged";
     }
     snprintf(message, NPG_MESSAGE_BYTES, "%s/../%s is %s; run `npugen build` again", npg_home,
@@ -76,7 +77,7 @@ static inline npg_kernel npg_open_binary(const npg_binary *binary, char *message
     return NULL;
 }
 
-static inline npg_kernel npg_load_kernel(const npg_column *column, char *message) {
+static inline void *npg_load_binary(const npg_column *column, char *message) {
     const char *cap = getenv("NPUGEN_TARGET");
     for (int64_t k = 0; k < column->binary_count; k++) {
         const char *target = column->binaries[k].target;
@@ -92,11 +93,13 @@ static inline npg_kernel npg_load_kernel(const npg_column *column, char *message
 
 /* Returns NULL after writing a message. */
 static inline npg_graph_node *npg_new_node(const npg_column *column, char *message) {
-    npg_kernel kernel = npg_load_kernel(column, message);
-    if (!kernel) return NULL;
+    void *library = npg_load_binary(column, message);
+    if (!library) return NULL;
+    npg_kernel kernel = (npg_kernel)dlsym(library, "npugen_kernel");
+    npg_storing_kernel storing = (npg_storing_kernel)dlsym(library, "npugen_kernel_with_store");
     size_t attrs = column->signature.attr_count * sizeof(npg_attr);
     npg_graph_node *node = calloc(1, sizeof *node + attrs);
-    if (node) *node = (npg_graph_node){column, kernel};
+    if (node) *node = (npg_graph_node){column, kernel, {storing}};
     else snprintf(message, NPG_MESSAGE_BYTES, "out of memory");
     return node;
 }
@@ -105,7 +108,7 @@ static inline void npg_delete_node(void *state) {
     npg_graph_node *node = state;
     for (int64_t k = 0; node && k < node->column->signature.attr_count; k++)
         free((void *)node->attrs[k].values);
-    if (node) free(node->sources);
+    if (node) free(node->sources), free(node->weights.filled);
     free(node);
 }
 

@@ -170,7 +170,7 @@ static __attribute__((noinline)) int32_t npg_run_guarded(npg_call *call, npg_ker
     sigjmp_buf escape;
     if (sigsetjmp(escape, 0)) return NPG_INTERRUPTED;
     npg_enter_kernel(0, &escape);
-    int32_t status = kernel(call->tensors, call->symbols, call->attrs, &npg_guarded_host, message);
+    int32_t status = npg_call_kernel(call, kernel, &npg_guarded_host, message);
     npg_leave_kernel(0);
     return status;
 }

@@ -2,7 +2,7 @@
 #ifndef NPUGEN_HOST_LAUNCH_H
 #define NPUGEN_HOST_LAUNCH_H
 
-#include <stdlib.h>
+#include <stdatomic.h>
 
 #include "npugen/host/bind.h"
 
@@ -241,16 +241,47 @@ static inline int32_t npg_lay_out(npg_call *call) {
     return NPG_OK;
 }
 
+static inline int32_t npg_call_kernel(npg_call *call, npg_kernel kernel, const npg_host *host,
+                                      const char **message) {
+    npg_weights *weights = call->weights;
+    if (!weights) return kernel(call->tensors, call->symbols, call->attrs, host, message);
+    const npg_store *known = call->unfilled ? call->unfilled : weights->filled;
+    call->store = known ? *known : (npg_store){weights->constant};
+    return weights->kernel(call->tensors, call->symbols, call->attrs, host, message, &call->store);
+}
+
+/* Gives the kernel the store that it asked for, or shares the one that it filled with later calls. */
+static inline bool npg_must_run_again(npg_call *call, int32_t status) {
+    if (!call->weights) return false;
+    npg_store *own = call->unfilled, *none = NULL;
+    int64_t used = call->store.used;
+    if (used > call->store.size) {
+        free(own);
+        call->message_length = 0, call->unfilled = own = aligned_alloc(64, 64 + used);
+        if (own) *own = (npg_store){call->weights->constant, (char *)own + 64, used, 0, true};
+        else call->weights = NULL;
+        return true;
+    }
+    if (own && used && status == NPG_OK) {
+        own->is_new = false;
+        if (atomic_compare_exchange_strong(&call->weights->filled, &none, own)) call->unfilled = NULL;
+    }
+    return false;
+}
+
 static inline int32_t npg_run_kernel(npg_call *call, npg_kernel kernel) {
     const char *message = NULL;
-    int32_t status = kernel(call->tensors, call->symbols, call->attrs, call->host, &message);
+    int32_t status = npg_call_kernel(call, kernel, call->host, &message);
     return npg_conclude(call, status, message);
 }
 
 static inline int32_t npg_launch(npg_call *call, npg_kernel kernel) {
     if (!npg_has_work(call)) return NPG_OK;
     int32_t status = npg_lay_out(call);
-    return status ? status : npg_run_kernel(call, kernel);
+    if (status) return status;
+    do status = npg_run_kernel(call, kernel);
+    while (npg_must_run_again(call, status));
+    return status;
 }
 
 #endif

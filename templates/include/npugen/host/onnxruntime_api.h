@@ -84,13 +84,18 @@ typedef struct {
                                                     size_t *count);
     OrtStatus *(*KernelInfoGetAttributeArray_int64)(const OrtKernelInfo *, const char *,
                                                     int64_t *, size_t *count);
-    void *unused_from_164[72];
+    void *unused_from_164[66];
+    OrtStatus *(*KernelInfo_GetInputCount)(const OrtKernelInfo *, size_t *count);
+    void *unused_from_231[5];
     OrtStatus *(*KernelInfoGetAttribute_tensor)(const OrtKernelInfo *, const char *,
                                                 OrtAllocator *, OrtValue **);
     void *unused_from_237[1];
     OrtStatus *(*GetSessionConfigEntry)(const OrtSessionOptions *, const char *, char *,
                                         size_t *size);
-    void *unused_from_239[29];
+    void *unused_from_239[10];
+    OrtStatus *(*KernelInfoGetConstantInput_tensor)(const OrtKernelInfo *, size_t, int *is_constant,
+                                                    const OrtValue **);
+    void *unused_from_250[18];
     OrtStatus *(*ShapeInferContext_GetInputTypeShape)(const OrtShapeInferContext *, size_t,
                                                       OrtShape **);
     void *unused_from_269[1];

@@ -180,11 +180,24 @@ static OrtStatus *npg_read_sources(npg_graph_node *node, const OrtKernelInfo *in
     return ort->KernelInfoGetAttributeArray_int64(info, NPG_SOURCES_ATTR, node->sources, &count);
 }
 
+/* Initializers that no feed can override. */
+static void npg_read_constants(npg_graph_node *node, const OrtKernelInfo *info) {
+    size_t given;
+    if (!node->weights.kernel || !npg_ok(ort->KernelInfo_GetInputCount(info, &given))) return;
+    for (size_t k = 0; k < given && k < 64; k++) {
+        const OrtValue *value;
+        int is_constant = 0;
+        if (npg_ok(ort->KernelInfoGetConstantInput_tensor(info, k, &is_constant, &value)) && is_constant)
+            node->weights.constant |= (uint64_t)1 << k;
+    }
+}
+
 static OrtStatus *npg_create_node(const OrtCustomOp *op, const OrtApi *api,
                                   const OrtKernelInfo *info, void **state) {
     char message[NPG_MESSAGE_BYTES];
     npg_graph_node *node = npg_new_node(((const npg_custom_op *)op)->column, message);
     if (!node) return ort->CreateStatus(ORT_FAIL, message);
+    npg_read_constants(node, info);
     OrtStatus *status = npg_read_attrs(node, info);
     if (!status) status = npg_read_sources(node, info);
     if (status) npg_delete_node(node);
@@ -250,10 +263,11 @@ static OrtStatus *npg_run(const npg_graph_node *node, npg_call *call, OrtKernelC
 }
 
 static OrtStatus *npg_compute_node(void *state, OrtKernelContext *context) {
-    const npg_graph_node *node = state;
+    npg_graph_node *node = state;
     npg_host host = {context, npg_ort_parallel_for, npg_scratch_allocate, npg_scratch_release};
     npg_call *call = npg_begin_node(node, &host);
     if (!call) return ort->CreateStatus(ORT_FAIL, "out of memory");
+    if (node->weights.constant) call->weights = &node->weights;
     OrtStatus *status = npg_run(node, call, context);
     npg_end_call(call);
     return status;

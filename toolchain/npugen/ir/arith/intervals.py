@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from npugen.ir.arith.algebra import ZERO, add, call, is_nonnegative, is_tame, mul, sub
+from npugen.ir.arith.algebra import ZERO, add, call, is_fixed, is_nonnegative, is_tame, mul, sub
 from npugen.ir.arith.polynomial import Polynomial, polynomial
 from npugen.ir.expr import Axis, Call, Expr, Var
 
@@ -82,8 +82,11 @@ def _atom(atom: Expr, axis: Axis, upper: bool) -> Expr | None:
             if len(known) == 2:
                 return call(op, *known)
             return known[0] if known and upper == (op == "min") else None
-        case Call(op="select", args=(_, a, b)):
-            return _extreme([_over(a, axis, upper), _over(b, axis, upper)], upper)
+        case Call(op="select", args=(condition, a, b)):
+            first, second = _over(a, axis, upper), _over(b, axis, upper)
+            if first and second and is_fixed(condition):
+                return call("select", condition, first, second)
+            return _extreme([first, second], upper)
         case Call(op="abs", args=(a,)) if is_tame(a):
             ends = [_over(a, axis, True), _over(call("neg", a), axis, True)]
             return _extreme(ends, True) if upper else ZERO

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 
-from npugen.ir.arith.algebra import call, conjuncts, is_nonnegative, is_tame
+from npugen.ir.arith.algebra import call, conjuncts, is_fixed, is_nonnegative, is_tame, replace_in
 from npugen.ir.arith.polynomial import Monomial, Polynomial, polynomial
-from npugen.ir.expr import FALSE, TRUE, Axis, Call, Cast, Const, Expr, Kind, Var
+from npugen.ir.expr import FALSE, TRUE, Axis, Call, Cast, Const, Expr, Kind, Var, walk
 from npugen.runtime.dtypes import DType
 
 # Each fact is a polynomial that is at least 0.
@@ -37,6 +37,15 @@ def proves(known: Iterable[Expr], goal: Expr) -> bool:
         if not denial or not _impossible(_related(denial, facts), _MOST_SPLITS):
             return False
     return True
+
+
+def proves_each_way(known: Sequence[Expr], goal: Expr) -> bool:
+    """Also where it takes the same side of a flag in several places, which `proves` cannot see."""
+    choices = (x for x in walk([goal]) if isinstance(x, Call) and x.op == "select")
+    if (flag := next((x.args[0] for x in choices if is_fixed(x.args[0])), None)) is None:
+        return proves(known, goal)
+    cases = ([replace_in(x, {flag: truth}) for x in (goal, *known)] for truth in (TRUE, FALSE))
+    return all(proves_each_way(facts, case) for case, *facts in cases)
 
 
 @lru_cache(maxsize=1 << 12)

@@ -29,6 +29,7 @@ cdef class Plan:
     cdef object packed
     cdef const npg_signature *signature
     cdef npg_kernel kernel
+    cdef npg_weights weights
     cdef tuple dtypes, formats, laid_out
     cdef bytes format_codes
     cdef bint has_layouts, has_blocked_labels
@@ -44,6 +45,13 @@ cdef class Plan:
         self.format_codes = bytes(map(FORMATS.index, formats))
         self.has_layouts = any(laid_out)
         self.has_blocked_labels = any([f.is_blocked and not l for f, l in zip(formats, laid_out)])
+
+    def keep_weights(self, uintptr_t kernel, uint64_t constant):
+        """From now on, the inputs with a bit in `constant` and all attributes never change."""
+        self.weights.kernel, self.weights.constant = <npg_storing_kernel>kernel, constant
+
+    def __dealloc__(self):
+        free(self.weights.filled)
 
     cdef object label(self, const npg_call *call, Py_ssize_t k, cnp.ndarray array, shared_shape):
         """A new output as its caller gets it."""
@@ -125,6 +133,8 @@ cdef class Dispatcher:
         cdef npg_call *call = npg_begin_call(plan.signature, &host)
         if not call:
             raise MemoryError
+        if plan.weights.kernel:
+            call.weights = &plan.weights
         try:
             return self.run(call, plan, values, outs)
         finally:

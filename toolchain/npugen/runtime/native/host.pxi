@@ -43,7 +43,15 @@ cdef extern from "npugen/host/launch.h" nogil:
         int64_t *shape
         int64_t *strides
 
+    ctypedef void *npg_storing_kernel
+
+    ctypedef struct npg_weights:
+        npg_storing_kernel kernel
+        uint64_t constant
+        void *filled
+
     ctypedef struct npg_call:
+        npg_weights *weights
         const npg_signature *signature
         npg_operand *operands
         npg_attr *attrs
@@ -58,6 +66,7 @@ cdef extern from "npugen/host/launch.h" nogil:
     bint npg_is_brief(const npg_call *)
     int64_t npg_presence(const npg_call *, int64_t position)
     int32_t npg_lay_out(npg_call *)
+    bint npg_must_run_again(npg_call *, int32_t status)
     int32_t npg_launch(npg_call *, npg_kernel)
     void npg_end_call(npg_call *)
 

@@ -47,4 +47,6 @@ cdef int32_t launch_interruptibly(npg_call *call, npg_kernel kernel) except -1:
         PyErr_CheckSignals()
         with nogil:
             status = npg_run_interruptibly(call, kernel)
+        if npg_must_run_again(call, status):
+            status = NPG_INTERRUPTED
     return status
