@@ -1,4 +1,4 @@
-"""The bundled operators in which order matters, as plain NumPy loops in float64, with their inputs.
+"""Bundled operators as plain NumPy loops in float64, with their inputs.
 
 `inputs(m, n, rng)` gives arrays and attributes. Floats are multiples of 1/8, so ties are real.
 """
@@ -7,6 +7,7 @@ import itertools
 import math
 
 import numpy as np
+from kernels import contractions
 
 CASES = {}
 
@@ -266,3 +267,18 @@ def threefry(key, counter):
 def dropout(x, p, seed):
     kept = [threefry(seed, at) >= p * 2**32 for at in range(x.size)]
     return x * np.reshape(kept, x.shape) / (1 - p)
+
+
+def _conv_inputs(m, n, rng):
+    inputs = [eighths(rng, 2, 6, m + 2, n + 1), eighths(rng, 18, 3, 3, 2), eighths(rng, 18)]
+    return inputs, {"stride": [1, 2], "padding": [1, 1]}
+
+
+def _heads(m, n, rng):
+    shapes = (2, 4, m, 9), (2, 2, m + n, 9), (2, 2, m + n, 5)
+    return [eighths(rng, *shape) for shape in shapes], {"causal": True}
+
+
+case(lambda m, n, rng: ([eighths(rng, 2, m, n), eighths(rng, 19, n)], {}))(contractions.linear)
+case(_conv_inputs)(contractions.conv)
+case(_heads)(contractions.attention)

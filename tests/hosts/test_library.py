@@ -1,10 +1,11 @@
-"""The bundled operators in which order matters, against plain loops, in every host."""
+"""Bundled operators against plain loops, in every host."""
 
 import numpy as np
 import pytest
 from hosts.cases import Case
 from hosts.plain_loops import CASES
 from kernels.arrays import LAYOUTS, laid_out
+from kernels.contractions import linear, whole
 from kernels.trials import as_tuple, threads
 
 pytestmark = pytest.mark.frameworks
@@ -159,3 +160,19 @@ def test_strings_and_axes_are_exported(library, tmp_path, dynamo):
         None, {k: x.numpy() for k, x in inputs.items()}
     )
     assert y.tolist() == [[2], [10]]
+
+
+@pytest.mark.parametrize("can_be_fed", [False, True])
+def test_an_initializer_is_prepared_unless_a_feed_may_replace_it(library, can_be_fed):
+    import onnx
+    from hosts.test_onnxruntime import session_for
+
+    rng, declared = np.random.default_rng(0), ", float[70, 50] w" * can_be_fed
+    x, weight = whole(rng, 40, 50), whole(rng, 70, 50)
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 17]>
+        g (float[m, 50] x{declared}) => (float[m, 70] y) {{ y = npugen.Linear(x, w) }}""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    session = session_for(model, library)
+    for feed in ({"x": x}, {"x": x[:1]}, {"x": -x, **({"w": weight + 1} if can_be_fed else {})}):
+        wanted = linear(feed["x"], feed.get("w", weight))
+        np.testing.assert_array_equal(*session.run(None, feed), wanted)

@@ -39,7 +39,7 @@ def tried_operators(idiom):
     text = yaml.safe_dump(head, sort_keys=False)
     text += "".join(block(key, idiom.get(key, "").splitlines()) for key in ("compute", "schedule"))
     inputs = {tensor: described(entry) for tensor, entry in head["inputs"].items()}
-    errors = dict.fromkeys(head["outputs"], 0)
+    errors = dict.fromkeys(head["outputs"], idiom.get("error", 0))
     sizes = (dict(zip("ABC", most, strict=True)) for most in idiom["most"])
     return [TriedOperator(text, each, inputs, errors) for each in sizes]
 

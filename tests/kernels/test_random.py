@@ -8,6 +8,7 @@ import os
 import pytest
 from kernels.idioms import check_idiom
 from kernels.operators import block, compiled, random_operator
+from kernels.products import random_product
 from kernels.siblings import random_siblings
 from kernels.trials import check_calls
 from lower.schedules import PLAIN_GENERAL, operator_of, program_of, random_plan, text_of
@@ -51,3 +52,10 @@ def test_a_random_operator_in_which_order_matters(seed, tmp_path):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_stages_over_one_tensor_agree_with_the_reference(seed, build_specs):
     check_idiom(random_siblings(seed), build_specs, trials=12)
+
+
+@pytest.mark.slow
+@pytest.mark.each_toolchain
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_contraction_agrees_with_the_reference(seed, build_specs):
+    check_idiom(random_product(seed), build_specs, trials=22)

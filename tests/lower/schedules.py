@@ -12,15 +12,16 @@ from npugen.ir.arith.algebra import call
 from npugen.ir.expr import Call, Component, Read, integer
 from npugen.ir.program import Schedule
 from npugen.loops.blocks import loops, loops_around
+from npugen.loops.contraction import contractions
 from npugen.loops.nest import Load, Store
 from npugen.loops.verifier import verify
-from npugen.lower.pipeline import PASS_NAMES, PASSES, Pass
+from npugen.lower.pipeline import PASS_NAMES, PASSES, Pass, run
 from npugen.lower.variants import starting_plan
 from npugen.schedule.directives import directive_of
 from npugen.schedule.handles import handles
 from npugen.schedule.transformation import TRANSFORMATIONS, Level, attempt
 from npugen.schedule.vectorize import vectorize
-from npugen.strategies.goal import Goal
+from npugen.strategies.goal import Goal, Products
 
 WORDS = {"tail": ["none", "shift"]}
 NUMBERS = {"axis": [-2, -1, 0, 1, 2], "length": [2, 3, 4, 12], "strip": [0, 0, 0, 3, 16]}
@@ -100,9 +101,17 @@ def random_plan(name, target, seed):
 def scalar_nest(name, target, seed):
     rng = random.Random(f"{name} {seed} nest")
     goal = Goal(rows=rng.choice([1, 1, 4]), chunked=rng.random() < 0.15)
+    if any(any(contractions(x)) for x in with_monoids(name, target)) and rng.random() < 0.6:
+        goal = Goal(products=rng.choice([*Products]), prepared=rng.random() < 0.3, frugal=True)
     return advanced(
         starting_plan(program_of(name), target, "drawn"), goal, PASSES[:VECTORISE], rng
     ), goal
+
+
+def with_monoids(name, target):
+    return run(
+        starting_plan(program_of(name), target, "drawn"), Goal(), through="monoids"
+    ).program.stages
 
 
 def advanced(plan, goal, steps, rng):

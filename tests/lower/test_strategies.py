@@ -26,6 +26,12 @@ STATE = "y[j] = 0\nfor t in M:\n    y[j] = y[j] * 0.5 + x[t, j]", MATRIX, MAP
 SCAN = "y[i, t] = exp(x[i, t]) + (y[i, t - 1] if t > 0 else 0)", MATRIX, SAME
 ONE_SCAN = "y[t] = exp(x[t]) + (y[t - 1] if t > 0 else 0)", VECTOR, MAP
 PLACED = {"x": "float32 M, N", "at": "int32 N"}
+PRODUCT = (
+    "y[i, j] = sum(x[i, k] * w[j, k] for k in N)",
+    MATRIX | {"w": "float32 P, N"},
+    {"y": "float32 M, P"},
+)
+NEAREST = "y[i] = max(sum(x[i, k] * w[j, k] for k in N) for j in P)", PRODUCT[1], ROWS
 BYTES = {"x": "uint8 N"}, {"y": "int32 N"}
 
 # A formula, its variant, and a directive that the strategy asks for there.
@@ -50,6 +56,9 @@ STRATEGIES = {
     "collapse": (COPY, "main", "collapse(x, 0)"),
     "lift": (("y[i, j] = x[i, j] * exp(x[0, j])", MATRIX, SAME), "main", "hoist(y, exp)"),
     "chunks": (SUMS, "long_rows", "rfactor(y, sum)"),
+    "isolate": (NEAREST, "tiled", "hoist(y, sum)"),
+    "weights": (PRODUCT, "prepared", "keep(panels_1)"),
+    "contractions": (PRODUCT, "tiled", "tensorize(y, sum)"),
     "unroll": ((SUMS[0].replace("N", "3"), {"x": "float32 M, 3"}, ROWS), "main", "unroll(k)"),
     "fuse": (SOFTMAX, "main", "compute_with(i, i[1])"),
     "partition": (
