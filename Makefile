@@ -39,6 +39,7 @@ bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks --json build/timings.json $(ARGS)
 	$(BIN)/python -m benchmarks.unseen
 	$(BIN)/python -m benchmarks.library
+	$(BIN)/python -m benchmarks.contractions
 	$(BIN)/python -m benchmarks.cliffs layouts
 	$(BIN)/python -m benchmarks.cliffs sizes
 	$(BIN)/python -m benchmarks.dispatch

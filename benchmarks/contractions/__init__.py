@@ -1,0 +1,1 @@
+"""Matrix products, convolutions and attention, beside ONNX Runtime and PyTorch."""
