@@ -9,6 +9,7 @@ outputs:
   y: {shape: [..., N], dtype: x}
 attrs:
   epsilon: {type: float, default: 1e-5, minimum: 0, doc: Added to the variance.}
+grad: true
 compute: |
   z[..., j] = x[..., j] + residual[..., j]
   mean[...] = sum(z[..., k] for k in N) / N

@@ -8,6 +8,7 @@ outputs:
 attrs:
   start: {type: int, minimum: 0}
 requires: [start + T <= S]
+grad: true
 compute: |
   y[h, start + t, d] = new[h, t, d]
 examples:

@@ -5,6 +5,7 @@ inputs:
 outputs:
   index: {shape: [...], dtype: int64}
   value: {shape: [...], dtype: x}
+grad: true
 compute: |
   index[...], value[...] = argmax((k, x[..., k]) for k in N)
 examples:

@@ -14,6 +14,7 @@ attrs:
   causal: {type: bool, default: false}
   cap: {type: float, default: 0}
 requires: [G > 0, H % G == 0]
+grad: true
 compute: |
   score[b, h, t, s] = sum(q[b, h, t, d] * k[b, h // (H // G), s, d] for d in D) / sqrt(D)
   capped[b, h, t, s] = cap * tanh(score[b, h, t, s] / cap) if cap > 0 else score[b, h, t, s]

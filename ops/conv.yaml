@@ -18,6 +18,7 @@ attrs:
   padding: {type: list_int, length: 2, default: [0, 0], minimum: 0}
   dilation: {type: list_int, length: 2, default: [1, 1], minimum: 1}
 requires: [Cg > 0, C > 0, C % Cg == 0, O % (C // Cg) == 0]
+grad: true
 compute: |
   def row(i, r):
       return i * stride[0] + r * dilation[0] - padding[0]

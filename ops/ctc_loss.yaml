@@ -12,6 +12,7 @@ attrs:
 requires: [blank < C]
 locals:
   label: {shape: [B, 2 * S + 1]}
+grad: true
 compute: |
   def log_sum(u, v, w):
       peak = max(u, v, w, -3e38)

@@ -6,6 +6,7 @@ outputs:
   y: {shape: [..., N], dtype: x}
 attrs:
   axis: {type: axis, of: N, default: -1}
+grad: true
 compute: |
   y[..., t] = sum(x[..., k] for k in range(t + 1))
 examples:

@@ -12,6 +12,7 @@ outputs:
 locals:
   start: {shape: [L]}
 requires: [L <= S]
+grad: true
 compute: |
   start[l] = sum(sizes[k, 0] * sizes[k, 1] for k in range(l))
 

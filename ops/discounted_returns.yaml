@@ -7,6 +7,7 @@ outputs:
   gain: {shape: [T, E], dtype: reward}
 attrs:
   gamma: {type: float, default: 0.99, minimum: 0, maximum: 1}
+grad: true
 compute: |
   gain[t, e] = reward[t, e] + (gamma * gain[t + 1, e] if t < T - 1 and not done[t, e] else 0)
 examples:

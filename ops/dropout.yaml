@@ -7,6 +7,7 @@ outputs:
 attrs:
   p: {type: float, default: 0.5, minimum: 0, maximum: 1}
   seed: {type: int, default: 0}
+grad: true
 compute: |
   y[i, j] = x[i, j] * (1 / (1 - p)) if random(seed, i * N + j) >= p else 0
 examples:

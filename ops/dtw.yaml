@@ -6,6 +6,7 @@ inputs:
 outputs:
   distance: {shape: [B], dtype: x}
 requires: [N >= 1, M >= 1]
+grad: true
 compute: |
   def before(b, i, j):
       return d[b, i, j] if i >= 0 and j >= 0 else (0 if i == j else inf)

@@ -5,6 +5,7 @@ inputs:
   ids: {shape: [B, L], dtype: [int64, int32], sample: {range: [0, V]}}
 outputs:
   y: {shape: [B, D], dtype: table}
+grad: true
 compute: |
   y[b, d] = sum(table[ids[b, k], d] for k in L) / L
 examples:

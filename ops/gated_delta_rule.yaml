@@ -9,6 +9,7 @@ inputs:
 outputs:
   y: {shape: [B, L, H, V], dtype: q}
   s: {shape: [B, H, K, V], dtype: q, optional: true, doc: The last state.}
+grad: true
 compute: |
   s[b, h, i, j] = 0
   for t in L:

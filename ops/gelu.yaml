@@ -4,6 +4,7 @@ inputs:
   x: {shape: [...], dtype: [float32, float16]}
 outputs:
   y: {shape: [...], dtype: x}
+grad: true
 compute: |
   y[...] = 0.5 * x[...] * (1 + erf(x[...] * sqrt(0.5)))
 examples:

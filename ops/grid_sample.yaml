@@ -5,6 +5,7 @@ inputs:
   grid: {shape: [B, P, Q, 2], dtype: x, sample: {range: [-1.1, 1.1]}}
 outputs:
   y: {shape: [B, C, P, Q], dtype: x}
+grad: true
 compute: |
   def pixel(b, c, i, j):
       return x[b, c, i, j] if 0 <= i < H and 0 <= j < W else 0

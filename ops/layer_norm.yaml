@@ -8,6 +8,7 @@ outputs:
   y: {shape: [..., N], dtype: x}
 attrs:
   epsilon: {type: float, default: 1e-5, minimum: 0, doc: Added to the variance.}
+grad: true
 compute: |
   # Taken from the first element, the mean of equal values is exact, as of an `x` that is broadcast.
   first[...] = x[..., 0] if N > 0 else 0

@@ -11,6 +11,7 @@ locals:
   back: {shape: ["max(M, N)"]}
   z: {shape: [..., "max(M, N) + 1"]}
 requires: [N >= 1]
+grad: true
 compute: |
   forward[k], back[k] = b[k] / a[0] if k < M else 0, a[k] / a[0] if k < N else 0
   z[..., k] = 0.0

@@ -6,6 +6,7 @@ inputs:
   bias: {shape: [N], dtype: x, optional: true, default: 0}
 outputs:
   y: {shape: [..., N], dtype: x}
+grad: true
 compute: |
   y[..., n] = sum(x[..., k] * weight[n, k] for k in K) + bias[n]
 examples:

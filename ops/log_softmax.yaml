@@ -4,6 +4,7 @@ inputs:
   x: {shape: [..., N], dtype: [float32, float16]}
 outputs:
   y: {shape: [..., N], dtype: x}
+grad: true
 compute: |
   peak[...] = max(x[..., k] for k in N)
   shift[...] = log(sum(exp(x[..., k] - peak[...]) for k in N))

@@ -5,6 +5,7 @@ inputs:
   mask: {shape: [B, H, Q, K], dtype: bool, broadcast: true}
 outputs:
   y: {shape: [B, H, Q, K], dtype: scores}
+grad: true
 compute: |
   z[b, h, q, k] = scores[b, h, q, k] if mask[b, h, q, k] else -inf
   y = softmax(z)

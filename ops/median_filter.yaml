@@ -4,6 +4,7 @@ inputs:
   x: {shape: [..., H, W], dtype: [float32, uint8]}
 outputs:
   y: {shape: [..., H, W], dtype: x}
+grad: true
 compute: |
   y[..., i, j] = sorted(
       x[..., clip(i + p, 0, H - 1), clip(j + q, 0, W - 1)] for p in range(-1, 2) for q in range(-1, 2)

@@ -7,6 +7,7 @@ outputs:
   y: {shape: [..., N], dtype: x}
 attrs:
   epsilon: {type: float, default: 1e-6, minimum: 0, doc: Added to the mean square.}
+grad: true
 compute: |
   scale[...] = rsqrt(sum(x[..., k] ** 2 for k in N) / N + epsilon)
   y[..., j] = x[..., j] * scale[...] * gamma[j]

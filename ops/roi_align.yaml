@@ -11,6 +11,7 @@ attrs:
   samples: {type: int, default: 2, minimum: 1, doc: Along each side of a cell.}
   scale: {type: float, default: 1, doc: From the boxes' units to pixels.}
 requires: [H >= 1, W >= 1]
+grad: true
 compute: |
   def between(low, high, share):
       return low + (high - low) * share

@@ -8,6 +8,7 @@ inputs:
   sin: {shape: [S, H], dtype: x}
 outputs:
   y: {shape: [..., S, 2 * H], dtype: x}
+grad: true
 compute: |
   y[..., s, j] = (
       x[..., s, j] * cos[s, j] - x[..., s, j + H] * sin[s, j] if j < H

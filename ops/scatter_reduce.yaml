@@ -10,6 +10,7 @@ attrs:
   reduce: {type: string, choices: [sum, mean], default: sum}
 locals:
   count: {shape: [rows]}
+grad: true
 compute: |
   count[n] = 0
   count[index[e]] += 1

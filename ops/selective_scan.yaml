@@ -9,6 +9,7 @@ inputs:
 outputs:
   y: {shape: [B, L, D], dtype: x}
   h: {shape: [B, D, N], dtype: x, doc: The last state.}
+grad: true
 compute: |
   h[b, d, n] = 0
   for t in L:

@@ -5,6 +5,7 @@ inputs:
   up: {shape: [...], dtype: gate}
 outputs:
   y: {shape: [...], dtype: gate}
+grad: true
 compute: |
   y[...] = gate[...] * sigmoid(gate[...]) * up[...]
 examples:

@@ -8,6 +8,7 @@ outputs:
 attrs:
   count: {type: int, minimum: 1}
 requires: [count <= N]
+grad: true
 compute: |
   at[..., r], best[..., r] = argsort(((k, x[..., k]) for k in N), reverse=True)[r]
 examples:

@@ -6,6 +6,7 @@ inputs:
 outputs:
   path: {shape: [B, T], dtype: int64}
   score: {shape: [B], dtype: emissions}
+grad: true
 compute: |
   best[b, j] = 0.0
   for t in T:

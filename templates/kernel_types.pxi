@@ -76,6 +76,8 @@ cdef extern from "npugen/kernel.h" nogil:
     npg_axis npg_cut(i64 extent, i64 grain)
     i32 npg_share(const npg_call *, npg_part, const npg_slot *, npg_axis *, i64 rank, f64 cycles)
     i32 npg_enter(npg_body, const npg_tensor *, const i64 *, const npg_attr *, const npg_host *, npg_blame *, npg_store *)
+    i32 npg_enter_lending(const char *itemsizes, npg_body, const npg_tensor *, const i64 *, const npg_attr *,
+                          const npg_host *, npg_blame *, npg_store *)
     i32 npg_run_dense(npg_frame *, npg_body, const char *itemsizes, i64 count, f64 cycles, bint has_products)
     i32 npg_status(i32 fault, const char **message)
 

@@ -77,6 +77,8 @@ def bundled(build_specs):
 
     def build(*names, **options):
         operators = {name: read().operators[name] for name in names}
-        return build_specs(Specs(operators, read().reducers), names, **options)
+        return build_specs(
+            Specs(operators, read().reducers), names, **{"gradients": False, **options}
+        )
 
     return build

@@ -15,7 +15,9 @@ def first_column(build_specs):
     def build(name):
         operator = specs().operators[name]
         operators = {name: replace(operator, columns=operator.columns[:1])}
-        return build_specs(Specs(operators, specs().reducers), ("first column", name))[name]
+        return build_specs(
+            Specs(operators, specs().reducers), ("first column", name), gradients=False
+        )[name]
 
     return build
 

@@ -157,6 +157,28 @@ static inline int32_t npg_enter(npg_body body, const npg_tensor *tensors, const 
     return npg_leave(&frame, body(&frame));
 }
 
+/* As `npg_enter`, with scratch for the tensors that have no memory and a digit in `itemsizes`. */
+static __attribute__((noinline, unused)) int32_t npg_enter_lending(
+    const char *itemsizes, npg_body body, const npg_tensor *given, const int64_t *symbols,
+    const npg_attr *attrs, const npg_host *host, npg_blame *blame, npg_store *store) {
+    npg_tensor tensors[__builtin_strlen(itemsizes)];
+    npg_frame lender = {&(npg_call){.host = host}, NULL};
+    for (int64_t at = 0; itemsizes[at]; at++) {
+        npg_tensor *tensor = &tensors[at];
+        *tensor = given[at];
+        if (tensor->data || itemsizes[at] == '-') continue;
+        double bytes = itemsizes[at] - '0';
+        for (int64_t axis = 0; axis < tensor->rank; axis++) bytes *= tensor->sizes[axis];
+        int64_t *strides = npg_reserve(&lender, 8.0 * tensor->rank);
+        if (!strides || !(tensor->data = npg_reserve(&lender, bytes)))
+            return npg_leave(&lender, NPG_FAULT_NO_MEMORY);
+        for (uint64_t axis = tensor->rank, stride = 1; axis--; stride *= tensor->sizes[axis])
+            strides[axis] = (int64_t)stride;
+        tensor->strides = strides;
+    }
+    return npg_leave(&lender, npg_enter(body, tensors, symbols, attrs, host, blame, store));
+}
+
 static inline int32_t npg_status(int32_t fault, const char **message) {
     if (fault != NPG_FAULT_NO_MEMORY) return fault ? NPG_INDEX_ERROR : NPG_OK;
     *message = "there is not enough memory for the operator's intermediate values";

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from npugen.runtime.manifest import Json
-from npugen.spec import Attribute, Operator, TensorSpec, to_data
+from npugen.spec import Attribute, Operator, Specs, TensorSpec, to_data
 from npugen.spec.callees import called_specs
 from npugen.spec.operators import plain_data
 
@@ -33,6 +33,15 @@ def interface(operator: Operator, served_by: Sequence[int]) -> Json:
         "spec": to_data(operator),
         **({"calls": calls} if calls else {}),
     }
+
+
+def gradient_link(operator: Operator, specs: Specs) -> Json:
+    """The key `grad`, if the operator of its gradient is among the specs."""
+    backward = operator.backward
+    if not backward or backward.operator.name not in specs.operators:
+        return {}
+    names = {key: list(getattr(backward, key)) for key in ("inputs", "outputs", "saved")}
+    return {"grad": {"op": backward.operator.name, **names}}
 
 
 def _input(spec: TensorSpec) -> Json:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from npugen.build import fingerprint
 from npugen.build.compiler import Compiler
 from npugen.build.cython import compile_kernel, translator
-from npugen.build.entry import interface
+from npugen.build.entry import gradient_link, interface
 from npugen.build.jobs import Jobs
 from npugen.build.output import Output
 from npugen.build.signature import describe
@@ -51,7 +51,8 @@ class KernelBuilder:
         """The operator's entry, and the kernels that it waits for: none if nothing has changed."""
         spec, name = fingerprint.of_spec(operator, specs), source_name(operator.document)
         tuned = operator.tuned and operator.tuned.value
-        hashes = {"digest": spec, "fingerprint": digest([spec, name, tuned, self._toolchain])}
+        link = gradient_link(operator, specs)
+        hashes = {"digest": spec, "fingerprint": digest([spec, name, tuned, link, self._toolchain])}
         previous = self._output.previous.get("operators", {}).get(operator.name, {})
         if previous.get("fingerprint") == hashes["fingerprint"] and self._output.holds(previous):
             return previous, []
@@ -70,7 +71,7 @@ class KernelBuilder:
                 "files": dict.fromkeys(target.name for target in self._compilers),
             }
             kernels += [Kernel(program, number, t, name, binary) for t in self._compilers]
-        return {**interface(operator, plan.binaries), "binaries": binaries, **hashes}, kernels
+        return interface(operator, plan.binaries) | link | {"binaries": binaries} | hashes, kernels
 
     def make(
         self, kernel: Kernel, jobs: Jobs, done: Callable[[bool], None], has_spare_core: bool

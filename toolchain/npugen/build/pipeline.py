@@ -13,6 +13,7 @@ from npugen.build.hosts import aliases, build_hosts, chosen_hosts
 from npugen.build.jobs import Jobs
 from npugen.build.kernels import Kernel, KernelBuilder, source_name
 from npugen.build.output import Output, open_output
+from npugen.gradient.link import with_gradients
 from npugen.runtime import _native
 from npugen.runtime.cpu import usable_targets
 from npugen.runtime.manifest import Json, digest, sealed
@@ -41,6 +42,7 @@ def build(
     *,
     targets: Iterable[str] = (),
     hosts: Iterable[str] = (),
+    gradients: bool = True,
     jobs: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Summary:
@@ -50,6 +52,7 @@ def build(
     """
     chosen, report = _targets(targets), Report()
     host_names = chosen_hosts(hosts, chosen)
+    written, specs = specs, with_gradients(specs, report) if gradients else specs
     summary = Summary(Path(output))
     jobs = jobs or _native.usable_cores()
     with open_output(summary.folder, host_names) as folder, Jobs(jobs) as queue:
@@ -57,8 +60,9 @@ def build(
         entries: Json = {}
         kernels: list[Kernel] = []
         for name, operator in specs.operators.items():
+            warnings = report if name in written.operators else Report()
             with report.catching():
-                entries[name], waiting = builder.plan(operator, specs, report)
+                entries[name], waiting = builder.plan(operator, specs, warnings)
                 kernels += waiting
         report.raise_errors()
         passes = _write_passes(specs, folder)

@@ -13,6 +13,7 @@ from npugen.ir.arith.algebra import ZERO, is_fixed, sub
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.expr import (
     BATCH_INDEX,
+    BATCH_SIZE,
     Axis,
     Call,
     Cast,
@@ -62,6 +63,7 @@ def describe(operator: Operator, program: Program) -> Json:
         "lengths": {attr.name: _encode(program, attr.shape[0], ()) for attr in lists},
         "requires": requires + _local_limits(program),
         "loops_over_sizes": _loops_over_sizes(program),
+        "mixes_batch": _mixes_batch(program),
         "steps": _steps(program),
         "merges": [[outer.name, inner.name] for outer, inner in mergeable_sizes(program)],
         **({"words": {k: list(x) for k, x in program.words.items()}} if program.words else {}),
@@ -90,6 +92,19 @@ def _runs_in_place(program: Program, output: Tensor, source: str) -> bool:
     is_there = presence(output.name, in_place=True)
     readers = (stage for stage in program.stages if source in tensors_read(stage))
     return all(is_there in stage.when.free for stage in readers) and not may_start_again(program)
+
+
+def _mixes_batch(program: Program) -> bool:
+    """Whether `...` is anything but the first subscript of batched tensors, in stages over it."""
+    for stage in program.stages:
+        if any(axis.var is BATCH_INDEX for axis in stage.axes) and not all(
+            program.tensors[result.tensor].is_batched for result in stage.results
+        ):
+            return True
+    return any(
+        {BATCH_INDEX, BATCH_SIZE}.intersection(node.operands[isinstance(node, Read) :])
+        for node in program.nodes()
+    )
 
 
 def _loops_over_sizes(program: Program) -> bool:

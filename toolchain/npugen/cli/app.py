@@ -13,6 +13,7 @@ from npugen.cli.build import build
 from npugen.cli.exchange import export, import_
 from npugen.cli.extract import extract
 from npugen.cli.fuse import fuse
+from npugen.cli.grad import grad
 from npugen.cli.init import init
 from npugen.cli.lower import lower
 from npugen.cli.optimize import optimize
@@ -26,6 +27,7 @@ COMMANDS: list[Callable[..., None]] = [
     init,
     validate,
     build,
+    grad,
     lower,
     table,
     test,

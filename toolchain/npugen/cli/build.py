@@ -1,5 +1,6 @@
 import atexit
 import contextlib
+import functools
 import gc
 import time
 from collections.abc import Callable, Iterable
@@ -36,6 +37,9 @@ def build(
             help="Also write the library for onnxruntime or tensorflow. May be given twice.",
         ),
     ] = None,
+    no_grad: Annotated[
+        bool, typer.Option("--no-grad", help="Leave out the gradients that `grad` derives.")
+    ] = False,
     jobs: Annotated[
         int | None,
         typer.Option("--jobs", "-j", min=1, help="Compilers at once.", show_default="the cores"),
@@ -52,11 +56,12 @@ def build(
 
     paths = spec_paths(specs)
     chosen = _names(targets, TARGETS, "--target"), _names(hosts, [*HOSTS, "torch"], "--for")
+    build_once = functools.partial(_build, paths, folder, *chosen, not no_grad, jobs, as_json)
     if watch:
         with contextlib.suppress(KeyboardInterrupt):
-            _watch(paths, lambda: _build(paths, folder, *chosen, jobs, as_json), as_json)
+            _watch(paths, build_once, as_json)
     else:
-        _build(paths, folder, *chosen, jobs, as_json)
+        build_once()
 
 
 def _names(given: list[str] | None, known: Iterable[str], option: str) -> list[str]:
@@ -72,6 +77,7 @@ def _build(
     folder: Path,
     targets: list[str],
     hosts: list[str],
+    gradients: bool,
     jobs: int | None,
     as_json: bool,
 ) -> None:
@@ -82,7 +88,15 @@ def _build(
     try:
         with output.progress("Compiling") as progress:
             specs = load_specs(paths)
-            done = build(specs, folder, targets=targets, hosts=hosts, jobs=jobs, progress=progress)
+            done = build(
+                specs,
+                folder,
+                targets=targets,
+                hosts=hosts,
+                gradients=gradients,
+                jobs=jobs,
+                progress=progress,
+            )
     except SpecError:
         from npugen.workflows.validate import validate
 
@@ -97,8 +111,10 @@ def _build(
         output.print_json({"ok": True, **contents, **counts, "diagnostics": diagnostics})
         return
     output.print_diagnostics(done.warnings)
+    derived = len(done.manifest["operators"]) - len(specs.operators)
     parts = [
         output.counted(len(specs.operators), "operator"),
+        *[output.counted(derived, "gradient")] * bool(derived),
         f"{output.counted(done.binaries, 'binary', 'binaries')} ({done.compiled} compiled)",
         *[output.counted(len(specs.fusions), "fusion")] * bool(specs.fusions),
     ]

@@ -28,12 +28,12 @@ def test(
     atol: Annotated[float, typer.Option(min=0, help="Absolute error allowed beyond rounding.")] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Compile every column, and check it against the reference evaluator and the examples."""
+    """Compile every column, and check it against the reference, examples and finite differences."""
     from npugen.workflows.oracle import load_oracle
     from npugen.workflows.testing import Settings, check_kernels
     from npugen.workflows.validate import validate_operators
 
-    validation = validate_operators(spec_paths(specs), names or ())
+    validation = validate_operators(spec_paths(specs), names or (), gradients=not against)
     output.print_diagnostics(validation.diagnostics)
     chosen = _meant_by(against, validation.specs) if against else validation.specs
     settings = Settings(cases, seed, load_oracle(against) if against else None, rtol, atol)
@@ -67,6 +67,7 @@ def _data(outcome: Outcome) -> dict[str, Any]:
         "ok": not outcome.failures,
         "cases": outcome.cases,
         "examples": outcome.examples,
+        "slopes": outcome.slopes,
         "failures": outcome.failures,
     }
 
@@ -76,6 +77,7 @@ def _print(outcome: Outcome) -> None:
     column = f"{outcome.operator.name}, column {outcome.column.number} ({outcome.column.signature})"
     counts = [output.counted(outcome.cases, "case")]
     counts += [output.counted(outcome.examples, "example")] * bool(outcome.examples)
+    counts += [output.counted(outcome.slopes, "slope")] * bool(outcome.operator.backward)
     output.echo(f"{verdict} {column}: {', '.join(counts)}")
     for failure in outcome.failures:
         output.echo(f"     {output.printable(failure)}")

@@ -62,6 +62,10 @@ def render_kernel(kernel: Kernel, target: Target, source_name: str) -> str:
         functions=module.functions,
         restart=exact.name if module.abandons else None,
         keeps=any(x.kept for variant in kernel.variants for x in buffers_in(variant.plan.body)),
+        lent="".join(
+            str(x.dtype.itemsize) if x.optional and x.mutable else "-"
+            for x in kernel.program.arguments
+        ),
         faults=[text.split("{}") for text in module.faults],
     )
 

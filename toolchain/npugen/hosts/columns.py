@@ -60,6 +60,14 @@ def bits_attrs(entry: Json, attrs: Mapping[str, Any]) -> dict[str, list[int]]:
     return found
 
 
+def exact_floats(attr: Json, held: Any, bits: Sequence[int]) -> Any:
+    """The value of a float attribute, from what a node holds and from its `bits_attrs`."""
+    defaults = np.array(plain_value(attr.get("default", [])), np.float64, ndmin=1)
+    values = np.array(bits, np.int64).view(np.float64).tolist()
+    values = values or _as_read(np.array(held, np.float64, ndmin=1), defaults)
+    return values if attr["type"].startswith("list_") else values[0]
+
+
 def _as_read(values: NDArray[np.float64], defaults: NDArray[np.float64]) -> list[float]:
     """What `npg_widen_attr` makes of floats that a graph holds."""
     with np.errstate(over="ignore"):

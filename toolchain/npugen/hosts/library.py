@@ -26,7 +26,7 @@ class Library(Operators):
 
     def register_torch(self) -> Any:
         """Define the operators in PyTorch, and return their namespace, `torch.ops.npugen`."""
-        from npugen.hosts.torch import register
+        from npugen.hosts.pytorch.registry import register
 
         return register(self.build_folder)
 

@@ -23,6 +23,7 @@ from npugen.hosts.columns import (
     hosted_entries,
     tensorflow_type_attrs,
 )
+from npugen.hosts.tensorflow_gradients import register_gradient
 from npugen.runtime import _native
 from npugen.runtime.dtypes import DType
 from npugen.runtime.errors import LoadError
@@ -53,7 +54,11 @@ def register(folder: BuildFolder) -> SimpleNamespace:
         if new:
             folder.load(host_library(folder, "tensorflow"), _load)
         _registered.update((op_type, (entries[op_type]["digest"], folder)) for op_type in new)
-    return SimpleNamespace(**{entry["name"]: _function(entry) for entry in entries.values()})
+        functions = {entry["name"]: _function(entry) for entry in entries.values()}
+        for entry in entries.values():
+            if (name := entry.get("grad", {}).get("op")) in functions:
+                register_gradient(entry, folder.manifest["operators"][name], functions[name])
+    return SimpleNamespace(**functions)
 
 
 def _is_new(op_type: str, entry: Json) -> bool:

@@ -54,6 +54,8 @@ class Assignment:
         }
         made = [target for target in firsts.values() if target.name != "_"]
         if any(updates) and not made:
+            if is_augmented and self._sums_over_batch(statement):
+                self.reader.batch_index()
             self._enter_free_indices([*nodes, *self.conditions, *[statement.value] * is_augmented])
         expected = self._expect(made, statement.value)
         when = numbers.literal(True)
@@ -131,6 +133,16 @@ class Assignment:
         element = self.reader.value(node).expr
         assert isinstance(element, Read)
         return Target(element.tensor, element.subscripts, node, is_update=True)
+
+    def _sums_over_batch(self, statement: ast.Assign) -> bool:
+        """Only a sum may take in all of `...`, whose elements have no order."""
+        reached: list[ast.AST] = [statement, *self.conditions]
+        for node in (x for each in reached for x in ast.walk(each)):
+            if is_ellipsis(node):
+                return isinstance(getattr(statement.value, "op", None), ast.Add | ast.Sub)
+            called = isinstance(node, ast.Name) and self.scope.definitions.get(node.id)
+            reached += [called] if called and called not in reached else []
+        return False
 
     def _enter_free_indices(self, nodes: Iterable[ast.expr]) -> None:
         for node in (nodes := list(nodes)):

@@ -28,11 +28,16 @@ def compile_program(
     reducers: Mapping[str, ReducerSpec] | None = None,
     warnings: Report | None = None,
     callers: tuple[str, ...] = (),
+    keeps_functions: bool = False,
 ) -> Program:
-    """Raises `SpecError` with every fault of the formula. `callers` are waiting for it."""
+    """Raises `SpecError` with every fault of the formula. `callers` are waiting for it.
+
+    A program that `keeps_functions` can be differentiated, but neither lowered nor evaluated.
+    """
     _check_written(operator)
     start = interface_scope(operator, column, reducers or {})
     declared = _declared_shapes(start)
+    start.rules = replace(start.rules, keeps_functions=keeps_functions)
     formula = Formula(operator.compute)
     findings, chain = Findings(), (*callers, operator.name)
     callees: dict[tuple[str, Column], Program] = {}
@@ -47,7 +52,9 @@ def compile_program(
             raise error("limit", "the calls nest too deep", None, "write some of them out")
         if (callee.name, its) not in callees:
             own = callee.neighbours.reducers if callee.neighbours else {}
-            callees[callee.name, its] = compile_program(callee, its, own, callers=chain)
+            callees[callee.name, its] = compile_program(
+                callee, its, own, None, chain, keeps_functions
+            )
         return callees[callee.name, its]
 
     while True:

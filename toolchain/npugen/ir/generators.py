@@ -11,7 +11,18 @@ from typing import TYPE_CHECKING
 from npugen.ir import numbers, reducers
 from npugen.ir.arith.algebra import ONE, ZERO, add, constant, has_data, number
 from npugen.ir.builder import count_of
-from npugen.ir.expr import TRUE, Axis, Component, Expr, Kind, Ranked, Reduction, Var, integer
+from npugen.ir.expr import (
+    TRUE,
+    Axis,
+    Component,
+    Expr,
+    Kind,
+    Ranked,
+    Reducer,
+    Reduction,
+    Var,
+    integer,
+)
 from npugen.ir.functions import help_for
 from npugen.ir.numbers import BOOL, INT64, Value
 from npugen.ir.program import tensors_in
@@ -113,9 +124,12 @@ def reduction(
         return sequence.folded(fold)
     reducers.check_count(name, sequence.values)
     if name == "logsumexp":
-        terms = (rules.cast(x, rules.floating(x).dtype) for x in sequence.values)
-        pair = (x for term in terms for x in (term, Value(number(term.dtype, 1), term.type)))
-        fold = reducers.user_written(reducers.LOG_SUM_EXP, tuple(pair), reader.scope.rules)
+        (term,) = (rules.cast(x, rules.floating(x).dtype) for x in sequence.values)
+        if rules.keeps_functions:
+            whole = Reducer(name, (number(term.dtype, -math.inf),))
+            return sequence.folded(reducers.Fold(whole, (term.expr,), (term.type,)))
+        pair = term, Value(number(term.dtype, 1), term.type)
+        fold = reducers.user_written(reducers.LOG_SUM_EXP, pair, reader.scope.rules)
         peak, total = sequence.folded(fold)
         return (rules.apply("add", peak, rules.apply("log", total)),)
     results = sequence.folded(reducers.built_in("sum" if name == "mean" else name, sequence.values))

@@ -27,7 +27,7 @@ class Use:
 
     def at(self, index: Var) -> Expr:
         """The value that `index` had when the element was assigned."""
-        return _tamed(self.read.subscripts[self.result.subscripts.index(index)])
+        return tamed(self.read.subscripts[self.result.subscripts.index(index)])
 
     def __str__(self) -> str:
         return f"`{format_expr(self.result.element)}` depends on `{format_expr(self.read)}`"
@@ -46,7 +46,7 @@ def uses_of(stage: Stage, results: Iterable[Result], scope: Scope) -> Iterator[U
                 inside += map(partial(call, "lt"), node.subscripts, shape)
                 ranges = (fact for axis in place.axes for fact in in_range(axis))
                 known = (*(x.condition for x in scope.requires), *ranges, *place.guards, *inside)
-                yield Use(node, result, tuple(map(_tamed, known)))
+                yield Use(node, result, tuple(map(tamed, known)))
 
 
 def undecided(uses: Iterable[Use], turns: Iterable[Turn]) -> list[Use] | None:
@@ -82,7 +82,7 @@ def find_order(uses: list[Use], axes: Sequence[Axis]) -> list[Turn] | None:
 
 
 @lru_cache(maxsize=1 << 12)
-def _tamed(expr: Expr) -> Expr:
+def tamed(expr: Expr) -> Expr:
     """With integer attributes taken to be too small to overflow, as the prover needs."""
     attrs = (x for x in expr.free if x.kind is Kind.ATTR and x.dtype is DType.INT64)
     return simplify(substitute(expr, {x: replace(x, kind=Kind.SMALL) for x in attrs}))

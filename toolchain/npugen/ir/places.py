@@ -40,10 +40,10 @@ def evaluations(stage: Stage, *, guards: bool = False) -> Iterator[tuple[Expr, P
         if item not in seen:
             seen.add(item)
             yield item
-            pending += reversed(list(_operand_places(*item)))
+            pending += reversed(list(operand_places(*item)))
 
 
-def _operand_places(node: Expr, place: Place) -> Iterator[tuple[Expr, Place]]:
+def operand_places(node: Expr, place: Place) -> Iterator[tuple[Expr, Place]]:
     match node:
         case Call(op="select", args=(condition, a, b)):
             yield from ((condition, place), (a, place.given(condition)))

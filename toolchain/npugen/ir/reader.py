@@ -140,7 +140,9 @@ class Reader(Translator):
         self.check_rank(node, tensor, subscripts)
         if tensor.is_batched and "..." not in self.names:
             message = "`...` is read here, but does not stand on the left"
-            help = "start the result's subscripts with `...` too; to reduce an axis, name it"
+            help = (
+                "start the result's subscripts with `...` too, sum it with `+=`, or name the axes"
+            )
             raise self.formula.error("rank-mismatch", message, node, help)
         at = (BATCH_INDEX if is_ellipsis(s) else self.integer(s, "a subscript") for s in subscripts)
         read = Read(tensor.dtype.wide, tensor.name, tuple(at))

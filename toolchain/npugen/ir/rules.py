@@ -43,11 +43,13 @@ class Rules:
 
     `is_attribute` tells the weak integers that a caller can check, as they are made of attributes
     and constants. `must_fit` is told of each weak integer that may not wrap to the type it meets.
+    With `keeps_functions`, `relu` and the like stay whole, for gradients of their own.
     """
 
     default_float: DType
     is_attribute: Callable[[Expr], bool] = lambda expr: False
     must_fit: Callable[[Expr, DType], None] = lambda expr, dtype: None
+    keeps_functions: bool = False
 
     def apply(self, op: str, *values: Value) -> Value:
         """`op` of `values`, typed by the rule that its row in `OPERATIONS` names."""

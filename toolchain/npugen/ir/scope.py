@@ -110,10 +110,8 @@ class Scope:
             case Component() | Presence() | Var(kind=Kind.INDEX):
                 return False
             case Call(_, op):
-                return op in ("sqrt", "isnan") or OPERATIONS[op].typing not in (
-                    Typing.FLOATING,
-                    None,
-                )
+                typing = OPERATIONS[op].typing if op in OPERATIONS else None
+                return op in ("sqrt", "isnan") or typing not in (Typing.FLOATING, None)
             case Cast(_, to):
                 return not _is_half(to)
             case Const(DType.UINT64, number):

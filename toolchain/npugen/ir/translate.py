@@ -8,11 +8,13 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from npugen.ir import numbers
-from npugen.ir.expr import Expr, walk
+from npugen.ir.expr import Call, Const, Expr, walk
 from npugen.ir.functions import FUNCTIONS, help_for
 from npugen.ir.numbers import Value
+from npugen.ir.operations import OPERATIONS
 from npugen.ir.rules import Rules
 from npugen.ir.syntax import Formula, as_assignment, integer_literal, items, too_deep
+from npugen.runtime.dtypes import DType
 from npugen.spec import limits
 from npugen.spec.diagnostics import Span, SpecError, error, suggest
 
@@ -117,7 +119,13 @@ class Translator:
             message = f"`{name}` takes {count or 'a generator, or 2 or more'} positional argument"
             help = "pass just those" if count else f"reduce with `{name}(x[k] for k in N)`"
             raise self.formula.error("arguments", message + "s" * (count != 1), node, help)
-        return (build(self.rules, *[self.value(argument) for argument in node.args]),)
+        operands = [self.value(argument) for argument in node.args]
+        value = build(self.rules, *operands)
+        is_spelled_out = name not in (*OPERATIONS, *DType) and not isinstance(value.expr, Const)
+        if self.rules.keeps_functions and is_spelled_out and value.dtype.is_float:
+            whole = Call(value.expr.dtype, name, tuple(x.expr for x in operands))
+            return (Value(whole, value.type),)
+        return (value,)
 
     def unsupported(self, node: ast.expr) -> SpecError:
         help = _HELP_BY_SYNTAX.get(type(node), "use numbers, names, operators and functions")

@@ -133,6 +133,7 @@ class _Planner:
         scalar = run(self.start, goal, through="masks")
         main = self.variant("main", "dense tensors", goal, scalar)
         found = [main, *self._for_short_axes(scalar, main.plan), *products]
+        found += self._for_long_rows(main.plan)
         if step_attributes(prepare(self.start).program):
             found.append(self.variant("any_stride", _ANY_STRIDE, replace(goal, step=0)))
         return [*found, self.variant(GENERAL, _ANY_CALL, goal)]

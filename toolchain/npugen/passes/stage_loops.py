@@ -203,8 +203,12 @@ class _Builder:
     def _conditions(self) -> tuple[Expr, Expr]:
         """The parts of `when` that hold for all elements or none, and the others."""
         own, parts = {axis.var for axis in self.stage.axes}, list(conjuncts(self.stage.when))
-        if any(presence(name) in self.stage.when.free for name in written(self.stage)):
-            # The copy into an optional output keeps its ranges, so that it can join other loops.
+        optional = [x for x in written(self.stage) if presence(x) in self.stage.when.free]
+        is_copy = not (
+            outermost_folds(self.stage) or any(self.buffers[x].mutable for x in optional)
+        )
+        if optional and (self.stage.turns or is_copy):
+            # It keeps its ranges, so that it can share loops with other stages.
             return TRUE, self.stage.when
         whole = [
             x for x in parts if own.isdisjoint(x.free) and (is_fixed(x) or not self.directives)
@@ -292,7 +296,8 @@ class _Builder:
         ranges = {x.var: (x.start, x.stop) for x in (*self.stage.turns, *self.stage.axes)}
         pairs = zip(result.subscripts, self.buffers[result.tensor].shape, strict=True)
         is_whole = all(ranges.get(at) == (ZERO, size) for at, size in pairs)  # type: ignore[call-overload]
-        return is_whole and self.buffers[result.tensor].mutable
+        is_wanted = presence(result.tensor) not in self.stage.when.free
+        return is_whole and is_wanted and self.buffers[result.tensor].mutable
 
     def _check(self, scope: _Scope, when: Expr) -> Block:
         assert isinstance(self.stage, CheckStage) and when is TRUE

@@ -33,6 +33,8 @@ from npugen.ir.program import (
     Tensor,
     Update,
     map_stage,
+    reads,
+    shared_turns,
     stage_nodes,
     tensors_in,
     written,
@@ -44,16 +46,34 @@ from npugen.passes.substitution import with_fresh_indices
 def order_updates(plan: Plan) -> Plan:
     builder, stages = Builder(plan.program), []
     for stage in plan.program.stages:
+        stage = _without_own_loop(stage, plan)
         stages += (
             _ordered(stage, plan, builder) if isinstance(stage, Update) and stage.axes else [stage]
         )
     return plan.with_stages(stages, builder.tensors.values())
 
 
+def _without_own_loop(stage: Stage, plan: Plan) -> Stage:
+    """A `for` around one update is one more of its axes, if each turn has elements of its own."""
+    if not (isinstance(stage, Update) and stage.turns) or plan.is_scheduled(stage):
+        return stage
+    *turns, turn = stage.turns
+    others = (x for x in plan.program.stages if x is not stage)
+    own = {result.element for result in stage.results}
+    is_alone = all(turn not in shared_turns(stage, x) for x in others)
+    is_apart = own.issuperset(x for x in reads(stage) if x.tensor in written(stage))
+    if not (is_alone and is_apart and all(map(is_rectangular, (turn, *stage.axes)))):
+        return stage
+    axis = Axis(turn.var, turn.start, turn.stop)
+    new = replace(stage, turns=tuple(turns), axes=(*stage.axes, axis))
+    is_free = all(turn.var in result.subscripts for result in stage.results)
+    return new if is_free and turn.start is ZERO and axis not in ordered_axes(new) else stage
+
+
 def _as_sum(stage: Stage) -> Stage:
-    """`y[i, j] += a[i, k] * b[k, j]` adds one sum over `k`, which is a contraction."""
+    """`y[i, j] += a[i, k] * b[k, j]` adds one sum over `k`, which may be a contraction."""
     match stage.results:
-        case [Result(value=Call(op="add", args=(old, Call(op="mul") as term))) as result]:
+        case [Result(value=Call(op="add" | "sub" as op, args=(old, term))) as result]:
             pass
         case _:
             return stage
@@ -64,7 +84,7 @@ def _as_sum(stage: Stage) -> Stage:
     )
     if not (is_plain and depth and all(map(is_rectangular, stage.axes))):
         return stage
-    total = replace(result, value=call("add", old, fold("sum", term, *depth)))
+    total = replace(result, value=call(op, old, fold("sum", term, *depth)))
     when = all_of([stage.when, *(call("gt", x.stop, 0) for x in depth)])
     axes = tuple(x for x in stage.axes if x not in depth)
     return replace(stage, axes=axes, results=(total,), when=when)

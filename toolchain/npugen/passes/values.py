@@ -94,14 +94,14 @@ class _Namer:
             condition = self._tested(statement.condition, statement.changes)
             body = self.block(statement.body, statement.changes, False)
             return replace(statement, condition=condition, body=body)
-        if isinstance(statement, Prefetch) and statement.accesses:
-            return statement  # Hoisted, its loads would be made by the calls that never fetch.
         if isinstance(statement, Do):
             effect = statement.effect
             args = (self._value(arg, here)[0] for arg in effect.operands)
             return replace(statement, effect=effect.with_operands(tuple(args)))
         result = statement.map_exprs(lambda expr: self._value(expr, here)[0])
-        if isinstance(statement, Parallel):
+        # Hoisted, the loads that say what to fetch would be made by the calls that never do.
+        fetches = (x for x in statement.children if isinstance(x, Prefetch) and x.accesses)
+        if isinstance(statement, Parallel) or (isinstance(statement, If) and any(fetches)):
             return result.map_blocks(named)
         if isinstance(statement, Loop | If):
             is_branch = isinstance(statement, If)

@@ -31,7 +31,10 @@ _MOST_CONSTANTS = 64
 
 
 class Operator(Dispatcher):
-    def __init__(self, folder: BuildFolder, entry: Json, constant: int = 0) -> None:
+    def __init__(
+        self, folder: BuildFolder, entry: Json, constant: int = 0, lender: int = 0
+    ) -> None:
+        """`lender` is the address of the `npg_lender` whose threads it prefers."""
         self._folder = folder
         self._constant = constant  # A bit for each input that is the same in every call.
         self._entry = entry
@@ -42,6 +45,7 @@ class Operator(Dispatcher):
         self.__signature__ = python_signature(self._entry)
         groups = (self._entry[group] for group in ("inputs", "outputs", "attrs"))
         super().__init__(name, *(tuple(item["name"] for item in group) for group in groups))
+        self._borrow_threads(lender)
 
     def binary_for(self, /, *args: Any, **kwargs: Any) -> Path:
         """The shared library that a call with these arguments would run."""

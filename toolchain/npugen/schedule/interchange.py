@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from npugen.ir.arith.algebra import ZERO, add, call, ceildiv, mul, sub
-from npugen.ir.expr import FALSE, TRUE, Expr, integer
+from npugen.ir.expr import FALSE, OUTER_INDEX, TRUE, Expr, integer
 from npugen.loops.blocks import copy_of, loops, rename
 from npugen.loops.nest import (
     Allocate,
@@ -31,8 +31,10 @@ _BANDS_TO_SETTLE = 10
 
 
 def rows_of(columns: Loop) -> Loop | None:
-    """The loop down each column."""
+    """The loop down each column. That over the outer part of `...` may be around it."""
     fold, inner = columns.body[0], list(loops(columns.body))
+    if isinstance(fold, Fold) and (outer := _outer_batch(fold)):
+        fold, inner = replace(fold, body=outer.body), inner[1:]
     is_open = columns.mode is Mode.VECTOR and not (columns.predicated or columns.pinned)
     is_plain = (columns.start, columns.when) == (ZERO, TRUE)
     if not (is_open and is_plain and isinstance(fold, Fold) and fold.body == tuple(inner)):
@@ -41,6 +43,13 @@ def rows_of(columns: Loop) -> Loop | None:
     return (
         inner[0] if is_uniform and (inner[0].mode, inner[0].when) == (Mode.SERIAL, TRUE) else None
     )
+
+
+def _outer_batch(fold: Fold) -> Loop | None:
+    match fold.body:
+        case [Loop(mode=Mode.SERIAL, body=[Loop()]) as loop] if loop.var.name == OUTER_INDEX.name:
+            return loop if loop.when is TRUE else None
+    return None
 
 
 def is_narrow(columns: Loop, lanes: int) -> Expr:
@@ -80,10 +89,12 @@ def interchange(plan: Plan, columns: Loop, height: int) -> Plan:
         return across(*block, predicated=count == 1)
 
     spare = rows.end_of_groups(height)
-    bands = (
+    bands: Block = (
         Loop(top, rows.start, spare, update(height), Order.KEPT, step=height),
         *copy_of((Loop(top, spare, rows.stop, update(1), Order.KEPT),), {}),
     )
+    if outer := _outer_batch(fold):
+        bands = (replace(outer, body=bands, order=Order.KEPT),)
     results = dict.fromkeys(x for stored in states for x in stored.finished(stored.state))
     by_rows = (
         *(Allocate(buffer, buffer.shape) for stored in states for buffer in stored.buffers),

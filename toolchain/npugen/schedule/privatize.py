@@ -23,7 +23,7 @@ from npugen.ir.promotion import Type
 from npugen.ir.reducers import built_in
 from npugen.loops.arguments import Derived
 from npugen.loops.nest import twin
-from npugen.loops.plan import Plan, is_rectangular
+from npugen.loops.plan import Plan, fixed_part, is_rectangular
 from npugen.passes.monoids import plain_monoid
 from npugen.passes.substitution import with_fresh_indices
 from npugen.runtime.dtypes import DType
@@ -68,7 +68,8 @@ def privatize(plan: Plan, stage: Stage) -> Plan:
     total = Component(term.dtype, plain_monoid(Reduction(typed.reducer, (part,), TRUE, (own,))), 0)
     merged = Update(whole.axes, (replace(element, value=call(op, element.value, total)),))
     rest = replace(stage, turns=(replace(turn, start=mul(count, length)),))
-    new = [*map(with_fresh_indices, (cleared, parts, merged)), rest]
+    first, last = (replace(x, when=fixed_part(stage.when)) for x in (cleared, merged))
+    new = [*map(with_fresh_indices, (first, parts, last)), rest]
     stages = [x for each in plan.program.stages for x in (new if each is stage else [each])]
     return plan.with_stages(stages, [copies]).assuming([call("ge", room, 2)])
 

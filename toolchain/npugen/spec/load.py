@@ -71,15 +71,19 @@ def read_specs(paths: Iterable[str | os.PathLike[str]], report: Report) -> Specs
     if files and not documents and not report.errors:
         report.error("no-specs", f"{files[0]} is empty", None, "start a spec with `op: NAME`")
     specs = _collect(documents, report)
-    for name, operator in specs.operators.items():
-        if operator.tuned_path and operator.tuned_path.is_file():
-            with report.catching():
-                source = read_source(operator.tuned_path)
-                text = Text(source.text, Place(source, 0, len(source.text)))
-                specs.operators[name] = replace(operator, tuned=text)
+    specs.operators.update({name: with_tuning(x, report) for name, x in specs.operators.items()})
     for path in sorted(sources.keys() & {found.span.path for found in report.errors if found.span}):
         report.add(*leftovers(sources[path]))
     return specs
+
+
+def with_tuning(operator: Operator, report: Report) -> Operator:
+    """With the schedules that `npugen tune` wrote beside its spec."""
+    if operator.tuned_path and operator.tuned_path.is_file():
+        with report.catching():
+            source = read_source(operator.tuned_path)
+            return replace(operator, tuned=Text(source.text, Place(source, 0, len(source.text))))
+    return operator
 
 
 def specs_from_text(text: str, path: str | Path = "<spec>.yaml") -> Specs:

@@ -159,6 +159,27 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Grad:
+    """The key `grad`. Without `inputs` it is of all that can have one, and without `op` derived."""
+
+    inputs: tuple[Text, ...] = ()
+    op: Text | None = None
+
+
+@dataclass(frozen=True)
+class Backward:
+    """`operator` takes the inputs, the gradients of `outputs` and the `saved` outputs themselves.
+
+    It gives the gradients of `inputs`.
+    """
+
+    operator: Operator
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    saved: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Operator:
     """`origin` has the node type for `onnx`, `tensorflow` and `ascend`, defaults filled in."""
 
@@ -175,6 +196,9 @@ class Operator:
     examples: tuple[Example, ...]
     columns: tuple[Column, ...]
     document: Document = field(repr=False)
+    grad: Grad | None = None
+    # What `grad` stands for, once `with_gradients` has found it.
+    backward: Backward | None = field(default=None, compare=False, repr=False)
     # What `npugen tune` wrote for it.
     tuned: Text | None = None
     # The specs that it was read with, whose operators its formula may call.

@@ -13,6 +13,7 @@ from npugen.spec.diagnostics import Report, error, shown, suggest
 from npugen.spec.model import (
     UNWRITTEN,
     Example,
+    Grad,
     Operator,
     ReducerSpec,
     Sample,
@@ -61,6 +62,7 @@ def parse_operator(document: Document) -> Operator:
         ),
         columns=columns,
         document=document,
+        grad=_grad(data.get("grad", False), place["grad"]),
     )
     check_formats(operator, report)
     _check_axes(operator, report)
@@ -152,6 +154,13 @@ def _texts(value: Any, place: Place) -> tuple[Text, ...]:
                 'quote an expression that holds a comma: `["max(M, 1)", N]`',
             )
     return texts
+
+
+def _grad(value: Any, place: Place) -> Grad | None:
+    if isinstance(value, dict):
+        inputs = _texts(value.get("inputs", []), place["inputs"])
+        return Grad(inputs, Text(value["op"], place["op"]))
+    return Grad(_texts(value, place)) if isinstance(value, list) else Grad() if value else None
 
 
 def _tensor(name: str, data: Mapping[str, Any], place: Place) -> TensorSpec:

@@ -96,7 +96,9 @@ def _pays(stage: Stage, readers: Sequence[Stage], goal: Goal) -> bool:
     # Passes over a row that each need several loads do better to share one stored row.
     loads = sum(isinstance(node, Read) and bool(node.free) for node in values)
     is_plain = all(isinstance(x, Var) for _, place in uses for x in place)
-    if loads > 1 and is_plain and len({at for at, _ in uses}) > 1 and not goal.chunked:
+    by_rows = all({*place[:1]} <= {x.var for x in readers[at].axes} for at, place in uses)
+    is_row = is_plain and (by_rows or len(stage.axes) < 2) and not goal.chunked
+    if loads > 1 and is_row and len({at for at, _ in uses}) > 1:
         return False
     return cycles <= _CHEAP or (len(uses) == 1 and _is_one_to_one(next(iter(uses))[1]))
 

@@ -27,13 +27,20 @@ def specialise(plan: Plan, goal: Goal) -> Plan:
 
 
 def step_attributes(program: Program) -> list[Var]:
-    """The attributes that scale a stage's last index in a subscript, like a pooling's stride."""
-    steps = (
-        slope(subscript, stage.axes[-1].var)
-        for stage in program.stages
-        if stage.axes
-        for read in reads(stage)
-        for subscript in read.subscripts
+    """The attributes that scale a stage's last index in a subscript, like a pooling's stride.
+
+    Those of its transpose divide the index instead.
+    """
+    lasts = [(stage, axis) for stage in program.stages for axis in stage.axes[-1:]]
+    steps = [
+        slope(at, axis.var) for stage, axis in lasts for x in reads(stage) for at in x.subscripts
+    ]
+    steps += (
+        node.args[1]
+        for stage, axis in lasts
+        for node in stage_nodes(stage)
+        if isinstance(node, Call) and node.op == "mod" and axis.var in node.args[0].free
+        if exact_quotient(axis.stop, node.args[1]) is None
     )
     return list(dict.fromkeys(x for x in steps if isinstance(x, Var) and x.kind is Kind.SMALL))
 

@@ -61,7 +61,8 @@ def as_operator(sampler: Sampler, name: str) -> Operator:
     program, signature = sampler.program, sampler.column.signature
     lines = (*program.schedule, *(replace(x, column=None) for x in program.variants))
     schedule, columns = Text("\n".join(map(str, lines))), (Column(1, signature, signature),)
-    return replace(sampler.operator, name=name, schedule=schedule, columns=columns)
+    alone = replace(sampler.operator, name=name, schedule=schedule, columns=columns)
+    return replace(alone, grad=None, backward=None)
 
 
 def shaping_names(sampler: Sampler) -> list[str]:

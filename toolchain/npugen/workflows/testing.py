@@ -17,6 +17,7 @@ from npugen.ir import compile_program, evaluate
 from npugen.ir.numerics import Array
 from npugen.runtime.errors import NpugenError
 from npugen.spec import Column, Operator, Specs
+from npugen.workflows.differences import GradientCheck, gradient_column
 from npugen.workflows.examples import example_case, rounded, written_precision
 from npugen.workflows.oracle import Oracle
 from npugen.workflows.samples import Case, Sampler
@@ -24,6 +25,8 @@ from npugen.workflows.tolerance import Expectation, distance_between
 
 # A size for long loops, and a count of elements that brings in threads.
 _LONG, _MANY = 1031, 300_000
+# So few elements that a small step seldom crosses a kink.
+_FEW = 300
 # What the reference gets through in about a second.
 _STEPS = 5_000_000
 
@@ -41,12 +44,13 @@ class Settings:
 
 @dataclass
 class Outcome:
-    """`cases` and `examples` count those whose results were compared."""
+    """`cases`, `examples` and `slopes` count those whose results were compared."""
 
     operator: Operator
     column: Column
     cases: int = 0
     examples: int = 0
+    slopes: int = 0
     failures: list[str] = field(default_factory=list)
 
 
@@ -59,7 +63,9 @@ def check_kernels(
     columns = [(op, column) for op in specs.operators.values() for column in op.columns]
     outcomes: list[Outcome] = []
     with tempfile.TemporaryDirectory(prefix="npugen-test-") as folder:
-        build(specs, folder, progress=lambda done, total: progress(done, 2 * total))
+        build(
+            specs, folder, gradients=False, progress=lambda done, total: progress(done, 2 * total)
+        )
         library = npugen.load(folder)
         for operator, column in columns:
             test = ColumnTest(library[operator.name], operator, column, specs, settings)
@@ -92,6 +98,7 @@ class ColumnTest:
                 if failure := self._check(case, strided=number % 3 == 2):
                     failures.append(f"{failure}, for {case}")
                     break
+            self._check_gradient()
         except NpugenError as fault:
             failures.append(str(fault))
         if not self.outcome.cases and not failures:
@@ -128,10 +135,26 @@ class ColumnTest:
             where = f"example {number}" + (f" ({span})" if (span := example.place.span) else "")
             self.outcome.failures += [f"{where}: {failure}" for failure in failures if failure]
 
+    def _check_gradient(self) -> None:
+        if not gradient_column(self.operator, self.column):
+            return
+        check, random = (
+            GradientCheck(self.operator, self.column, self.specs.reducers),
+            self._random(),
+        )
+        for _ in range(-(-self.settings.cases // 4)):
+            case = self.sampler.draw(random, elements=_FEW, steps=_STEPS / 50)
+            with suppress(IndexError):
+                findings = check.run(case, random)
+                self.outcome.slopes += len(findings.checked)
+                self.outcome.failures += [f"{failure}, for {case}" for failure in findings.failures]
+
+    def _random(self) -> np.random.Generator:
+        name = zlib.crc32(self.operator.name.encode())
+        return np.random.default_rng([self.settings.seed, name, self.column.number])
+
     def _cases(self) -> Iterator[Case]:
-        operator, settings = self.operator, self.settings
-        seed = [settings.seed, zlib.crc32(operator.name.encode()), self.column.number]
-        random = np.random.default_rng(seed)
+        operator, settings, random = self.operator, self.settings, self._random()
         symbols = [symbol.name for symbol in self.sampler.program.symbols]
         oracle = settings.against
         pinned = {

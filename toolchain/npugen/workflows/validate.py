@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from npugen.build.signature import describe
+from npugen.gradient.link import SUFFIX, with_gradients
 from npugen.ir import BinaryPlan, plan_binaries
 from npugen.ir.expr import Component
 from npugen.ir.laws import check_uncalled
@@ -41,30 +42,60 @@ class Validation:
 
 def validate(paths: Paths) -> Validation:
     report = Report()
-    return check_specs(read_specs(paths, report), report)
+    written = check_specs(read_specs(paths, report), report)
+    return replace(written, diagnostics=_with_gradients(written).diagnostics)
 
 
-def validate_operators(paths: Paths, names: Iterable[str] = ()) -> Validation:
+def validate_operators(
+    paths: Paths, names: Iterable[str] = (), *, gradients: bool = False
+) -> Validation:
     """Only the operators of `paths`, or those of them named. Raises `SpecError` for any error.
 
-    So that one file can be named by itself, reducers and callees are also looked for in its folder.
+    A derived gradient is among them if it is named, and with `gradients` if its operator is.
     """
     files, report = list(map(Path, paths)), Report()
     specs = read_specs(files, report)
     report.raise_errors()
-    operators = chosen_operators(specs, names)
-    chosen = Specs(operators, specs.reducers)
-    validation = check_specs(chosen, Report())
-    if any(
-        found.code in ("unknown-reducer", "unknown-function") for found in validation.diagnostics
-    ):
-        nearby = read_specs({file.parent for file in files if file.is_file()}, Report())
-        named = (reducers_named(operator, nearby.reducers) for operator in operators.values())
-        reducers = {reducer.name: reducer for each in named for reducer in each} | specs.reducers
-        known = Specs(nearby.operators | specs.operators, reducers)
-        operators = {name: replace(x, neighbours=known) for name, x in operators.items()}
-        validation = check_specs(Specs(operators, reducers), Report())
-    return validation.checked()
+    derived = {
+        name + SUFFIX: name for name, x in specs.operators.items() if x.grad and not x.grad.op
+    }
+    names = list(names)
+    written = [name if name in specs.operators else derived.get(name, name) for name in names]
+    validation = _checked_among(files, specs, chosen_operators(specs, written)).checked()
+    if gradients or written != names:
+        validation = _with_gradients(validation).checked()
+    if written != names:
+        operators = chosen_operators(validation.specs, names)
+        plans = {name: validation.plans[name] for name in operators}
+        return replace(
+            validation, specs=replace(validation.specs, operators=operators), plans=plans
+        )
+    return validation
+
+
+def _checked_among(files: list[Path], specs: Specs, operators: dict[str, Operator]) -> Validation:
+    """So that one file can be named alone, reducers and callees are also sought in its folder."""
+    validation = check_specs(Specs(operators, specs.reducers), Report())
+    if all(x.code not in ("unknown-reducer", "unknown-function") for x in validation.diagnostics):
+        return validation
+    nearby = read_specs({file.parent for file in files if file.is_file()}, Report())
+    named = (reducers_named(operator, nearby.reducers) for operator in operators.values())
+    reducers = {reducer.name: reducer for each in named for reducer in each} | specs.reducers
+    known = Specs(nearby.operators | specs.operators, reducers)
+    operators = {name: replace(x, neighbours=known) for name, x in operators.items()}
+    return check_specs(Specs(operators, reducers), Report())
+
+
+def _with_gradients(validation: Validation) -> Validation:
+    """Warnings about a derived formula are left out, as nobody wrote it."""
+    report, written = Report(), validation.specs
+    sound = {name: written.operators[name] for name in validation.plans}
+    specs, plans = with_gradients(replace(written, operators=sound), report), {}
+    for name, operator in specs.operators.items():
+        with report.catching():
+            plans[name] = validation.plans.get(name) or _check_operator(operator, specs, Report())
+    diagnostics = sorted((*validation.diagnostics, *report.diagnostics), key=_position)
+    return Validation(specs, plans, tuple(diagnostics))
 
 
 def chosen_operators(specs: Specs, names: Iterable[str]) -> dict[str, Operator]:

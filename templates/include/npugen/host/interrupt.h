@@ -44,7 +44,7 @@ static inline bool npg_may_be_long(const npg_call *call) {
     return steps >= NPG_MANY_STEPS;
 }
 
-/* This thread's place in `escapes`, or -1. */
+/* This thread's place in `escapes`. A lender's has -1, and stops only between tasks. */
 static inline int npg_seat(void) {
     pthread_t self = pthread_self();
     if (pthread_equal(self, npg_interrupt.caller)) return 0;
@@ -54,7 +54,7 @@ static inline int npg_seat(void) {
 }
 
 static inline sigjmp_buf *npg_leave_kernel(int seat) {
-    return atomic_exchange(&npg_interrupt.escapes[seat], NULL);
+    return seat < 0 ? NULL : atomic_exchange(&npg_interrupt.escapes[seat], NULL);
 }
 
 static inline void npg_escape_if_stopped(int seat) {
@@ -63,6 +63,7 @@ static inline void npg_escape_if_stopped(int seat) {
 }
 
 static inline void npg_enter_kernel(int seat, sigjmp_buf *escape) {
+    if (seat < 0) return;
     npg_interrupt.escapes[seat] = escape;
     npg_escape_if_stopped(seat);
 }
@@ -100,6 +101,7 @@ static void npg_guarded_task(void *argument, int64_t index) {
     const npg_guarded_job *job = argument;
     const int seat = npg_seat();
     sigjmp_buf escape;
+    if (npg_interrupt.is_stopped) return;
     if (sigsetjmp(escape, 0)) return;
     npg_enter_kernel(seat, &escape);
     job->task(job->argument, index);
@@ -143,9 +145,6 @@ static void npg_guarded_release(void *context, void *memory, int64_t size) {
     npg_enter_kernel(seat, escape);
 }
 
-static const npg_host npg_guarded_host = {NULL, npg_guarded_parallel_for, npg_guarded_allocate,
-                                          npg_guarded_release};
-
 /* False where the process has no handler, and so dies of the signal or ignores it. */
 static inline bool npg_begin_guard(void) {
     struct sigaction *usual = &npg_interrupt.usual;
@@ -167,10 +166,12 @@ static inline void npg_end_guard(void) {
 
 static __attribute__((noinline)) int32_t npg_run_guarded(npg_call *call, npg_kernel kernel,
                                                          const char **message) {
+    const npg_host guarded = {call->host->context, npg_guarded_parallel_for, npg_guarded_allocate,
+                              npg_guarded_release};
     sigjmp_buf escape;
     if (sigsetjmp(escape, 0)) return NPG_INTERRUPTED;
     npg_enter_kernel(0, &escape);
-    int32_t status = npg_call_kernel(call, kernel, &npg_guarded_host, message);
+    int32_t status = npg_call_kernel(call, kernel, &guarded, message);
     npg_leave_kernel(0);
     return status;
 }

@@ -3,7 +3,10 @@
    It runs one job at a time, and the caller works too. A caller that finds it taken runs its
    tasks alone, since the cores are busy then anyway. Each thread starts on its own range of tasks,
    so that repeated calls find their data in the same core's cache, and then steals from the
-   others' ends. Nobody waits for a worker that is still asleep. */
+   others' ends. Nobody waits for a worker that is still asleep.
+
+   A job may instead run on a framework's threads, which spin after each of its own operators and
+   would take the cores from the pool's. */
 #ifndef NPUGEN_HOST_POOL_H
 #define NPUGEN_HOST_POOL_H
 
@@ -27,8 +30,16 @@ typedef struct {
     _Alignas(128) _Atomic uint64_t bounds; /* The first task left, and above it the end. */
 } npg_range;
 
+/* A host's `context` may be one of these. The types are those of PyTorch's stable C interface. */
+typedef struct {
+    int32_t (*count_threads)(uint32_t *count);
+    int32_t (*parallel_for)(int64_t start, int64_t stop, int64_t grain,
+                            void (*run)(int64_t start, int64_t stop, void *), void *);
+} npg_lender;
+
 static struct {
     atomic_int threads;
+    atomic_bool is_chosen; /* The user set `threads`, so no lender's are used. */
     atomic_bool taken;
     atomic_int workers;
     pthread_t handles[NPG_MAX_THREADS]; /* From 1. */
@@ -145,6 +156,8 @@ static inline void npg_init_pool(void) {
 
 static inline int npg_get_threads(void) { return npg_pool.threads; }
 
+static inline void npg_refuse_lenders(void) { npg_pool.is_chosen = true; }
+
 static inline void npg_set_threads(int threads) {
     npg_pool.threads = threads < NPG_MAX_THREADS ? threads : NPG_MAX_THREADS;
 }
@@ -166,7 +179,7 @@ static inline void npg_hire_workers(int wanted) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static inline void npg_open_job(npg_task task, void *argument, uint64_t count, int team) {
+static inline void npg_share_job(npg_task task, void *argument, uint64_t count, int team) {
     npg_pool.task = task;
     npg_pool.argument = argument;
     npg_pool.team = team;
@@ -174,6 +187,9 @@ static inline void npg_open_job(npg_task task, void *argument, uint64_t count, i
     fegetenv(&npg_pool.float_mode);
     for (int member = 0; member < team; member++)
         npg_pool.ranges[member].bounds = count * member / team | count * (member + 1) / team << 32;
+}
+
+static inline void npg_open_job(void) {
     npg_pool.attendance = NPG_JOB_OPEN;
     npg_pool.job_number++;
     if (npg_pool.sleepers) {
@@ -193,19 +209,35 @@ static inline void npg_close_job(void) {
     }
 }
 
+static void npg_work_on_loan(int64_t member, int64_t stop, void *unused) {
+    (void)stop, (void)unused;
+    fenv_t own_mode;
+    fegetenv(&own_mode);
+    fesetenv(&npg_pool.float_mode);
+    npg_work((int)member);
+    fesetenv(&own_mode);
+}
+
 static inline void npg_pool_parallel_for(void *context, npg_task task, void *argument,
                                          int64_t count) {
-    (void)context;
-    int team = npg_pool.threads;
+    const npg_lender *lender = npg_pool.is_chosen ? NULL : context;
+    uint32_t threads = (uint32_t)npg_pool.threads;
+    if (lender) lender->count_threads(&threads);
+    int team = threads < NPG_MAX_THREADS ? (int)threads : NPG_MAX_THREADS;
     if (count < team) team = (int)count;
     if (team < 2 || count > UINT32_MAX || atomic_exchange(&npg_pool.taken, true)) {
         for (int64_t index = 0; index < count; index++) task(argument, index);
         return;
     }
-    if (npg_pool.workers < team - 1) npg_hire_workers(team - 1);
-    npg_open_job(task, argument, (uint64_t)count, team);
-    npg_work(0);
-    npg_close_job();
+    npg_share_job(task, argument, (uint64_t)count, team);
+    if (lender) {
+        lender->parallel_for(0, team, 1, npg_work_on_loan, NULL);
+    } else {
+        if (npg_pool.workers < team - 1) npg_hire_workers(team - 1);
+        npg_open_job();
+        npg_work(0);
+        npg_close_job();
+    }
     npg_pool.taken = false;
 }
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import yaml
 
 from npugen.graph.inference import Inference
 from npugen.graph.lift.broadcasts import open_conditions
@@ -27,6 +26,7 @@ from npugen.graph.nodes.symbolic import Number, Reduce, Tensor
 from npugen.graph.scopes import Scope
 from npugen.runtime.dtypes import DType
 from npugen.spec.operators import default_origin
+from npugen.spec.yaml_writer import Inline, Row, dump
 
 # What a number is called, by the node that it is an operand of.
 _ROLES = {"Add": "offset", "Sub": "offset", "Mul": "scale", "Div": "divisor", "Pow": "exponent"}
@@ -81,7 +81,7 @@ class Family:
     def operator_spec(self, name: str, doc: str) -> str:
         named = self._named()
         body = _operator(self.members[0], named, Namer(False, named.values()))
-        return _dump({"op": name, "doc": doc, **body})
+        return dump({"op": name, "doc": doc, **body})
 
     def fusion_spec(
         self, name: str, *, scope: Scope | None = None, only: Sequence[str] | None = None
@@ -93,14 +93,14 @@ class Family:
         if scope is None:
             spec |= {
                 "graph": graph_pattern(self.inference, first, named, False),
-                "result": _Inline(result),
+                "result": Inline(result),
             }
         else:
             features, ports = scope_pattern(self.inference, first, named, scope)
-            spec["scopes"] = {name: {key: _Inline(value) for key, value in features.items()}}
+            spec["scopes"] = {name: {key: Inline(value) for key, value in features.items()}}
             sides = {side: {k: _inline(v) for k, v in part.items()} for side, part in ports.items()}
             spec |= {"match": name, "result": result | sides}
-        return _dump(spec if only is None else spec | {"only": list(only)})
+        return dump(spec if only is None else spec | {"only": list(only)})
 
 
 def _names(
@@ -149,47 +149,20 @@ def _operator(lifted: Lifted, named: dict[Tensor, str], namer: Namer) -> dict[st
     for side, tensors in (("inputs", lifted.inputs), ("outputs", lifted.outputs)):
         for value in tensors.values():
             dtype = holders.get(value.dtype, str(value.dtype))
-            spec[side][named[value]] = _Inline(shape=shape_texts(value.shape), dtype=dtype)
+            spec[side][named[value]] = Inline(shape=shape_texts(value.shape), dtype=dtype)
             if value in lifted.stretched:
                 spec[side][named[value]]["broadcast"] = True
             if side == "inputs":
                 holders.setdefault(value.dtype, named[value])
     numbers = [number for number in lifted.numbers.values() if number in named]
     if numbers:
-        spec["attrs"] = {named[number]: _Inline(type="float") for number in numbers}
+        spec["attrs"] = {named[number]: Inline(type="float") for number in numbers}
     if conditions := open_conditions(list(lifted.inputs.values())):
         spec["requires"] = list(map(condition_text, conditions))
     if writer.locals:
-        spec["locals"] = {name: _Inline(shape=shape) for name, shape in writer.locals.items()}
+        spec["locals"] = {name: Inline(shape=shape) for name, shape in writer.locals.items()}
     return spec | {"compute": compute}
 
 
-class _Inline(dict[str, Any]):
-    """A map that is written on one line."""
-
-
 def _inline(value: Any) -> Any:
-    return _Inline(value) if isinstance(value, dict) else _Row(value)
-
-
-class _Row(list[Any]):
-    """A list that is written on one line."""
-
-
-class _Dumper(yaml.SafeDumper):
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, False)
-
-    def _text(self, text: str) -> yaml.Node:
-        # YAML 1.2 reads more as numbers than this library knows of, `1e5` for one.
-        style = "|" if text.endswith("\n") else "'" if text[:1] in "+-0123456789" else None
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _Dumper._text)
-_Dumper.add_representer(_Inline, lambda d, v: d.represent_mapping("tag:yaml.org,2002:map", v, True))
-_Dumper.add_representer(_Row, lambda d, v: d.represent_sequence("tag:yaml.org,2002:seq", v, True))
-
-
-def _dump(spec: dict[str, Any]) -> str:
-    return yaml.dump(spec, Dumper=_Dumper, sort_keys=False, width=1000).replace("['...'", "[...")
+    return Inline(value) if isinstance(value, dict) else Row(value)

@@ -178,3 +178,14 @@ cdef cnp.ndarray new_output(cnp.dtype dtype, int rank, const int64_t *sizes, con
         return make_array(dtype, rank, sizes, steps, NULL, 0)
     finally:
         PyDataMem_SetHandler(usual)
+
+
+def strided_array(cnp.dtype dtype, tuple shape, tuple strides):
+    """A new output with no gaps. `strides` count elements."""
+    cdef int64_t sizes[NPG_MAX_RANK]
+    cdef int64_t steps[NPG_MAX_RANK]
+    if len(shape) > NPG_MAX_RANK:
+        raise ValueError(f"an output has over {NPG_MAX_RANK} axes")
+    for axis in range(len(shape)):
+        sizes[axis], steps[axis] = shape[axis], strides[axis]
+    return new_output(dtype, len(shape), sizes, steps)

@@ -106,12 +106,17 @@ cdef class Dispatcher:
     cdef Plan last_plan
     cdef bytes last_key
     cdef Py_ssize_t inputs, tensors
+    cdef npg_host host
 
     def __init__(self, str name, tuple inputs, tuple outputs, tuple attrs):
         self.name, self.names = name, inputs + outputs + attrs
         self.inputs, self.tensors = len(inputs), len(inputs) + len(outputs)
         self.keywords = {name: k for k, name in enumerate(self.names) if name not in outputs}
-        self.plans = {}
+        self.plans, self.host = {}, host
+
+    def _borrow_threads(self, uintptr_t lender):
+        """`lender` is the address of an `npg_lender` that outlives this."""
+        self.host.context = <void *>lender
 
     def __call__(self, *args, **kwargs):
         cdef list values = self.arrange(args, kwargs)
@@ -130,7 +135,7 @@ cdef class Dispatcher:
         return self.invoke(plan, values, outs)
 
     cdef inline object invoke(self, Plan plan, list values, list outs):
-        cdef npg_call *call = npg_begin_call(plan.signature, &host)
+        cdef npg_call *call = npg_begin_call(plan.signature, &self.host)
         if not call:
             raise MemoryError
         if plan.weights.kernel:

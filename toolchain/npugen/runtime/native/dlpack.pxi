@@ -16,6 +16,14 @@ cdef struct DLManagedTensorVersioned:
     uint64_t flags
     DLTensor tensor
 
+cdef struct DLPackExchangeAPI:
+    uint32_t major, minor
+    void *previous
+    void *allocate
+    void *export
+    void *take
+    int (*describe)(PyObject *, DLTensor *) except -1
+
 cdef enum:
     DL_CPU = 1
     DL_CUDA_HOST = 3
@@ -24,8 +32,9 @@ cdef enum:
 cdef dict DL_KINDS = {
     NPG_KIND_INT: "int", NPG_KIND_UINT: "uint", NPG_KIND_FLOAT: "float", NPG_KIND_BFLOAT: "bfloat"
 }
-cdef dict DL_DTYPES = {(NPG_KIND_BOOL, 8): DType.BOOL} | {
-    (kind, 8 * dtype.itemsize): dtype
+# By 256 times the kind, plus the bits.
+cdef dict DL_DTYPES = {256 * NPG_KIND_BOOL + 8: DType.BOOL} | {
+    256 * kind + 8 * dtype.itemsize: dtype
     for kind, prefix in DL_KINDS.items()
     for dtype in DTYPES
     if dtype.startswith(prefix)
@@ -61,9 +70,14 @@ cdef cnp.ndarray from_dlpack(value, str what):
     else:
         raise TypeError(f"{what} has a `__dlpack__` that gives no DLPack capsule")
 
+    # The capsule stays unconsumed, so its own destructor releases the tensor after the array.
+    return viewed(tensor, flags, capsule, value, what)
+
+
+cdef cnp.ndarray viewed(const DLTensor *tensor, int flags, owner, value, str what):
     if tensor.device_type not in (DL_CPU, DL_CUDA_HOST):
         raise TypeError(f"{what} is on another device, and kernels run on the CPU")
-    dtype = DL_DTYPES.get((tensor.kind, tensor.bits))
+    dtype = DL_DTYPES.get(256 * tensor.kind + tensor.bits)
     if dtype is None or tensor.lanes != 1:
         raise TypeError(f"{what} has a dtype that npugen lacks ({getattr(value, 'dtype', '?')})")
     if not 0 <= tensor.rank <= NPG_MAX_RANK:
@@ -75,6 +89,31 @@ cdef cnp.ndarray from_dlpack(value, str what):
         return np.empty(shape, dtype.numpy)
     cdef char *data = tensor.data + tensor.byte_offset
     array = make_array(dtype.numpy, tensor.rank, tensor.shape, tensor.strides, data, flags)
-    # The capsule stays unconsumed, so its own destructor releases the tensor after the array.
-    cnp.set_array_base(array, capsule)
+    cnp.set_array_base(array, owner)
     return array
+
+
+cdef class Exchange:
+    """Views a framework's tensors through the C functions that DLPack has its type offer."""
+
+    cdef type tensor_type
+    cdef const DLPackExchangeAPI *api
+
+    def __init__(self, tensor_type):
+        capsule, self.tensor_type = tensor_type.__dlpack_c_exchange_api__, <type>tensor_type
+        self.api = <const DLPackExchangeAPI *>PyCapsule_GetPointer(capsule, b"dlpack_exchange_api")
+        if self.api.major != 1:
+            raise TypeError(f"{tensor_type} uses DLPack {self.api.major}, and npugen knows version 1")
+
+    def arrays(self, tuple values):
+        """`values` with an array for each tensor, and whether all of those are contiguous."""
+        cdef DLTensor tensor
+        cdef list found = []
+        cdef bint are_contiguous = True
+        for value in values:
+            if isinstance(value, self.tensor_type):
+                self.api.describe(<PyObject *>value, &tensor)
+                value = viewed(&tensor, cnp.NPY_ARRAY_WRITEABLE, value, value, "a tensor")
+                are_contiguous &= cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>value)
+            found.append(value)
+        return found, are_contiguous

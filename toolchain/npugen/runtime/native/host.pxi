@@ -9,6 +9,7 @@ cdef extern from "npugen/host/launch.h" nogil:
     ctypedef void *npg_kernel
 
     ctypedef struct npg_host:
+        void *context
         void (*parallel_for)(void *, npg_task, void *, int64_t) noexcept
         void *(*allocate)(void *, int64_t) noexcept
         void (*release)(void *, void *, int64_t) noexcept
@@ -82,6 +83,7 @@ cdef extern from "npugen/host/pool.h" nogil:
     void npg_init_pool()
     int npg_get_threads()
     void npg_set_threads(int)
+    void npg_refuse_lenders()
     void npg_pool_parallel_for(void *, npg_task, void *, int64_t)
 
 cdef extern from "npugen/host/memory.h" nogil:
@@ -125,8 +127,10 @@ def get_threads():
     return npg_get_threads()
 
 
-def set_threads(int count):
+def set_threads(int count, bint is_chosen):
     npg_set_threads(count)
+    if is_chosen:
+        npg_refuse_lenders()
 
 
 cdef int check(npg_call *call, int32_t status) except -1:

@@ -117,7 +117,8 @@ class _Run:
 
     def _build(self, specs: Specs, generated: Path) -> None:
         with self._progress("Building") as progress:
-            build(specs, generated, hosts=[HOST] if specs.operators else [], progress=progress)
+            hosts = [HOST] if specs.operators else []
+            build(specs, generated, hosts=hosts, gradients=False, progress=progress)
 
     def _build_what_builds(self, ops: SpecFolder, drafts: list[Draft], generated: Path) -> Specs:
         """One operator that the compiler refuses does not stop the others."""

@@ -58,7 +58,7 @@ def output_shapes(
         for name, words in signature.get("words", {}).items()
     }
     arguments = {**arguments, **codes}
-    places = _places(entry, signature["tensors"], arguments)
+    places = axes_from_the_end(entry, signature["tensors"], arguments)
     sizes = _Sizes({spec["name"]: spec.get("default") for spec in entry["inputs"]}, arguments)
     for name, length in signature["lengths"].items():
         if isinstance(length, str):
@@ -78,8 +78,10 @@ def output_shapes(
     return shapes
 
 
-def _places(entry: Json, tensors: list[Json], arguments: Mapping[str, Any]) -> dict[str, int]:
-    """Each axis attribute, counted from the end."""
+def axes_from_the_end(
+    entry: Json, tensors: list[Json], arguments: Mapping[str, Any]
+) -> dict[str, int]:
+    """The value of each axis attribute, as a negative number."""
     ranks: dict[str, int] = {}
     for spec, tensor in zip(entry["inputs"], tensors, strict=False):
         if "axis" in tensor and (value := arguments[spec["name"]]) is not None:

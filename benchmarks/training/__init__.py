@@ -1,0 +1,1 @@
+"""Forward and backward passes in PyTorch, beside its own operators."""

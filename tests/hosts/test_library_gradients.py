@@ -1,0 +1,119 @@
+"""The gradients of the bundled operators, against autograd of PyTorch's own operators."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from kernels.trials import as_tuple
+from lower.schedules import PLAIN_GENERAL
+
+from npugen.gradient.link import with_gradients
+from npugen.resources import OPS
+from npugen.spec import Report, Specs, load_specs
+from npugen.spec.source import Text
+from npugen.workflows.samples import Sampler
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
+BUNDLED = load_specs([OPS])
+each_operator = pytest.mark.parametrize("name", [k for k, x in BUNDLED.operators.items() if x.grad])
+# Sizes past a vector, and past the turns between two checkpoints.
+LONG = {"L": 131, "T": 70, "N": 37, "D": 19}
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch")
+
+
+def draw(name, rng, near=None, elements=6000):
+    """A call at which the operator is finite and its twin is defined."""
+    spec = BUNDLED.operators[name]
+    sampler = Sampler(spec, spec.columns[0], BUNDLED.reducers)
+    near = {x.name: near[x.name] for x in sampler.program.symbols if x.name in (near or ())}
+    sizes = {"ctc_loss": {"S": 2, "C": 4, "T": near.get("T", 6), "blank": 0}}
+    sizes |= {"attention": {"T": 9, "S": 18}, "deformable_attention": {"L": 2, "S": 9}}
+    sizes |= {"dropout": {"p": 0.3}, "lfilter": {"N": 2}, "conv": {"C": 4, "Cg": 2, "H": 9, "W": 8}}
+    case = sampler.draw(rng, near=near, sizes=sizes.get(name), elements=elements, steps=3e6)
+    inputs = case.inputs
+    if "mask" in inputs:
+        inputs["mask"][..., 0] = True
+    if name == "ctc_loss":
+        inputs |= {"targets": inputs["targets"] % 3 + 1, "frames": inputs["frames"].clip(4)}
+    return case
+
+
+def tensors_of(torch, case, dtype):
+    tensors = map(torch.tensor, case.inputs.values())
+    return [x.to(dtype).requires_grad_() if x.is_floating_point() else x for x in tensors]
+
+
+def gradients(torch, results, inputs):
+    """Of the float results, each with seeded weights."""
+    floats = [y for y in as_tuple(results) if y.is_floating_point()]
+    weights = [
+        torch.tensor(np.random.default_rng(1).normal(size=y.shape)).to(y.dtype) for y in floats
+    ]
+    wanted = [x for x in inputs if x.requires_grad]
+    return torch.autograd.grad(floats, wanted, weights, allow_unused=True, materialize_grads=True)
+
+
+def expected_gradients(torch, library, case):
+    from hosts import torch_twins
+
+    name, inputs, attrs = case.operator.name, tensors_of(torch, case, torch.float64), case.attrs
+    if name == "dropout":
+        attrs = {**attrs, "kept": torch.tensor(library.dropout(**case.arguments()) != 0)}
+    return gradients(torch, getattr(torch_twins, name)(*inputs, **attrs), inputs)
+
+
+def check(found, expected, case):
+    for got, wanted in zip(found, expected, strict=True):
+        scale = max(1, float(wanted.abs().max()))
+        np.testing.assert_allclose(got, wanted, 0, 3e-4 * scale, False, str(case))
+
+
+def test_all_that_have_a_derivative_have_grad():
+    without = sorted(name for name, x in BUNDLED.operators.items() if not x.grad)
+    assert without == ["farthest_points", "first_max", "histogram", "nms", "nonzero"]
+
+
+@each_operator
+def test_in_pytorch(torch, library, name):
+    operator, rng = getattr(library.register_torch(), name), np.random.default_rng(0)
+    for near in (None, None, LONG):
+        inputs = tensors_of(torch, case := draw(name, rng, near), torch.float32)
+        found = gradients(torch, operator(*inputs, **case.attrs), inputs)
+        check(found, expected_gradients(torch, library, case), case)
+
+
+@each_operator
+def test_in_tensorflow(torch, library, name):
+    tf, case = pytest.importorskip("tensorflow"), draw(name, np.random.default_rng(2))
+    operator = getattr(library.register_tensorflow(), name)
+
+    def taped(*inputs):
+        with tf.GradientTape() as tape:
+            tape.watch(wanted := [x for x in inputs if x.dtype.is_floating])
+            floats = [y for y in as_tuple(operator(*inputs, **case.attrs)) if y.dtype.is_floating]
+        weights = [np.random.default_rng(1).normal(size=y.shape).astype("f4") for y in floats]
+        return tape.gradient(floats, wanted, list(map(tf.constant, weights)))
+
+    for run in (taped, tf.function(taped, autograph=False)):
+        found = run(*map(tf.constant, case.inputs.values()))
+        check(found, expected_gradients(torch, library, case), case)
+
+
+@each_operator
+def test_in_float64_by_gradcheck(torch, build_specs, name):
+    spec = BUNDLED.operators[name]
+    wide = replace(spec, name=f"{name}_64", columns=(spec.columns[0].in_float64(),))
+    specs = with_gradients(Specs({wide.name: wide}, BUNDLED.reducers), Report())
+    # One variant compiles in a fraction of the time, and the others are checked in float32.
+    plain = {key: replace(x, schedule=Text(PLAIN_GENERAL)) for key, x in specs.operators.items()}
+    built = build_specs(replace(specs, operators=plain), wide.name)
+    operator, case = (
+        getattr(built.register_torch(), wide.name),
+        draw(name, np.random.default_rng(3), elements=150),
+    )
+    inputs = tensors_of(torch, case, torch.float64)
+    assert torch.autograd.gradcheck(lambda *x: operator(*x, **case.attrs), inputs)
