@@ -19,7 +19,7 @@ help:
 	@echo "make clean     remove .venv and all build output"
 
 demo: $(VENV)/has-core
-	$(BIN)/npugen build ops/nearest_centroid.toml -o build/demo
+	$(BIN)/npugen build ops/nearest_centroid.toml --no-grad -o build/demo
 	$(BIN)/python benchmarks/demo.py build/demo
 
 test: $(VENV)/has-test
@@ -40,6 +40,7 @@ bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.unseen
 	$(BIN)/python -m benchmarks.library
 	$(BIN)/python -m benchmarks.contractions
+	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.cliffs layouts
 	$(BIN)/python -m benchmarks.cliffs sizes
 	$(BIN)/python -m benchmarks.dispatch

@@ -32,13 +32,15 @@ def sample(call: Callable[[], object], duration: float) -> Sample:
     return Sample(statistics.median(times), faults / len(times))
 
 
-def take_turns(calls: Sequence[Callable[[], object]], duration: float) -> list[list[float]]:
+def take_turns(
+    calls: Sequence[Callable[[], object]], duration: float, turn: float = _SECONDS_A_TURN
+) -> list[list[float]]:
     """Each call's seconds in each round. The order reverses from one round to the next."""
     found: list[list[float]] = [[] for _ in calls]
     turns, end = [*zip(calls, found, strict=True)], time.perf_counter() + duration
     while len(found[0]) < _LEAST_ROUNDS or time.perf_counter() < end:
         for call, seconds in turns:
-            seconds.append(sample(call, _SECONDS_A_TURN).seconds)
+            seconds.append(sample(call, turn).seconds)
         turns.reverse()
     return found
 

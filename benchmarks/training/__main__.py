@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import timeit
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -18,7 +19,8 @@ from npugen.build import build
 from npugen.resources import OPS
 from npugen.spec import Specs, load_specs
 
-_SECONDS = 0.6
+# A turn has several passes, so that each peer finds its own memory in the cache.
+_SECONDS, _TURN = 0.8, 0.03
 _TOKENS = (2048, 768)
 
 
@@ -76,6 +78,17 @@ def check(name: str, ours: Any, theirs: Any) -> None:
         torch.testing.assert_close(got, wanted, rtol=0, atol=2e-3 * float(wanted.abs().max()))
 
 
+def call_cost(op: Callable[..., Any]) -> str:
+    """Of an elementwise operator with two inputs."""
+    x = torch.ones(8)
+    timers = [timeit.Timer("call(x, x)", globals={"call": f, "x": x}) for f in (op, torch.add)]
+    rounds = [[timer.timeit(1000) / 1000 for timer in timers] for _ in range(101)]
+    own, ratio = (
+        statistics.median(each) for each in zip(*((a, a / b) for a, b in rounds), strict=True)
+    )
+    return f"A call on 8 elements takes {own * 1e6:.1f} us, {ratio:.1f} times as long as torch.add."
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.training", description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"parts of these names: {', '.join(_CASES)}")
@@ -98,12 +111,14 @@ def main() -> None:
         steps = [training_step(name, function) for function in functions]
         for step in steps[1:]:
             check(name, steps[0](), step())
-        times = [statistics.median(each) for each in take_turns(steps, _SECONDS)]
+        times = [statistics.median(each) for each in take_turns(steps, _SECONDS, _TURN)]
         leads.append([other / times[0] for other in times[1:]])
         cells = [*(tables.figure(x * 1e6) for x in times), *(f"{x:.2f}x" for x in leads[-1])]
         print(tables.line([name, *cells]), flush=True)
     for peer, column in zip(peers, zip(*leads, strict=True), strict=True):
         print(f"{statistics.geometric_mean(column):.2f}x {peer} in the geometric mean.")
+    if "swiglu" in names:
+        print(call_cost(ops.swiglu))
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import math
 import shutil
 
 import pytest
@@ -44,3 +45,14 @@ options = npugen.load("generated").register_onnxruntime(onnxruntime.SessionOptio
 print(f"{y[0, 0]:.4f} {z[0, 0]:.4f}")
 """
     assert follow("PyTorch", tmp_path, check).endswith("1.8413 1.8413\n")
+
+
+def test_the_recipe_for_training(tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "ops").mkdir()
+    (tmp_path / "ops" / "snake.yaml").write_text(recipe("training.md", "yaml"))
+    run_shell(recipe("training.md", "sh"), tmp_path)
+    printed = run_python(
+        f"{recipe('training.md', 'python')}\nprint(alpha.grad[0].item())", cwd=tmp_path
+    )
+    assert float(printed) == pytest.approx(4 * (math.sin(2) - math.sin(1) ** 2), 1e-5)

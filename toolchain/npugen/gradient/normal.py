@@ -160,7 +160,8 @@ class _Normaliser:
             value = (hoister.inside if tensor.role is Role.LOCAL else hoister.flat)(
                 result.value, place
             )
-            if isinstance(value, Component | Ranked) and tensor.dtype is DType.INT64:
+            is_label = isinstance(value, Component | Ranked) and tensor.dtype is DType.INT64
+            if is_label and value.free.issuperset(x for x in result.subscripts if x.free):
                 self.space.known[value] = result.element
             done.append(Assignment(how, result.element, value, stage.axes))
         self.begun.update(written(stage))
