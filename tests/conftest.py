@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import zlib
 
 import pytest
 from support import NOT_INSTALLED
@@ -12,7 +13,18 @@ from npugen.resources import OPS
 from npugen.spec import Specs, load_specs, specs_from_text
 
 
+def pytest_collection_modifyitems(config, items):
+    """The cases of one test stay together, as they often share a build. Random ones all stay."""
+    if (third := config.getoption("--third")) is not None:
+        items[:] = [
+            x
+            for x in items
+            if "seed" in x.fixturenames or zlib.crc32(x.originalname.encode()) % 3 == third
+        ]
+
+
 def pytest_addoption(parser):
+    parser.addoption("--third", type=int, help="run only this third of the tests: 0, 1 or 2")
     parser.addoption(
         "--require-tools",
         action="store_true",

@@ -95,7 +95,7 @@ def test_two_compilers_share_a_large_kernel_when_a_core_is_spare(
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))
     text = re.sub(r"dtype: \[.*\]", "dtype: float32", (OPS / "argmax.yaml").read_text())
-    built = build(specs_from_text(text), tmp_path / "out", jobs=jobs).folder
+    built = build(specs_from_text(text), tmp_path / "out", gradients=False, jobs=jobs).folder
     assert len(log.read_text().splitlines()) == compiles
     for shape in ((50, 3), (9, 300), (200_000,)):
         x = np.random.default_rng(0).random(shape, np.float32)

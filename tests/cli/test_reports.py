@@ -31,8 +31,8 @@ def test_the_bundled_specs_are_valid(cli):
 
 def test_an_error_shows_its_place_its_text_and_what_to_do(cli, misspelt):
     assert cli("validate", misspelt, exits=1).stderr.splitlines() == [
-        "a, b.yaml:11:31: error[unknown-name]: unknown tensor `peek`",
-        "  11 |   e[..., j] = exp(x[..., j] - peek[...])",
+        "a, b.yaml:12:31: error[unknown-name]: unknown tensor `peek`",
+        "  12 |   e[..., j] = exp(x[..., j] - peek[...])",
         "     |                               ^^^^",
         "  help: did you mean `peak`?",
         "",
@@ -45,12 +45,12 @@ def test_an_error_as_json(cli, misspelt, command):
     report = json.loads(cli(command, misspelt, "--json", exits=1).stdout)
     (found,) = report["diagnostics"]
     assert report["ok"] is False
-    assert (found["code"], found["line"], found["column"]) == ("unknown-name", 11, 31)
+    assert (found["code"], found["line"], found["column"]) == ("unknown-name", 12, 31)
 
 
 def test_an_error_as_a_github_annotation(cli, misspelt):
     assert cli("validate", misspelt, "--format", "github", exits=1).stdout == (
-        "::error file=a%2C b.yaml,line=11,col=31,endColumn=35,title=unknown-name"
+        "::error file=a%2C b.yaml,line=12,col=31,endColumn=35,title=unknown-name"
         "::unknown tensor `peek`%0Ahelp: did you mean `peak`?\n"
     )
 

@@ -1,6 +1,7 @@
 """`npugen test`: its samples, its tolerance and its verdicts."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from npugen.runtime.errors import NpugenError
 from npugen.spec import load_specs, specs_from_text
 from npugen.workflows.oracle import Oracle
 from npugen.workflows.samples import Sampler
-from npugen.workflows.testing import ColumnTest, Settings
+from npugen.workflows.testing import ColumnTest, Settings, check_kernels
 from npugen.workflows.tolerance import Expectation
 
 OWN_FUNCTIONS = """
@@ -151,8 +152,9 @@ def project(cli):
 
 def test_a_new_project_agrees_with_its_authors_function(cli, project):
     report = json.loads(cli("test", "--against", "mine:normalize", "--json").stdout)
+    counts = {"cases": 12, "examples": 1, "slopes": 0}
     assert report["results"] == [
-        {"op": "normalize", "column": 1, "ok": True, "cases": 12, "examples": 1, "failures": []}
+        {"op": "normalize", "column": 1, "ok": True, "failures": []} | counts
     ]
     assert not Path("generated").exists()
 
@@ -175,7 +177,13 @@ def test_a_function_that_cannot_be_found(cli, project, name, words):
 
 
 @pytest.mark.slow
-def test_every_bundled_column_passes(cli):
-    assert cli("test", OPS, ROOT / "tests" / "specs" / "bin_query.yaml").stdout.endswith(
-        " 0 failed\n"
-    )
+def test_every_later_bundled_column_passes():
+    """The first columns and their gradients have their turn in the build that the hosts share."""
+    specs = load_specs([OPS, ROOT / "tests" / "specs" / "bin_query.yaml"])
+    later = {
+        name: replace(x, columns=tuple(replace(c, number=c.number - 1) for c in x.columns[1:]))
+        for name, x in specs.operators.items()
+        if x.columns[1:]
+    }
+    outcomes = check_kernels(replace(specs, operators=later), Settings())
+    assert [(x.operator.name, x.column.number, x.failures) for x in outcomes if x.failures] == []

@@ -17,10 +17,10 @@ def lib(build_text):
 
 @pytest.fixture(scope="session")
 def library(build_specs):
-    """All of `ops/`, with each operator's first column."""
+    """The first column of all of `ops/`, built on all cores as other workers wait for it."""
     specs = load_specs([OPS])
     first = {name: replace(op, columns=op.columns[:1]) for name, op in specs.operators.items()}
-    return build_specs(replace(specs, operators=first), "first columns", hosts=HOSTS)
+    return build_specs(replace(specs, operators=first), "first columns", hosts=HOSTS, jobs=None)
 
 
 @pytest.fixture(scope="session")

@@ -65,7 +65,9 @@ def test_threads_change_no_bit(library, name):
     runs = set()
     for count in (1, 2, 5):
         with threads(count):
-            runs.add(tuple(y.tobytes() for y in as_tuple(library[name](*inputs, **attrs))))
+            runs.add(
+                tuple(np.asarray(y).tobytes() for y in as_tuple(library[name](*inputs, **attrs)))
+            )
     assert len(runs) == 1
 
 

@@ -12,6 +12,7 @@ from npugen.resources import OPS
 from npugen.spec import Report, Specs, load_specs
 from npugen.spec.source import Text
 from npugen.workflows.samples import Sampler
+from npugen.workflows.testing import ColumnTest, Settings
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
 BUNDLED = load_specs([OPS])
@@ -32,7 +33,11 @@ def draw(name, rng, near=None, elements=6000):
     near = {x.name: near[x.name] for x in sampler.program.symbols if x.name in (near or ())}
     sizes = {"ctc_loss": {"S": 2, "C": 4, "T": near.get("T", 6), "blank": 0}}
     sizes |= {"attention": {"T": 9, "S": 18}, "deformable_attention": {"L": 2, "S": 9}}
-    sizes |= {"dropout": {"p": 0.3}, "lfilter": {"N": 2}, "conv": {"C": 4, "Cg": 2, "H": 9, "W": 8}}
+    sizes |= {
+        "dropout": {"p": 0.3},
+        "lfilter": {"N": 2},
+        "conv": {"C": 4, "Cg": 2, "H": 9, "W": 12, "R": 2, "S": 3},
+    }
     case = sampler.draw(rng, near=near, sizes=sizes.get(name), elements=elements, steps=3e6)
     inputs = case.inputs
     if "mask" in inputs:
@@ -74,7 +79,17 @@ def check(found, expected, case):
 
 def test_all_that_have_a_derivative_have_grad():
     without = sorted(name for name, x in BUNDLED.operators.items() if not x.grad)
-    assert without == ["farthest_points", "first_max", "histogram", "nms", "nonzero"]
+    assert without == ["farthest_points", "histogram", "nms", "nonzero", "row_best"]
+
+
+@pytest.mark.parametrize("name", BUNDLED.operators)
+def test_the_first_column_and_its_gradient_pass_npugen_test(library, name):
+    spec = BUNDLED.operators[name]
+    first = Specs({name: replace(spec, columns=spec.columns[:1])}, BUNDLED.reducers)
+    specs = with_gradients(first, Report())
+    for x in specs.operators.values():
+        settings = Settings(cases=12 if x.name == name else 5)
+        assert ColumnTest(library[x.name], x, x.columns[0], specs, settings).run().failures == []
 
 
 @each_operator
@@ -90,12 +105,14 @@ def test_in_pytorch(torch, library, name):
 def test_in_tensorflow(torch, library, name):
     tf, case = pytest.importorskip("tensorflow"), draw(name, np.random.default_rng(2))
     operator = getattr(library.register_tensorflow(), name)
+    outputs = map(np.asarray, as_tuple(library[name](**case.arguments())))
+    shapes = [y.shape for y in outputs if y.dtype.kind == "f"]
+    weights = [np.random.default_rng(1).normal(size=shape).astype("f4") for shape in shapes]
 
     def taped(*inputs):
         with tf.GradientTape() as tape:
             tape.watch(wanted := [x for x in inputs if x.dtype.is_floating])
             floats = [y for y in as_tuple(operator(*inputs, **case.attrs)) if y.dtype.is_floating]
-        weights = [np.random.default_rng(1).normal(size=y.shape).astype("f4") for y in floats]
         return tape.gradient(floats, wanted, list(map(tf.constant, weights)))
 
     for run in (taped, tf.function(taped, autograph=False)):
@@ -116,4 +133,8 @@ def test_in_float64_by_gradcheck(torch, build_specs, name):
         draw(name, np.random.default_rng(3), elements=150),
     )
     inputs = tensors_of(torch, case, torch.float64)
-    assert torch.autograd.gradcheck(lambda *x: operator(*x, **case.attrs), inputs)
+
+    def floats(*inputs):
+        return tuple(y for y in as_tuple(operator(*inputs, **case.attrs)) if y.is_floating_point())
+
+    assert torch.autograd.gradcheck(floats, inputs)

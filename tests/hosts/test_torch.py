@@ -83,7 +83,10 @@ def test_a_bundled_operator_traces_with_dynamic_shapes(torch, library, name):
     cases = []
     for first in (6, 20):
         near = {symbol.name: first + 2 * k for k, symbol in enumerate(sampler.program.symbols)}
-        attrs = cases[0].attrs if cases else None
+        # A larger window would leave sizes of 0 and 1, for which PyTorch compiles anew.
+        is_windowed = "dilation" in spec.attrs
+        near |= {"R": 3, "S": 2} if is_windowed else {}
+        attrs = cases[0].attrs if cases else spec.attr_defaults if is_windowed else None
         cases.append(sampler.draw(random, near=near, batch=(first - 1,), attrs=attrs))
     small, large = ([as_tensor(torch, case.inputs[n]) for n in spec.inputs] for case in cases)
     torch.library.opcheck(op, tuple(small), attrs)

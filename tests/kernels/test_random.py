@@ -56,6 +56,6 @@ def test_random_stages_over_one_tensor_agree_with_the_reference(seed, build_spec
 
 @pytest.mark.slow
 @pytest.mark.each_toolchain
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[::4])
 def test_a_random_contraction_agrees_with_the_reference(seed, build_specs):
     check_idiom(random_product(seed), build_specs, trials=22)

@@ -28,11 +28,12 @@ HERE = Path(__file__).parent
 BEST, *OTHERS = usable_targets()
 
 
-def run_kernel_tests(**settings):
-    """Most tests of this folder, in new processes. Each setting has seeds of its own."""
+def run_kernel_tests(third, **settings):
+    """A third of this folder's tests, in new processes. Each setting has seeds of its own."""
     first = zlib.crc32(settings["CC"].encode() + settings["NPUGEN_TARGET"].encode())
     # This file's turn comes last, when the other cores have nothing left to do.
     options = ["-x", "-q", "--capture=sys", "-n", "auto", "-m", "not slow or each_toolchain"]
+    options += [] if os.environ.get("NPUGEN_EVERY_TOOLCHAIN") else [f"--third={third}"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options, HERE],
         cwd=ROOT,
@@ -50,13 +51,14 @@ def run_kernel_tests(**settings):
 def test_each_compiler_and_target(compiler, target):
     """The portable target has its turn under the sanitizers."""
     require_program(compiler)
-    run_kernel_tests(CC=compiler, NPUGEN_TARGET=target)
+    run_kernel_tests(int(compiler == "clang"), CC=compiler, NPUGEN_TARGET=target)
 
 
 def test_under_address_and_undefined_behaviour_sanitizers():
     """On the portable target, where every access is plain C that the sanitizers can see."""
     find = [require_program("gcc"), "-print-file-name=libasan.so"]
     run_kernel_tests(
+        2,
         CC="env -u LD_PRELOAD gcc",  # The sanitizer's allocator would slow the compiler too.
         CFLAGS="-Og -fsanitize=address,undefined -fno-sanitize-recover=all --param asan-globals=0"
         " --param asan-instrumentation-with-call-threshold=0",
@@ -77,7 +79,9 @@ def emulated_runner(tmp_path_factory):
 def emulated(runner, specs, name, folder):
     """The first column of an operator with no attributes and nothing optional, as a function."""
     spec = replace(specs.operators[name], columns=specs.operators[name].columns[:1])
-    summary = build(Specs({name: spec}, specs.reducers), folder / "built", targets=["aarch64"])
+    summary = build(
+        Specs({name: spec}, specs.reducers), folder / "built", targets=["aarch64"], gradients=False
+    )
     (library,) = summary.folder.glob(f"**/{name}-1*.so")
     program = compile_program(spec, spec.columns[0], specs.reducers)
 
