@@ -102,6 +102,19 @@ def test_in_pytorch(torch, library, name):
 
 
 @each_operator
+def test_one_gradient_alone_is_the_same(torch, library, name):
+    operator, case = (
+        getattr(library.register_torch(), name),
+        draw(name, np.random.default_rng(1), LONG),
+    )
+    inputs = tensors_of(torch, case, torch.float32)
+    together = gradients(torch, operator(*inputs, **case.attrs), inputs)
+    for chosen, expected in zip((x for x in inputs if x.requires_grad), together, strict=True):
+        alone = [x if x is chosen else x.detach() for x in inputs]
+        check(gradients(torch, operator(*alone, **case.attrs), alone), [expected], case)
+
+
+@each_operator
 def test_in_tensorflow(torch, library, name):
     tf, case = pytest.importorskip("tensorflow"), draw(name, np.random.default_rng(2))
     operator = getattr(library.register_tensorflow(), name)
