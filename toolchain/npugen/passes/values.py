@@ -45,7 +45,10 @@ def hoist_allocations(plan: Plan) -> Plan:
 
 
 def _allocating_first(block: Block) -> Block:
-    own = (x for root in block if not isinstance(root, Parallel) for x in statements([root]))
+    """A task keeps its own scratch, even inside a loop, as threads would else share it."""
+    tasks = (x for x in statements(block) if isinstance(x, Parallel))
+    theirs = {x.buffer for task in tasks for x in statements(task.body) if isinstance(x, Allocate)}
+    own = (x for x in statements(block) if not (isinstance(x, Allocate) and x.buffer in theirs))
     found = dict.fromkeys(
         x for x in own if isinstance(x, Allocate) and UNSIZED not in x.buffer.shape
     )
