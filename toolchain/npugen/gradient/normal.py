@@ -52,7 +52,7 @@ from npugen.ir.program import (
 from npugen.loops.nest import twin
 from npugen.loops.plan import map_program
 from npugen.passes.substitution import Instantiation
-from npugen.passes.updates import ordered_axes
+from npugen.passes.updates import ordered_axes, reading_copies
 from npugen.runtime.dtypes import DType
 from npugen.spec import Operator
 
@@ -217,19 +217,9 @@ class _Normaliser:
             tensor = self.space.tensors[name]
             copies[name] = self.space.local(f"old_{name}", tensor.dtype.wide, tensor.shape)
             yield self.space.copied(name, copies[name])
-        done: dict[Expr, Expr] = {}
-
-        def moved(node: Expr) -> Expr:
-            if node not in done:
-                new = node.with_operands(tuple(map(moved, node.operands)))
-                if isinstance(new, Read) and node in stale:
-                    new = replace(new, tensor=copies[new.tensor])
-                done[node] = new
-            return done[node]
-
         turns = (*stage.turns, *(Turn(x.var, x.start, x.stop) for x in ordered))
         axes = tuple(x for x in stage.axes if x not in ordered)
-        new = map_stage(replace(stage, turns=()), moved)
+        new = reading_copies(replace(stage, turns=()), stale, copies)
         yield from self._in_own_loops(len(stage.turns), replace(new, axes=axes, turns=turns))
 
 

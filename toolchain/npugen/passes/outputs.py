@@ -82,7 +82,7 @@ def _light_and_shared(program: Program) -> set[str]:
     needs = _needs(program)
     looped = {name for stage in program.stages if stage.turns for name in written(stage)}
     names = (x.name for x in program.with_role(Role.LOCAL))
-    return {name for name in names if len(needs[name]) > (name not in looped)} - heavy
+    return {x for x in names if len(needs[x]) > 1 or (needs[x] and x in looped)} - heavy
 
 
 def _is_heavy(program: Program, stage: Stage) -> bool:

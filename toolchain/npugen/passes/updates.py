@@ -6,7 +6,7 @@ it changes is first put aside, unless that is the very element or one that it ne
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -67,7 +67,7 @@ def _without_own_loop(stage: Stage, plan: Plan) -> Stage:
     axis = Axis(turn.var, turn.start, turn.stop)
     new = replace(stage, turns=tuple(turns), axes=(*stage.axes, axis))
     is_free = all(turn.var in result.subscripts for result in stage.results)
-    return new if is_free and turn.start is ZERO and axis not in ordered_axes(new) else stage
+    return new if is_free and axis not in ordered_axes(new) else stage
 
 
 def _as_sum(stage: Stage) -> Stage:
@@ -172,14 +172,19 @@ def _with_snapshots(stage: Stage, stale: set[Read], builder: Builder) -> list[St
         )
         builder.tensors[copy.name] = copies[name] = copy
 
+    snapshots = (copy_stage(builder.tensors[name], copy) for name, copy in copies.items())
+    names = {name: copy.name for name, copy in copies.items()}
+    return [*snapshots, reading_copies(stage, stale, names)]
+
+
+def reading_copies(stage: Stage, stale: Collection[Read], copies: Mapping[str, str]) -> Stage:
+    """With each `stale` read made of its tensor's copy. The other reads of it stay."""
+
     @cache
     def moved(node: Expr) -> Expr:
         new = node.with_operands(tuple(map(moved, node.operands)))
-        return (
-            replace(new, tensor=copies[new.tensor].name)
-            if isinstance(new, Read) and node in stale
-            else new
-        )
+        if isinstance(new, Read) and node in stale:
+            return replace(new, tensor=copies[new.tensor])
+        return new
 
-    snapshots = (copy_stage(builder.tensors[name], copy) for name, copy in copies.items())
-    return [*snapshots, map_stage(stage, moved)]
+    return map_stage(stage, moved)
