@@ -1,14 +1,23 @@
-"""Optimise whole models, and time each in ONNX Runtime at other sizes than it was profiled at."""
+"""Optimise whole models, and time each beside ONNX Runtime and OpenVINO at other sizes.
+
+The checkpoints need `transformers<5`. Install `openvino` with `--no-deps`, to leave out its
+telemetry.
+"""
 
 import argparse
+import shutil
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
 
 import numpy as np
 import onnx
 
 import npugen
+from benchmarks import checkpoints
 from npugen.workflows.optimize import agreement, optimize
 from npugen.workflows.optimize.feeds import Feed
 from npugen.workflows.optimize.outcome import duration
@@ -25,9 +34,10 @@ SIZES = {
     "kokoro": (40, 25, 60),
     "piper": (60, 35, 100),
     "minilm": (128, 48, 256),
-    "decoder": (256, 100, 512),
-    "convnext": (224, 160, 320),
-    "postprocess": (500, 200, 900),
+    "whisper_encoder": (1, 2),
+    "whisper_decoder": (32, 8, 200),
+    "vit": (1, 2, 4),
+    "detr": (480, 320, 640),
 }
 
 
@@ -45,15 +55,15 @@ def race(calls: Sequence[Callable[[], object]], rounds: int, block: float) -> li
 
 def model_path(name: str, folder: Path) -> Path:
     path = folder / f"{name}.onnx"
+    if path.exists():
+        return path
     if name in DOWNLOADS:
         from huggingface_hub import hf_hub_download
 
-        return Path(hf_hub_download(*DOWNLOADS[name]))
-    if not path.exists():
-        from benchmarks.architectures import export
-
+        shutil.copyfile(hf_hub_download(*DOWNLOADS[name]), path)
+    else:
         with warnings.catch_warnings(action="ignore"):
-            export(name, path)
+            checkpoints.export(name, path)
     return path
 
 
@@ -72,31 +82,43 @@ def feed(name: str, size: int, voice: Path | None) -> Feed:
     if name == "minilm":
         mask = np.ones_like(tokens)
         return {"input_ids": tokens + 2000, "attention_mask": mask, "token_type_ids": mask * 0}
-    from benchmarks import architectures
-
-    return architectures.feed(name, size)
+    return checkpoints.feed(name, size)
 
 
-def measure(name: str, folder: Path, voice: Path | None, rounds: int) -> None:
+def _openvino(path: Path, threads: int) -> Any:
+    import openvino
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    return openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+
+
+def measure(name: str, folder: Path, voice: Path | None, rounds: int) -> float:
+    """Prints a row for each size, and returns the model's mean gain."""
     path, out, (profiled, *others) = model_path(name, folder), folder / name, SIZES[name]
     if not (out / "report.html").exists():
         np.savez(folder / "feed.npz", allow_pickle=False, **feed(name, profiled, voice))
-        optimize(path, out, inputs=folder / "feed.npz")
+        optimize(path, out, inputs=[folder / "feed.npz"])
+    onnx.checker.check_model(out / "model.onnx")
     original, fused = onnx.load(path), onnx.load(out / "model.onnx")
     threads = npugen.get_num_threads()
     count = sum(node.domain == "npugen" for node in fused.graph.node)
     theirs, plain = Session(original, threads), Session(original, threads, is_optimized=False)
     ours = Session(fused, threads, library=npugen.load(out / "generated") if count else None)
+    stock, request = Session(fused, threads), _openvino(path, threads)
+    gains = []
     for size in others:
         inputs = feed(name, size, voice)
         expected = theirs.run(inputs)
-        errors = [
-            agreement.error(each.run(inputs), expected, on_average=True) for each in (ours, plain)
-        ]
-        before, after = race([theirs.timed_call(inputs), ours.timed_call(inputs)], rounds, 0.1)
-        cells = [name, count, profiled, size, duration(before), duration(after)]
-        cells += [f"{before / after:.2f}x", *(f"{error:.0e}" for error in errors)]
+        results = (each.run(inputs) for each in (ours, stock, plain))
+        errors = [agreement.error(result, expected, on_average=True) for result in results]
+        infer = partial(request.infer, inputs, share_inputs=True, share_outputs=True)
+        calls = [theirs.timed_call(inputs), ours.timed_call(inputs), infer]
+        before, after, rival = race(calls, rounds, 0.1)
+        gains.append(before / after)
+        cells = [name, count, profiled, size, *map(duration, (before, rival, after))]
+        cells += [f"{gains[-1]:.2f}x", *(f"{error:.0e}" for error in errors)]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    return geometric_mean(gains)
 
 
 def main() -> None:
@@ -114,10 +136,13 @@ def main() -> None:
     if not set(names) <= SIZES.keys() or ("kokoro" in names and not options.voice):
         parser.error(f"the models are {', '.join(SIZES)}, and kokoro needs --voice")
     options.folder.mkdir(parents=True, exist_ok=True)
-    print("| Model | Fused | Profiled at | Timed at | Before | After | Speed | Error | Own error |")
-    print("|---|" + "---:|" * 8)
-    for name in names:
-        measure(name, options.folder, options.voice, options.rounds)
+    print(
+        "| Model | Fused | Profiled at | Timed at | ONNX Runtime | OpenVINO | npugen | Speed "
+        "| Error | Without library | Own error |"
+    )
+    print("|---|" + "---:|" * 10)
+    gains = [measure(name, options.folder, options.voice, options.rounds) for name in names]
+    print(f"\nGeometric mean: {geometric_mean(gains):.2f}x")
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ class AbortingSession(_HeldSession):
     def __init__(self, model, threads, build, **options):
         parts = ["region" if model.graph.name == "region" else "model"]
         parts += ["fused"] * (build is not None) + ["plain"] * ("is_optimized" in options)
-        if len(model.graph.output) > 1:
-            parts = ["shapes" if model.graph.node[-1].op_type == "Shape" else "values"]
+        if model.graph.name == "piece" or model.graph.node[-1].op_type == "Shape":
+            parts = ["values" if model.graph.name == "piece" else "shapes"]
         self.kind = " ".join(parts)
         self.abort_at("load")
         super().__init__(model, threads, build, **options)

@@ -113,10 +113,10 @@ def run_onnx(model, feed, library=None):
     return session_of(model, library).run(None, feed)
 
 
-def specs_of(inference, regions, prefix):
+def specs_of(regions, prefix):
     """The specs of lifted regions, each of which fuses only in its own places."""
     text = ""
-    for k, family in enumerate(fold_repeats(inference, regions)):
+    for k, family in enumerate(fold_repeats(regions)):
         name, places = f"{prefix}_{k}", [[*member.outputs][-1] for member in family.members]
         text += f"---\n{family.operator_spec(name, 'Lifted.')}"
         text += f"---\n{family.fusion_spec(name, only=places)}"
@@ -126,14 +126,14 @@ def specs_of(inference, regions, prefix):
 def survey_of(model, feed):
     """What `optimize` knows of a model in which the host merges no nodes, with no worker."""
     from npugen.graph.files.onnx import OnnxGraph
-    from npugen.workflows.optimize.runner import Probe, Profile, Session
-    from npugen.workflows.optimize.survey import Survey
+    from npugen.workflows.optimize.profiles import Profile, Step
+    from npugen.workflows.optimize.runner import Session
+    from npugen.workflows.optimize.survey import Run, Survey
 
     graph = OnnxGraph(Path("model.onnx"), model)
-
     host = SimpleNamespace(open=lambda model, **options: Session(model, 1, **options))
-    profile = Profile(dict.fromkeys(graph.producers, 1.0), set(graph.producers))
-    return Survey(graph, Probe(host, model), feed, profile)
+    steps = [Step(node.type, tensor, 1.0) for tensor, node in graph.producers.items()]
+    return Survey(graph, host, {0: Run(feed, Profile(steps, set(graph.producers)))})
 
 
 def reference_runner(graph, report, passes):

@@ -44,7 +44,8 @@ def built(cases: list[Case]) -> npugen.Library:
     specs, operators = load_specs([OPS, _HERE / "specs"]), {}
     for name in {case.operator for case in cases}:
         own = [case for case in cases if case.operator == name]
-        columns = tuple(x for x in specs.operators[name].columns if any(_fits(x, y) for y in own))
+        called = (x for x in specs.operators[name].columns if any(_fits(x, y) for y in own))
+        columns = tuple(replace(x, number=number) for number, x in enumerate(called, 1))
         operators[name] = replace(specs.operators[name], columns=columns)
     chosen = replace(specs, operators=operators)
     return npugen.load(build(chosen, allocator.GENERATED / "contractions").folder)

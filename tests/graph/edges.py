@@ -67,7 +67,7 @@ def lifted(graph, node, feed, before=()):
     """The outputs of the formula, which must also pass the check. None if there is no formula."""
     inference = Inference(graph)
     try:
-        (family,) = fold_repeats(inference, [lift(inference, [*before, node], node.outputs)])
+        (family,) = fold_repeats([lift(inference, [*before, node], node.outputs)])
     except Unliftable:
         return None
     text = f"{family.operator_spec('it', '')}---\n{family.fusion_spec('it')}"

@@ -219,9 +219,11 @@ def test_lifted_regions_take_what_the_nodes_took(seed):
     drawn = Drawn(seed)
     model = model_of([drawn])
     print(onnx.printer.to_text(model))
+    from npugen.workflows.optimize.regions import light_regions
+
     survey = survey_of(model, drawn.feed(drawn.inputs))
-    regions = survey.regions()
-    text = specs_of(survey.inference, regions, "op")
+    regions = light_regions(survey)
+    text = specs_of(regions, "op")
     print(text)
     passes = passes_of(text, "onnx") if text else []
     report = fuse(survey.graph, passes, explain=True)
@@ -245,7 +247,7 @@ def test_optimized_model_takes_what_the_original_took(first, tmp_path, monkeypat
     onnx.save(model := model_of(graphs), tmp_path / "drawn.onnx")
     usual = {name: array for each in graphs for name, array in each.feed(each.inputs).items()}
     np.savez(tmp_path / "feed.npz", **usual)
-    outcome = optimize(tmp_path / "drawn.onnx", tmp_path / "out", inputs=tmp_path / "feed.npz")
+    outcome = optimize(tmp_path / "drawn.onnx", tmp_path / "out", inputs=[tmp_path / "feed.npz"])
     print(onnx.printer.to_text(model), *(row.formula for row in outcome.regions), sep="\n")
     assert {row.verdict for row in outcome.regions} == {"kept"}
     fused = session_of(tmp_path / "out/model.onnx", npugen.load(tmp_path / "out/generated"))

@@ -110,13 +110,13 @@ def test_whole_graph_lifts_to_the_plain_formula(tmp_path, text, constants, formu
 
 
 def test_node_that_cannot_be_lifted_is_named_with_the_parts_around_it(tmp_path):
-    text = """g (float[N] x) => (float[N] y) {["/a/Neg"] n = Neg(x) ["/a/Exp"] e = Exp(n)
-      ["/a/Sinh"] s = Sinh(e) ["/a/Abs"] y = Abs(s)}"""
+    text = """g (float[N] x) => (float[M] y) {["/a/Neg"] n = Neg(x) ["/a/Exp"] e = Exp(n)
+      ["/a/Unique"] s = Unique(e) ["/a/Abs"] y = Abs(s)}"""
     path = saved(onnx_model(text), tmp_path)
     with pytest.raises(ModelError) as caught:
         extract(path, "a", tmp_path / "ops")
     assert str(caught.value).splitlines() == [
-        "Sinh '/a/Sinh' cannot be lifted, as npugen has no formula for Sinh",
+        "Unique '/a/Unique' cannot be lifted, as npugen has no formula for Unique",
         "These parts around it can be lifted:",
         "  --part 1: Neg, Exp, up to Exp '/a/Exp'",
         "  --part 2: Abs, up to Abs '/a/Abs'",

@@ -39,7 +39,8 @@ def listing_its_initializers(ir_version, width):
 def test_initializers_are_constants_before_ir_version_4(tmp_path, width):
     _, fused = fuse_proto(listing_its_initializers(3, width), tmp_path)
     assert op_types(fused) == ["Gelu", "Add"]
-    assert [each.name for each in fused.graph.input] == ["x", "w"]
+    # Functions need a later version, in which a listed weight could be fed.
+    assert [each.name for each in fused.graph.input] == ["x"]
     assert [each.name for each in fused.graph.initializer] == ["w"]
     onnx.checker.check_model(fused)
 

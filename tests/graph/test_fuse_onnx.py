@@ -65,7 +65,9 @@ def test_layer_norm_becomes_one_node(tmp_path):
     (node,) = fused.graph.node
     assert (node.domain, node.op_type) == ("npugen", "LayerNorm")
     assert (node.input, node.output) == (["x", "gamma", "beta"], ["y"])
-    assert [(a.name, a.f) for a in node.attribute] == [("epsilon", np.float32(1e-3))]
+    assert [(a.name, a.f) for a in node.attribute if a.name[0] != "_"] == [
+        ("epsilon", np.float32(1e-3))
+    ]
     assert [tensor.name for tensor in fused.graph.initializer] == ["gamma", "beta"]
     assert ("npugen", 1) in [(each.domain, each.version) for each in fused.opset_import]
     assert report.fused[0].assumed == ("x is float32[?, 8]",)
@@ -236,7 +238,8 @@ def test_captures_functions_and_metadata_survive(tmp_path):
     _, fused = fuse_proto(model, tmp_path, QUICK_GELU)
     assert op_types(fused) == ["Mul", "Op", "If", "Twice"]
     assert fused.graph.node[2:] == model.graph.node[3:]
-    for part in ("functions", "metadata_props", "ir_version"):
+    assert fused.functions[1:] == model.functions[:]
+    for part in ("metadata_props", "ir_version"):
         assert getattr(fused, part) == getattr(model, part)
     assert fused.graph.initializer == model.graph.initializer
     onnx.checker.check_model(fused, full_check=True)
@@ -282,10 +285,10 @@ def test_node_with_another_output_in_use_lives_on(tmp_path):
 
 
 def test_unknown_node_is_fused_only_without_verification(tmp_path):
-    model = onnx_model("g (float[N] x) => (float[N] y) {y = Sinh(x)}")
-    specs = spec("y[...] = (exp(x[...]) - exp(-x[...])) / 2", "y = Sinh(x)")
+    model = onnx_model("g (float[N, 1, 1] x) => (float[N] y) {y = Det(x)}")
+    specs = spec("y[...] = x[...]", "y = Det(x)")
     assert "cannot evaluate" in reasons(fuse_proto(model, tmp_path, specs)[0])
-    assert "Sinh" in fuse_proto(model, tmp_path, specs, verify=False)[0].fused[0].unverified
+    assert "Det" in fuse_proto(model, tmp_path, specs, verify=False)[0].fused[0].unverified
     assert not fuse_proto(gelu(root=3.0), tmp_path, verify=False)[0].fused
 
 

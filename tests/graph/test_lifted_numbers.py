@@ -58,7 +58,7 @@ def fused(model, folder, name="op"):
     regions = [
         lift(inference, each.nodes, each.outputs) for each in find_pieces(graph, graph.nodes)
     ]
-    text = specs_of(inference, regions, name)
+    text = specs_of(regions, name)
     report = fuse(graph, passes_of(text, "onnx"), explain=True)
     assert len(report.fused) == len(regions), report
     return graph, report, text
@@ -127,7 +127,7 @@ def test_doubles_that_differ_between_repeats_keep_all_their_bits(tmp_path):
     graph, _, specs = fused(model, tmp_path)
     assert "* 0.1\n" in specs
     assert "* 0.3\n" in specs
-    assert not any(node.attribute for node in graph.to_proto().graph.node)
+    assert not any(node.attrs for node in graph.nodes)
 
 
 def test_double_that_a_users_fusion_binds_reaches_the_node_whole(tmp_path):

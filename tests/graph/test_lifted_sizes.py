@@ -193,8 +193,10 @@ def test_rank_that_a_squeeze_gave_in_one_run_is_not_assumed():
       to = Shape(x) r = Reshape(x, to) b = Sin(r) z = Mul(b, r)}"""
     model = model_of(text)
     model.graph.output[0].type.tensor_type.ClearField("shape")
+    from npugen.workflows.optimize.regions import light_regions
+
     survey = survey_of(model, {"x": np.ones((1, 99), np.float32)})
-    assert [list(region.outputs) for region in survey.regions()] == [["z"]]
+    assert [list(region.outputs) for region in light_regions(survey)] == [["z"]]
 
 
 def users(inputs, output, formula, pattern, more=""):

@@ -14,7 +14,7 @@ from graph.edges import INF, NAN, Case, combinations, differences, evaluated, li
 from graphs import run_onnx
 
 from npugen.graph.files import load_model
-from npugen.graph.nodes.table import read_table
+from npugen.graph.nodes.table import NodeType, read_table
 
 pytestmark = pytest.mark.frameworks
 
@@ -126,6 +126,25 @@ def onnx_cases():
     yield Case("Range", [F(1), F(-0.5), F(-0.25)], may_stay=True)
     yield Case("ConstantOfShape", [[2, 0]], may_stay=True)
 
+    yield from each("Asin Acos Atan Sinh Cosh Asinh Acosh Atanh IsInf Shrink Dropout", X)
+    yield Case("IsInf", [X], {"detect_negative": 0})
+    yield Case("Mod", PAIRS, {"fmod": 1})
+    for dtype in (np.int8, np.int32, np.uint8):
+        yield from (Case("Mod", dividing(dtype), {"fmod": fmod}) for fmod in (0, 1))
+        yield from each("BitwiseAnd BitwiseOr BitwiseXor", *combinations(dtype, 2))
+        yield Case("BitwiseNot", [values(dtype)])
+    for direction in ("LEFT", "RIGHT"):
+        yield Case("BitShift", [values(np.uint8), np.uint8(3)], {"direction": direction})
+    yield Case("QuantizeLinear", [X[~np.isnan(X)], F(0.5), np.int8(3)])
+    yield Case("DequantizeLinear", [values(np.int8), F(0.5), np.int8(-128)])
+    yield either_zero("CumSum", [ROWS, np.int64(1)])
+    yield Case("Pad", [ROWS, [0, 1, 0, 2], F(-0.0)])
+    yield Case("Tile", [ROWS, [1, 2]])
+    yield Case("Trilu", [ROWS])
+    yield either_zero("MaxPool", [ORDERED[:, None]], {"kernel_shape": [2], "pads": [0, 0]})
+    yield either_zero("AveragePool", [ROWS[:, None]], {"kernel_shape": [2], "pads": [1, 1]})
+    yield either_zero("Conv", [ROWS[:, None], MATRIX[:, None]], {"pads": [1, 1]})
+
 
 def tensorflow_cases():
     unary = """Neg Abs Sign Square Reciprocal Inv Floor Ceil Round Rint Sqrt Rsqrt Exp Expm1 Log
@@ -188,6 +207,17 @@ def tensorflow_cases():
     yield whole("Range", [F(1), F(-0.5), F(-0.25)])
     yield whole("Fill", [[2], F(-0.0)])
 
+    yield from each("Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh IsInf", X)
+    yield Case("Atan2", PAIRS)
+    yield from each("BitwiseAnd BitwiseOr BitwiseXor", *combinations(np.int8, 2))
+    yield Case("Invert", [values(np.uint8)])
+    yield either_zero("Cumsum", [ROWS, 1])
+    yield Case("Pad", [ROWS, [[0, 1], [2, 0]]])
+    yield Case("Tile", [ROWS, [1, 2]])
+    window = {"strides": [1, 1, 1, 1], "padding": "SAME"}
+    yield either_zero("Conv2D", [ROWS[None, :, :, None], MATRIX.T[:1, :, None, None]], window)
+    yield either_zero("MaxPool", [ORDERED[None, :, :, None]], {"ksize": [1, 1, 3, 1], **window})
+
 
 def in_onnx(case, folder):
     """A file with the one node, whose first output is `y`, its inputs, and its outputs."""
@@ -241,6 +271,8 @@ def in_tensorflow(case, folder):
     return folder / "node.pb", feed, [np.asarray(y) for y in called(tf.constant)]
 
 
+# ONNX Runtime cannot run these, so there is nothing to hold them against but ONNX's node cases.
+WITHOUT_A_KERNEL = {"Expm1", "GeGLU", "Log1p", "SwiGLU"}
 FRAMEWORKS = {"onnx": (onnx_cases, in_onnx), "tensorflow": (tensorflow_cases, in_tensorflow)}
 
 
@@ -255,8 +287,10 @@ def assert_both_agree(case, path: Path, feed, expected):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_every_entry_has_a_case(framework):
-    assert {case.kind for case in FRAMEWORKS[framework][0]()} == read_table(framework).keys()
+def test_every_pointwise_entry_has_a_case(framework):
+    table = read_table(framework)
+    pointwise = {kind for kind, entries in table.items() if NodeType(**entries[-1]).is_pointwise}
+    assert pointwise - {case.kind for case in FRAMEWORKS[framework][0]()} <= WITHOUT_A_KERNEL
 
 
 @pytest.mark.parametrize(

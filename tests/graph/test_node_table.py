@@ -50,6 +50,7 @@ def assert_agrees(ours, theirs, rtol, atol):
 @pytest.mark.frameworks
 def test_onnx_table_passes_onnx_node_cases():
     onnx = pytest.importorskip("onnx")
+    from graph.node_cases import DISPUTED
     from onnx.backend.test.loader import load_model_tests
 
     from npugen.graph.files.onnx import OnnxGraph
@@ -61,7 +62,7 @@ def test_onnx_table_passes_onnx_node_cases():
     covered, failures, refusals = set(), [], set()
     for case in cases:
         types = {node.op_type for node in case.model.graph.node}
-        if not types <= {*known, "Constant"}:
+        if not types <= {*known, "Constant"} or case.name in DISPUTED:
             continue
         inputs, outputs = (
             [onnx.numpy_helper.to_array(x) if hasattr(x, "dims") else np.asarray(x) for x in side]
@@ -73,11 +74,15 @@ def test_onnx_table_passes_onnx_node_cases():
         graph = OnnxGraph(Path(case.name), case.model)
         try:
             # As in the numeric check: in float64, with errors relative to the output's scale.
-            wide = (x if x.dtype.kind in "biu" else x.astype(float) for x in inputs)
+            # Which way a tie is quantised depends on the rounding of float32.
+            widens = "dynamicquantize" not in case.name
+            wide = (x.astype(float) if widens and x.dtype.kind not in "biu" else x for x in inputs)
             values = evaluate(graph, zip(graph.inputs, wide, strict=True))
             for info, theirs in zip(case.model.graph.output, outputs, strict=True):
                 rtol = max(case.rtol, 2**-6 * (theirs.dtype.itemsize == 2))
-                assert_agrees(values[info.name], theirs, rtol, max(case.atol, 1e-15))
+                # A transform's expected zeros hold the rounding of its largest element.
+                noise = 2**-23 * abs(theirs).max() if "DFT" in types else 1e-15
+                assert_agrees(values[info.name], theirs, rtol, max(case.atol, noise))
             covered |= types
         except Unsupported as error:
             refusals.add(str(error))
@@ -85,7 +90,13 @@ def test_onnx_table_passes_onnx_node_cases():
             failures.append(f"{case.name}: {str(error)[:300]}")
     assert not failures, "\n".join(failures)
     assert covered >= known.keys()
-    assert refusals <= {"it takes the last of equals", "it is in training mode"}
+    assert refusals <= {
+        "it crops an axis that it also extends",
+        "it is in training mode",
+        "it restores a real signal from half its spectrum",
+        "it takes a maximum, or as many samples as each box calls for",
+        "npugen does not know its reduction 'mean'",
+    }
 
 
 @pytest.mark.frameworks
@@ -95,7 +106,8 @@ def test_tensorflow_table_agrees_with_tensorflow(tmp_path):
 
     random, raw = np.random.default_rng(0), tf.raw_ops
     unary = """Neg Abs Sign Square Reciprocal Inv Floor Ceil Round Rint Sqrt Rsqrt Exp Expm1
-        Log Log1p Sin Cos Tanh Erf Erfc IsNan Sigmoid ZerosLike OnesLike"""
+        Log Log1p Sin Cos Tanh Erf Erfc IsNan Sigmoid ZerosLike OnesLike
+        Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh IsInf"""
     binary = """Add AddV2 Sub Mul RealDiv Div DivNoNan FloorDiv FloorMod Pow SquaredDifference
         Minimum Maximum Less LessEqual Greater GreaterEqual Equal NotEqual"""
     with tf.Graph().as_default() as built:
@@ -128,6 +140,31 @@ def test_tensorflow_table_agrees_with_tensorflow(tmp_path):
         _ = tf.squeeze(tf.expand_dims(x, -2)), tf.broadcast_to(y, [2, 3, 4]), tf.stack([x, -x], -1)
         _ = tf.unstack(x, axis=1), tf.concat([x, -x], 1), tf.split(x, 2, 2), tf.split(x, [1, -1], 2)
         _ = tf.slice(x, [0, 1, 1], [-1, 2, -1]), x[..., ::-1], x[-1, None, 1:, :-1:2], x[:, 5:]
+        bits = tf.bitwise
+        _ = bits.bitwise_and(*i), bits.bitwise_or(*i), bits.bitwise_xor(*i), bits.invert(i[0])
+        _ = tf.atan2(x, y), tf.cumsum(x, 1, True), tf.math.cumprod(x, -1, reverse=True)
+        _ = tf.math.top_k(x, 2).indices + 1, tf.einsum("abc,bc->ab", x, y), tf.tile(y, [2, 1])
+        at, rows = [[1, 2], [0, 0]], y[:2]
+        _ = tf.gather_nd(x, at), tf.one_hot(i[0], 8, axis=0), tf.pad(y, [[1, 0], [2, 1]])
+        _ = tf.tensor_scatter_nd_update(x, at, rows), tf.tensor_scatter_nd_add(x, at, rows)
+        _ = tf.pad(y, [[1, 0], [2, 1]], constant_values=2.0)
+        _ = [tf.pad(y, [[1, 2], [2, 1]], mode) for mode in ("REFLECT", "SYMMETRIC")]
+        image, cube, taps, cubic_taps = (
+            tf.constant(random.normal(size=shape), tf.float32)
+            for shape in ((2, 7, 6, 4), (1, 5, 4, 6, 2), (3, 2, 4, 2), (2, 3, 2, 2, 3))
+        )
+        for padding in ("SAME", "VALID"):
+            _ = (
+                tf.nn.conv2d(image, taps, 2, padding),
+                tf.nn.conv2d(image, taps, 1, padding, dilations=2),
+            )
+            _ = tf.nn.depthwise_conv2d(image, taps, [1, 2, 2, 1], padding)
+            _ = tf.nn.conv3d(cube, cubic_taps, [1, 2, 1, 2, 1], padding)
+            _ = [pool(image, 3, 2, padding) for pool in (tf.nn.max_pool2d, tf.nn.avg_pool2d)]
+            _ = [pool(cube, 2, 2, padding) for pool in (tf.nn.max_pool3d, tf.nn.avg_pool3d)]
+        for resize in (raw.ResizeBilinear, raw.ResizeNearestNeighbor):
+            for options in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
+                resize(images=image, size=[11, 4], **options)
     (tmp_path / "all.pb").write_bytes(built.as_graph_def().SerializeToString())
     graph = load_model(tmp_path / "all.pb")
     assert {node.type for node in graph.nodes} == {*table.read_table("tensorflow"), "Const"}

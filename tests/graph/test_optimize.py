@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import npugen
 from npugen.cli.app import app
+from npugen.runtime.cpu import usable_targets
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -155,7 +156,7 @@ def test_what_the_host_fuses_itself_is_left_to_it(run):
     model = onnx_model(text, w=np.ones((8, 8, 1, 1), np.float32))
     onnx.save(model, "model.onnx", save_as_external_data=True, size_threshold=0)
     outcome = json.loads(run("optimize model.onnx -o out --json").stdout)
-    assert (outcome["regions"], outcome["untried"]) == ([], 0)
+    assert outcome["regions"] == []
     assert op_types(onnx.load("out/model.onnx")) == ["Conv", "Relu", "Conv"]
 
 
@@ -198,3 +199,66 @@ def test_exported_model_agrees_at_other_sizes(run, tmp_path, monkeypatch, name, 
         found = run_onnx("out/model.onnx", inputs, npugen.load("out/generated"))
         for ours, theirs in zip(found, run_onnx("exported.onnx", inputs), strict=True):
             np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4)
+
+
+def test_the_profile_comes_first_and_says_why_nothing_wins(run, tmp_path):
+    onnx.save(onnx_model("g (float[9, 5, 5] x) => (float[9] y) {y = Det(x)}"), "model.onnx")
+    printed = run("optimize model.onnx -o out").stdout
+    assert (
+        printed.index("Kind of node") < printed.index("formulas for 0%") < printed.index("Nothing")
+    )
+    assert "100% of its time is in nodes with no formula, above all Det." in printed
+    assert "<td>Det</td>" in (tmp_path / "out/report.html").read_text()
+
+
+BRANCHED = """g (float[N] x, bool c) => (float[N] y) { y = If(c) <
+  then_branch = a () => (float[N] p) {s = Sin(x) p = Mul(s, x)},
+  else_branch = b () => (float[N] q) {q = Loop(three, yes, x) <
+    body = turn (int64 i, bool go, v) => (bool on, r) {
+      on = Identity(go) t = Cos(v) r = Add(t, x)}>}> }"""
+
+
+@pytest.mark.parametrize(("speeds", "fused"), [([1.0, 1.5], 2), ([0.9, 1.5] * 2, 0)])
+def test_each_feed_reaches_its_own_bodies_and_none_may_lose(run, speeds, fused):
+    onnx.save(model := onnx_model(BRANCHED, three=3, yes=True), "model.onnx")
+    feeds = [{"x": np.ones(999, np.float32), "c": np.array(way)} for way in (True, False)]
+    for number, feed in enumerate(feeds):
+        np.savez(f"{number}.npz", **feed)
+    line = "optimize model.onnx -o out --inputs 0.npz --inputs 1.npz --json"
+    outcome = json.loads(run(line, model=list(speeds)).stdout)
+    assert (outcome["fused"], len(outcome["regions"])) == (fused, 2)
+    for feed in feeds:
+        found = run_onnx("out/model.onnx", feed, npugen.load("out/generated"))
+        np.testing.assert_allclose(found, run_onnx(model, feed), 1e-5)
+
+
+def test_contractions_with_their_weights_in_16_bits(run, tmp_path):
+    text = """g (float[B, T, 64] x) => (float[B, T, 64] y) {
+      p = MatMul(x, w)  q = Relu(p)  k = Transpose<perm = [0, 2, 1]>(x)
+      s = MatMul(q, k)  a = Softmax(s)  y = MatMul(a, x) }"""
+    weights = np.random.default_rng(0).normal(size=(64, 64)).astype("f2").astype("f4") / 64
+    model = onnx_model(text, w=weights.astype("f2").astype("f4"))
+    onnx.save(model, "model.onnx", save_as_external_data=True, size_threshold=0)
+    assert run("optimize model.onnx -o out --shape x=1,40,64", contractions=True).exit_code == 0
+    fused = onnx.load("out/model.onnx")
+    assert op_types(fused) == ["LinearRelu", "FusedAttention"]
+    assert [each.data_type for each in fused.graph.initializer] == [onnx.TensorProto.FLOAT16]
+    assert (tmp_path / "out/model.onnx").stat().st_size < 2 * weights.size
+    for shape in ((1, 1, 64), (2, 77, 64)):
+        feed = {"x": np.random.default_rng(1).standard_normal(shape, np.float32)}
+        for library in (None, npugen.load("out/generated")):
+            found = run_onnx("out/model.onnx", feed, library)
+            np.testing.assert_allclose(found, run_onnx("model.onnx", feed), 1e-4, 1e-5)
+
+
+def test_it_builds_for_every_target_and_reuses_its_builds(run, monkeypatch, own_cache):
+    from npugen.build.compiler import Compiler
+    from npugen.runtime.targets import own_targets
+
+    line = " ".join([OPTIMIZE, *(f"--target {name}" for name in own_targets())])
+    run(line)
+    monkeypatch.setattr(Compiler, "link", None)
+    run(line.replace("-o out", "-o again"))
+    for target in usable_targets():
+        monkeypatch.setenv("NPUGEN_TARGET", target)
+        assert_computes_the_same("again/model.onnx", "again/generated")

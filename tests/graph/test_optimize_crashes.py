@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import npugen
 from npugen.cli.app import app
+from npugen.graph.nodes.table import node_table
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -47,6 +48,8 @@ def test_lone_product_before_a_pool(tmp_path, monkeypatch, has_users_spec):
     model = onnx_model(text, half=0.5, one=1.0, bias=random.random((16, 1, 1, 1), np.float32))
     onnx.save(model, tmp_path / "model.onnx")
     simulate_timings(monkeypatch)
+    # The pool is to stay the host's.
+    monkeypatch.delitem(node_table("onnx", 17)._types, "AveragePool")
     if has_users_spec:
         (tmp_path / "out/ops").mkdir(parents=True)
         (tmp_path / "out/ops/mul.yaml").write_text(USERS_MUL)

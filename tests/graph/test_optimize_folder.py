@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from graphs import onnx_model, run_onnx
+from stopwatch import simulate_timings
 from typer.testing import CliRunner
 
 from npugen.cli.app import app
@@ -29,7 +30,9 @@ def save(path, weight=1.0, external=True):
 
 
 def run(line="optimize cells.onnx -o out"):
-    return CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        simulate_timings(monkeypatch)
+        return CliRunner().invoke(app, line.split(), catch_exceptions=False)
 
 
 def assert_refused(*names):

@@ -11,7 +11,7 @@ pytest.importorskip("onnxruntime")
 
 from npugen.workflows.optimize import agreement, trials, whole
 from npugen.workflows.optimize.comparison import _critical_rank_sum, compare
-from npugen.workflows.optimize.outcome import Outcome, Row
+from npugen.workflows.optimize.outcome import FeedOutcome, Outcome, Row
 
 SEEDS = range(100)
 
@@ -86,17 +86,20 @@ class Host:
 
     def __init__(self, clocks, optimized, plain, fused):
         self.clocks, self.outputs = clocks, (optimized, plain, fused)
+        self.worker, self.detach = SimpleNamespace(close=list), lambda model: model
 
-    def open(self, model, build=None, is_optimized=True):
+    def open(self, model, build=None, is_optimized=True, prepare=None):
         outputs = self.outputs[2 if build else 0 if is_optimized else 1]
         clock = self.clocks[bool(build)]
         return SimpleNamespace(run=lambda feed: outputs, stopwatch=lambda feed, is_bound: clock)
 
 
 def judge(clocks, saved, outputs=([1.0],) * 3):
-    survey = SimpleNamespace(graph=SimpleNamespace(model=None), other_feed=None)
-    outcome = Outcome("m", {}, 1, [Row("region", [], ["y"], "", saved, kept=1, saved=saved)])
-    refusal = whole.WholeModel(survey, Host(clocks, *outputs), {}).refusal(None, "build", outcome)
+    runs = {0: SimpleNamespace(feed={})}
+    survey = SimpleNamespace(graph=SimpleNamespace(model=None), runs=runs, other_feeds=[])
+    row = Row("region", [], ["y"], "", saved, kept=1, saved_by_feed={0: saved})
+    outcome = Outcome("m", {}, 1, [FeedOutcome({}, [])], [row])
+    refusal = whole.WholeModel(survey, Host(clocks, *outputs)).refusal(None, "build", outcome)
     return refusal and refusal.reason, outcome
 
 

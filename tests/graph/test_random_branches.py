@@ -70,7 +70,7 @@ def test_lifted_branches_pass_and_moved_ones_do_not(seed):
         if node.outputs[0] in needed:
             nodes.insert(0, node)
             needed.update(node.inputs)
-    (family,) = fold_repeats(inference, [lift(inference, nodes, ["y"])])
+    (family,) = fold_repeats([lift(inference, nodes, ["y"])])
     operator, fusion = family.operator_spec("it", ""), family.fusion_spec("it")
 
     moved = passes_of(f"{operator.replace('12345', '12346')}---\n{fusion}", "onnx")

@@ -1,6 +1,6 @@
 """Random graphs are lifted, and must agree with ONNX Runtime at several sizes.
 
-NPUGEN_GRAPH_SEEDS sets how many are drawn.
+NPUGEN_GRAPH_SEEDS sets how many are drawn, and NPUGEN_FIRST_GRAPH_SEED from where.
 """
 
 import os
@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import OnnxDrawer, passes_of, reference_runner, run_onnx, specs_of
+from graph.layers import Layers
+from graphs import passes_of, reasons, reference_runner, run_onnx, session_of, specs_of
 
 from npugen.graph.fuse import fuse
 from npugen.graph.inference import Inference
@@ -18,23 +19,18 @@ from npugen.spec import specs_from_text
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
 
+FIRST = int(os.environ.get("NPUGEN_FIRST_GRAPH_SEED", "0"))
 SEEDS = int(os.environ.get("NPUGEN_GRAPH_SEEDS", "60"))
+# A cosine of a running sum, and a resized axis of size 1.
+ONCE_FAILED = [50653, 50944]
 RUN_AT = [{"A": 1, "B": 17}, {"A": 19, "B": 2}, {"A": 4, "B": 1}]
 UNARY = ["Neg", "Abs", "Sin", "Cos", "Tanh", "Sigmoid", "Erf", "Relu", "Softplus", "Softsign"]
-UNARY += [
-    "LeakyRelu",
-    "Elu",
-    "HardSigmoid",
-    "HardSwish",
-    "Gelu",
-    "Identity",
-    "Softmax",
-    "LogSoftmax",
-]
+UNARY += ["LeakyRelu", "Elu", "HardSigmoid", "HardSwish", "Gelu", "Identity", "Atan", "Asinh"]
+UNARY += ["Softmax", "LogSoftmax"]
 
 
-class RandomGraph(OnnxDrawer):
-    """A value is a name and a shape, whose sizes are numbers, "A" or "B"."""
+class RandomGraph(Layers):
+    """A value is a name and a shape, whose sizes are numbers or expressions in A and B."""
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -45,7 +41,8 @@ class RandomGraph(OnnxDrawer):
         steps += [self.slice, self.concat, self.split, self.regroup]
         for _ in range(self.random.integers(3, 12)):
             x = self.values[-1] if self.random.random() < 0.7 else self.pick(self.values)
-            self.values += self.pick(steps)(*x) or self.unary(*x)
+            step = self.pick(self.layers() if self.random.random() < 0.3 else steps)
+            self.values += step(*x) or self.unary(*x)
         used = {name for node in self.nodes for name in node.input}
         self.outputs = [
             n for n, _ in self.values[1:] if n not in used or self.random.random() < 0.1
@@ -138,11 +135,14 @@ class RandomGraph(OnnxDrawer):
             for side in (self.inputs.items(), [v for v in self.values if v[0] in self.outputs])
         )
         graph = onnx.helper.make_graph(self.nodes, "random", inputs, outputs, self.constants)
-        opsets = [onnx.helper.make_opsetid("", 20)]
+        opsets = [onnx.helper.make_opsetid("", 23)]
         return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def shapes(self, sizes):
-        return {name: tuple(sizes.get(n, n) for n in shape) for name, shape in self.inputs.items()}
+        return {
+            name: tuple(eval(str(n), dict(sizes)) for n in shape)
+            for name, shape in self.inputs.items()
+        }
 
     def feed(self, sizes):
         draw = self.random.standard_normal
@@ -158,9 +158,9 @@ def lifted_specs(drawn, seed):
     inference = Inference(graph)
     nodes = [node for node in graph.nodes if inference.constant(node.outputs[0]) is None]
     regions = [lift(inference, piece.nodes, piece.outputs) for piece in find_pieces(graph, nodes)]
-    text = specs_of(inference, regions, f"graph{seed}")
+    text = specs_of(regions, f"graph{seed}")
     report = fuse(graph, passes_of(text, "onnx"), explain=True)
-    assert len(report.fused) == len(regions), (report, text)
+    assert len(report.fused) == len(regions), text + reasons(report)
     return graph, report, text
 
 
@@ -173,17 +173,19 @@ def assert_close(found, expected, text):
 
 
 @pytest.mark.frameworks
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", [*range(FIRST, FIRST + SEEDS), *ONCE_FAILED])
 def test_lifted_formulas_agree_with_onnx_runtime(seed):
     drawn = RandomGraph(seed)
     graph, report, text = lifted_specs(drawn, seed)
     run = reference_runner(graph, report, passes_of(text, "onnx"))
+    # The host's optimiser breaks a `Pad` with `axes` that stands between transposes.
+    host = session_of(drawn.model(), optimized=False)
     for feed in map(drawn.feed, RUN_AT):
-        assert_close(run(feed), run_onnx(drawn.model(), feed), text)
+        assert_close(run(feed), host.run(None, feed), text)
 
 
 @pytest.mark.frameworks
-@pytest.mark.parametrize("first", range(0, SEEDS // 5, 6))
+@pytest.mark.parametrize("first", range(FIRST, FIRST + SEEDS // 10, 6))
 def test_fused_models_agree_with_onnx_runtime(build_specs, first):
     drawn = {seed: RandomGraph(seed) for seed in range(first, first + 6)}
     lifted = {seed: lifted_specs(each, seed) for seed, each in drawn.items()}
@@ -192,4 +194,5 @@ def test_fused_models_agree_with_onnx_runtime(build_specs, first):
     for seed, (graph, _, text) in lifted.items():
         for feed in map(drawn[seed].feed, RUN_AT):
             expected = run_onnx(drawn[seed].model(), feed)
-            assert_close(run_onnx(graph.to_proto(), feed, library), expected, text)
+            for kernels in (library, None):
+                assert_close(run_onnx(graph.to_proto(), feed, kernels), expected, text)

@@ -117,7 +117,8 @@ NPG_INLINE void npg_multiply_blocks(const npg_product *p, const npg_element *ele
                 npg_panel *panel = &panels[at];
                 npg_matrix b = {p->b.data, p->b.outer + first + at * width, p->b.inner + begin};
                 if (npg_is_panel(p, first + at * width, pitch, size)) {
-                    panel->b = b.data + (*b.outer + *b.inner) * size, panel->pitch = pitch * size;
+                    panel->b = b.data + (*b.outer + *b.inner) * element->b_size;
+                    panel->pitch = pitch * element->b_size;
                     /* Weights in panels follow each other, so the strips share out fetching the next. */
                     i64 skipped = begin + depth < p->depth ? depth : count * p->depth - begin;
                     panel->ahead = (uintptr_t)panel->b + skipped * panel->pitch;
@@ -159,7 +160,8 @@ NPG_OUTLINE int npg_is_trivial(const npg_product *p, i64 itemsize) {
 /* Each returns whether there was memory for its work. */
 #define NPG_FLOAT_PRODUCT(T, bits)                                                                      \
     NPG_OUTLINE int npg_product_##T(npg_frame *frame, const T *a, const T *b, T *c, NPG_TABLES) {       \
-        const npg_element element = {sizeof(T), npg_multiply_##T, npg_pack##bits, npg_unpack##bits};    \
+        const npg_element element = {sizeof(T), sizeof(T), npg_multiply_##T, npg_pack##bits,            \
+                                     npg_unpack##bits};                                                 \
         npg_product p = NPG_GIVEN_PRODUCT;                                                              \
         if (npg_is_trivial(&p, sizeof(T))) return 1;                                                    \
         if (bits == 32 && npg_suits_dots(&p, 1)) return npg_dots_f32(npg_fewer_rows(p), 0), 1;          \
@@ -171,6 +173,22 @@ NPG_OUTLINE int npg_is_trivial(const npg_product *p, i64 itemsize) {
     }
 NPG_FLOAT_PRODUCT(f32, 32)
 NPG_FLOAT_PRODUCT(f64, 64)
+
+/* One operand is weights of 16 bits, which fill the lanes and are widened as they are loaded. */
+#define NPG_NARROW_PRODUCT(T)                                                                           \
+    NPG_OUTLINE int npg_product_##T(npg_frame *frame, const void *a, const void *b, f32 *c, NPG_TABLES, \
+                                    int are_first) {                                                    \
+        const npg_element element = {sizeof(f32), sizeof(uint16_t), npg_multiply_##T, npg_pack_halves, npg_unpack32}; \
+        npg_product p = NPG_GIVEN_PRODUCT;                                                              \
+        if (npg_is_trivial(&p, sizeof(f32))) return 1;                                                  \
+        if (are_first) p = npg_transposed(p);                                                           \
+        npg_blocking cut = npg_blocking_of(&p, sizeof(f32));                                            \
+        if (!(frame->work = npg_grow(frame, frame->work, cut.bytes))) return 0;                         \
+        npg_multiply_blocks(&p, &element, cut, frame->work);                                            \
+        return 1;                                                                                       \
+    }
+NPG_NARROW_PRODUCT(f16)
+NPG_NARROW_PRODUCT(bf16)
 
 #include "product/integers.h"
 

@@ -94,7 +94,12 @@ class Expressions:
         operands = multiply.a, multiply.b
         args = [*map(self, (*operands, multiply.c, *multiply.tables, *multiply.counts))]
         args += (f"NPG_{x.dtype.upper()}" for x in operands if x.dtype.is_integer)
-        return f"npg_product_{suffix(multiply.c.dtype)}(frame, {', '.join(args)})"
+        name = suffix(multiply.c.dtype)
+        for at, x in enumerate(operands):
+            if x.dtype.is_float and x.dtype is not x.dtype.wide:
+                name = "f16" if x.dtype is DType.FLOAT16 else "bf16"
+                args.append(str(int(at == 0)))
+        return f"npg_product_{name}(frame, {', '.join(args)})"
 
     def _text(self, expr: Expr) -> tuple[str, str | None]:
         """The text, and its outermost operator if it has one."""

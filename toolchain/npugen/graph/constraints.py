@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from npugen.graph.errors import Misapplied, Miss, Unsupported
-from npugen.graph.exact import ExactRegion
+from npugen.graph.exact import ExactRegion, recorded, work
 from npugen.graph.exact_formula import ExactFormula
 from npugen.graph.fit import Fit, Shapes
 from npugen.graph.inference import Inference
@@ -30,7 +30,7 @@ from npugen.spec import Column
 
 # One of the operator's inputs, and an axis of it or else the whole.
 Port = tuple[str, int | None]
-# Larger inputs than this are tried by their shapes alone.
+# Larger steps than this are tried by their shapes alone.
 _MOST_ELEMENTS = 1 << 18
 _EQUAL = "{0} == {1}"
 
@@ -59,7 +59,18 @@ class Constraint:
             words.append(f"{name} ({where})" if name else where)
         is_equality = self.text == _EQUAL
         is_declared = is_equality and (words[0] == words[1] or names[0] == names[1] != "")
-        return "" if is_declared else self.text.format(*words)
+        is_known = is_declared or self._follows(inference, tensors)
+        return "" if is_known else self.text.format(*words)
+
+    def _follows(self, inference: Inference, tensors: Mapping[str, str]) -> bool:
+        """Whether the rest of the graph asks for it too, as far as that has been worked out."""
+        if "sizes" not in vars(inference):
+            return False
+        shapes = ((inference.sizes.of(tensors[port]), axis) for port, axis in self.ports)
+        known = [shape[axis] for shape, axis in shapes if shape and axis is not None]
+        if self.text == _EQUAL:
+            return len(known) == 2 and known[0] == known[1]
+        return [self.text] == [f"{{0}} == {size}" for size in known]
 
 
 class _Stretched(ValueError):
@@ -136,28 +147,25 @@ class _Search:
     def _refusal(self, shapes: Shapes) -> Exception | None:
         """What the operator raises at these shapes, if the nodes run."""
         try:
-            if self._nodes_run(shapes):
+            if (steps := self._work(shapes)) is not None:
                 self._fit.output_shapes(shapes)
-                if max(map(math.prod, shapes.values())) <= _MOST_ELEMENTS:
+                if max(steps, *map(math.prod, shapes.values())) <= _MOST_ELEMENTS:
                     self._compare(shapes)
         except (ValueError, IndexError) as fault:
             return fault
         return None
 
-    def _nodes_run(self, shapes: Shapes) -> bool:
-        """Nodes that npugen cannot evaluate may run at any sizes."""
-        values: dict[str, Any] = {"": None, **self._region.constants}
+    def _work(self, shapes: Shapes) -> int | None:
+        """None if the nodes fail. Those that npugen cannot evaluate may run at any sizes."""
+        inputs: dict[str, Input] = {}
         for name, tensor in self._tensors.items():
-            given = values.setdefault(tensor, Input(shapes[name], self._column.dtypes[name]))
+            given = inputs.setdefault(tensor, Input(shapes[name], self._column.dtypes[name]))
             if given.shape != shapes[name]:
-                return False
+                return None
         try:
-            for node in self._region.nodes:
-                results = self._table.apply(node, [values[tensor] for tensor in node.inputs])
-                values = dict(zip(node.outputs, results, strict=False)) | values
+            return work(recorded(self._table, self._region, inputs))
         except Unsupported as fault:
-            return not isinstance(fault, Misapplied)
-        return True
+            return None if isinstance(fault, Misapplied) else 0
 
     def _compare(self, shapes: Shapes) -> None:
         random, dtypes, feed = np.random.default_rng(0), self._column.dtypes, {}

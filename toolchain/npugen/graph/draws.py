@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from npugen.graph.fit import Shapes
-from npugen.graph.nodes.functions import LARGEST
+from npugen.graph.nodes.pointwise import LARGEST
 from npugen.ir.numerics import Array
 from npugen.runtime.dtypes import DType
 from npugen.spec import Column, Operator
@@ -27,8 +27,14 @@ class Draws:
         self, operator: Operator, column: Column, tensors: Mapping[str, str], gathers: bool
     ) -> None:
         self._operator, self._dtypes = operator, column.dtypes
-        self._tensors, self._gathers = tensors, gathers
-        self._random = np.random.default_rng(0)
+        self._tensors, self.gathers = tensors, gathers
+        self._random, self._are_positions_zero = np.random.default_rng(0), False
+
+    def narrow_positions(self) -> bool:
+        """Makes all positions 0, as an axis of size 1 needs. Returns whether that is a change."""
+        is_change = self.gathers and not self._are_positions_zero
+        self._are_positions_zero |= is_change
+        return is_change
 
     def at_scale(self, shapes: Shapes, scale: float, is_signed: bool = True) -> Inputs:
         inputs = {name: self._draw(name, shapes, scale) for name in shapes}
@@ -69,7 +75,7 @@ class Draws:
         return {name: by_tensor[self._tensors[name]] for name in inputs}
 
     def _holds_positions(self, name: str) -> bool:
-        return self._gathers or bool(self._operator.inputs[name].sample.range)
+        return self.gathers or bool(self._operator.inputs[name].sample.range)
 
     def _draw(self, name: str, shapes: Shapes, scale: float) -> Array:
         dtype, shape = self._dtypes[name], shapes[name]
@@ -80,8 +86,8 @@ class Draws:
             reach = min(scale, LARGEST[dtype] / 6)
             values = self._random.standard_normal(shape) * reach + 0.0
         elif self._holds_positions(name):
-            # These are valid along every axis.
-            high = min([n for each in shapes.values() for n in each if n > 1] or [1])
+            lengths = [n for each in shapes.values() for n in each if n > 1]
+            high = 1 if self._are_positions_zero else min(lengths, default=1)
             values = self._random.integers(0, high, shape, dtype.numpy)
         else:
             reach = max(3, int(scale)) if scale else 0

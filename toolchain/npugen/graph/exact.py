@@ -12,7 +12,10 @@ import numpy as np
 from npugen.graph.errors import Misapplied, Miss, Unsupported
 from npugen.graph.match import Region
 from npugen.graph.model import Node
-from npugen.graph.nodes.functions import FUNCTIONS, LARGEST, cast, elementwise, through
+from npugen.graph.nodes.functions import FUNCTIONS
+from npugen.graph.nodes.pointwise import LARGEST, cast, elementwise, through
+from npugen.graph.nodes.sizes import static_value
+from npugen.graph.nodes.symbolic import Tensor, walk
 from npugen.graph.nodes.table import NodeTable
 from npugen.graph.steering import BRANCHING, CLAMPS, Branch, Rule, Steering
 from npugen.graph.values import holds_floats, plain
@@ -86,6 +89,8 @@ class ExactRegion:
                 ) from None
             except Unsupported as fault:
                 raise Unsupported(f"{node.type}, as {fault}") from None
+            if disturb and self._table.is_contraction(node):
+                results = [disturb(x) if holds_floats(x) else x for x in results]
             for name, result in zip(node.outputs, results, strict=False):
                 to = self._narrow.get(name)
                 values.setdefault(name, _wide(cast(result, to)) if to else result)
@@ -122,6 +127,7 @@ class ExactRegion:
             **through(apply),
             "cast": exact_cast,
             "sum": lambda x, *rest: FUNCTIONS["sum"](rounded(x), *rest),
+            "prefix": lambda op, x, *rest: FUNCTIONS["prefix"](op, rounded(x), *rest),
             "largest": lambda x: self._largest(node),
         }
 
@@ -160,3 +166,17 @@ def _is_scalar_like(array: Array) -> bool:
 
 def _wide(array: Array) -> Array:
     return np.asarray(array, np.float64 if holds_floats(array) else None)
+
+
+def recorded(table: NodeTable, region: Region, inputs: Mapping[str, Tensor]) -> list[Tensor]:
+    """The symbolic tensors that the nodes make of these."""
+    values: dict[str, Any] = {"": None, **region.constants, **inputs}
+    for node in region.nodes:
+        results = table.apply(node, [values[tensor] for tensor in node.inputs])
+        values = dict(zip(node.outputs, results, strict=False)) | values
+    return list(walk([x for x in values.values() if isinstance(x, Tensor)]))
+
+
+def work(tensors: Iterable[Tensor]) -> int:
+    """The elements of the largest step, which for a contraction are all its products."""
+    return max((math.prod(static_value(n) or 1 for n in x.shape) for x in tensors), default=0)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from npugen.graph.exact import Disturb, is_exact_cast
-from npugen.graph.nodes.functions import LARGEST
+from npugen.graph.nodes.pointwise import LARGEST
 from npugen.graph.passes import Pass
 from npugen.graph.steering import BRANCHING, Branch, Steering
 from npugen.ir import compile_program

@@ -82,6 +82,22 @@ class Fit:
                 raise self._misfit(f"a size of 1 may be broadcast along `{name}`")
         self.open_axes = [axis for axis in open_axes if axis not in self._known]
 
+    def within(self, bound: int) -> Fit:
+        """With each large size that the operator leaves free cut to a little over `bound`."""
+        types = {}
+        lengths = sorted({size for size in self._known.values() if size > bound + 8})
+        for name, (dtype, shape) in self._types.items():
+            listed = self._program.tensors[name].shape[::-1]
+            is_free = [
+                k >= len(listed) or isinstance(listed[k], Var) for k in range(len(shape or ()))
+            ]
+            cut = (
+                bound + 3 + lengths.index(size) if size in lengths and free else size
+                for size, free in zip(shape or (), reversed(is_free), strict=True)
+            )
+            types[name] = TensorType(dtype, shape and tuple(cut))
+        return Fit(self._operator, self._program, types, self._attrs)
+
     def _read(self, name: str, shape: Shape | None) -> Iterator[tuple[Axis, int | None]]:
         tensor = self._program.tensors[name]
         listed = tensor.shape[tensor.is_batched :]

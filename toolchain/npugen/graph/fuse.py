@@ -62,11 +62,26 @@ class FuseReport:
 
 
 def fuse(
-    graph: Graph, passes: Sequence[Pass], *, explain: bool = False, verify: bool = True
+    graph: Graph,
+    passes: Sequence[Pass],
+    *,
+    explain: bool = False,
+    verify: bool = True,
+    enters_bodies: bool = True,
 ) -> FuseReport:
     """Rewrite `graph` in place. Without `verify`, nodes that cannot be evaluated are trusted."""
+    report = FuseReport()
+
+    def run(graph: Graph) -> None:
+        for body in graph.bodies() if enters_bodies and passes else ():
+            run(body)
+            if body.is_changed:
+                body.put_back()
+        _Run(graph, report, explain, verify).run(passes)
+
     with collector_paused():
-        return _Run(graph, explain, verify).run(passes)
+        run(graph)
+    return report
 
 
 # The rank, a number that settles ties, and what was found by which pass.
@@ -74,17 +89,20 @@ _Turn = tuple[tuple[int, int, str], int, Pass, Candidate | Lead]
 
 
 class _Run:
-    def __init__(self, graph: Graph, explain: bool, verify: bool) -> None:
+    def __init__(self, graph: Graph, report: FuseReport, explain: bool, verify: bool) -> None:
         self._graph, self._inference, self._explain = graph, Inference(graph), explain
         self._verifier = Verifier(self._inference, verify)
         self._rewriter = Rewriter(graph, self._inference.table)
-        self._report = FuseReport()
+        self._report = report
         self._put_off: list[_Turn] = []
         self._makers: dict[Node, Pass] = {}
         self._refused: set[Node] = set()
         self._searched: dict[int, list[Constraint] | str] = {}
 
-    def run(self, passes: Sequence[Pass]) -> FuseReport:
+    def run(self, passes: Sequence[Pass]) -> None:
+        if any(each.fusion.only for each in passes):
+            # Such fusions were mostly lifted, from the graph as it is before any is applied.
+            self._inference.sizes  # noqa: B018
         tree = ScopeTree(self._graph)
         prefilter = Prefilter(tree, self._inference)
         turns: list[_Turn] = []
@@ -112,7 +130,6 @@ class _Run:
         for each, near in near_misses:
             if not self._overlap(near):
                 self._note(each, near.place, near.reason)
-        return self._report
 
     def _take(
         self, rank: tuple[int, int, str], number: int, fusing: Pass, found: Candidate | Lead
@@ -170,7 +187,8 @@ class _Run:
     def _apply(self, fusing: Pass, candidate: Candidate, match: Match) -> Node:
         fusion, inference = fusing.fusion, self._inference
         region = trace(inference, match.nodes, match.inputs, match.outputs)
-        verdict = self._verifier.check(fusing, region, match.attrs)
+        narrowed = self._narrowed(fusing, region)
+        verdict = self._verifier.check(fusing, region, match.attrs, narrowed)
         constraints = self._constraints(fusing, region, verdict) if verdict.assumed else []
         tensors = dict(zip(fusing.operator.inputs, region.inputs, strict=True))
         worded = dict.fromkeys(each.worded(inference, tensors) for each in constraints)
@@ -179,11 +197,16 @@ class _Run:
             attrs[SOURCES_ATTR] = np.array(region.sources(), np.int64).ravel()
         node = self._rewriter.draft(region, self._graph.node_type(fusion.result.type), attrs)
         node.description = fusion.result.description
+        node.inputs = [
+            self._graph.narrow(t, narrowed[t]) if t in narrowed else t for t in node.inputs
+        ]
         types = [
             TensorType(verdict.column.dtypes[name], inference.type(tensor).shape)
             for name, tensor in zip(fusing.operator.outputs, match.outputs, strict=True)
         ]
-        removed = self._rewriter.commit(node, fusion.result.name or candidate.name, types)
+        self._rewriter.name(node, fusion.result.name or candidate.name)
+        self._graph.define(node, region, narrowed)
+        removed = self._rewriter.commit(node, types)
         self._report.fused.append(
             Fused(
                 fusion.name,
@@ -200,6 +223,17 @@ class _Run:
             )
         )
         return node
+
+    def _narrowed(self, fusing: Pass, region: Region) -> dict[str, DType]:
+        """The float32 weights that the operator takes only in 16 bits, and that lose nothing so."""
+        found = {}
+        for name, tensor in zip(fusing.operator.inputs, region.inputs, strict=True):
+            taken = dict.fromkeys(column.dtypes[name] for column in fusing.operator.columns)
+            if tensor and self._inference.type(tensor).dtype is DType.FLOAT32 not in taken:
+                halves = (dtype for dtype in taken if dtype.wide is DType.FLOAT32)
+                if exact := [x for x in halves if self._graph.holds_exactly(tensor, x)]:
+                    found[tensor] = exact[0]
+        return found
 
     def _constraints(self, fusing: Pass, region: Region, verdict: Verdict) -> list[Constraint]:
         """Repeats of a region share their verdict, and so are searched once."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from npugen.graph.equal_sizes import EqualSizes
 from npugen.graph.errors import Unsupported
 from npugen.graph.model import Graph, Node, Shape, TensorType
 from npugen.graph.nodes import sizes, symbolic
@@ -40,9 +42,12 @@ class Inference:
         return None if value is None or value.dtype == object else value
 
     def type(self, tensor: str) -> TensorType:
-        if tensor not in self._types and None not in (known := self.graph.declared_type(tensor)):
-            self._types[tensor] = known
         return self._types.get(tensor) or self._ask(self._type, tensor)
+
+    @cached_property
+    def sizes(self) -> EqualSizes:
+        """Of the graph as it is when first asked. Sizes are not followed through fused nodes."""
+        return EqualSizes(self.graph, self.table, self.type, self.constant)
 
     def _ask(self, question: Callable[[str], _Answer], tensor: str) -> Any:
         stack: list[tuple[dict[str, Any], str, _Answer]] = []
@@ -71,7 +76,7 @@ class Inference:
             return self.graph.literal(tensor, MOST_ELEMENTS)
         node = self.graph.producers.get(tensor)
         entry = self.table.get(node.type) if node else None
-        if node is None or entry is None or entry.heavy:
+        if node is None or entry is None or entry.contraction:
             return None
         inputs = []
         for name in node.inputs:
@@ -94,7 +99,10 @@ class Inference:
         declared = self.graph.declared_type(tensor)
         node = self.graph.producers.get(tensor)
         entry = self.table.get(node.type) if node else None
-        if node is None or entry is None or None not in declared:
+        if node is None or entry is None:
+            return declared
+        is_rank_alone = set(declared.shape or ()) == {None} and not entry.is_pointwise
+        if None not in declared and not is_rank_alone:
             return declared
         types = []
         for name in node.inputs:
@@ -116,7 +124,13 @@ class Inference:
             return declared
         dtype = declared.dtype or (result.dtype if isinstance(result, symbolic.Tensor) else None)
         shape = tuple(size if isinstance(size, int) else None for size in result.shape)
-        return TensorType(dtype, shape if declared.shape is None else declared.shape)
+        if declared.shape is not None:
+            pairs = zip(declared.shape, shape, strict=False)
+            merged = tuple(ours if size is None else size for size, ours in pairs)
+            return TensorType(
+                dtype, merged if len(shape) == len(declared.shape) else declared.shape
+            )
+        return TensorType(dtype, shape)
 
     def _apply(self, node: Node, inputs: list[Any], tensor: str) -> Any:
         try:

@@ -10,12 +10,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from numpy.typing import NDArray
 
 from npugen.graph.errors import ModelError
 from npugen.runtime.dtypes import DType
+
+if TYPE_CHECKING:
+    from npugen.graph.match import Region
 
 Shape = tuple[int | None, ...]
 
@@ -108,6 +111,7 @@ class Graph(ABC):
         self.consumers: defaultdict[str, dict[Node, None]] = defaultdict(dict)
         self.outputs: set[str] = set()
         self.new_types: dict[str, TensorType] = {}
+        self.is_changed = False
         for node in nodes:
             self.add(node)
 
@@ -181,6 +185,25 @@ class Graph(ABC):
                 else:
                     ordered.append(stack.pop()[0])
         return ordered
+
+    def bodies(self) -> Iterator[Graph]:
+        """The graphs that its nodes hold or call. One that was changed must be `put_back`."""
+        return iter(())
+
+    def put_back(self) -> None:
+        """Make the changes to a body in the graph that it came from."""
+        raise NotImplementedError
+
+    def holds_exactly(self, tensor: str, dtype: DType) -> bool:
+        """Whether the tensor is a weight that `narrow` can store as this type, with no change."""
+        return False
+
+    def narrow(self, tensor: str, dtype: DType) -> str:
+        """The name of a copy of the weight in this type."""
+        raise NotImplementedError
+
+    def define(self, node: Node, region: Region, narrowed: Collection[str]) -> None:  # noqa: B027
+        """Keep what a fused node replaces, if the format can run that in the kernel's place."""
 
     @abstractmethod
     def is_literal(self, tensor: str) -> bool:

@@ -46,11 +46,13 @@ class Rewriter:
             raise Miss("it is already fused")
         return node
 
-    def commit(self, node: Node, name: str, types: Sequence[TensorType]) -> int:
+    def name(self, node: Node, wanted: str) -> None:
+        node.name = self._unique(wanted)
+        node.scope = node.name.rpartition("/")[0]
+
+    def commit(self, node: Node, types: Sequence[TensorType]) -> int:
         """Put a draft in, and return how many nodes that leaves unused, which are removed."""
         graph = self.graph
-        node.name = self._unique(name)
-        node.scope = node.name.rpartition("/")[0]
         old = [graph.producers[tensor] for tensor in node.outputs]
         for tensor, known in zip(node.outputs, types, strict=True):
             # A node with further outputs may live on, and must not make this one too.
@@ -61,6 +63,7 @@ class Rewriter:
             graph.new_types[tensor] = known
             self.replaced_by[former] = node
         graph.add(node)
+        graph.is_changed = True
         if "_depths" in vars(self):
             self._place(node, min(self._depths[former] for former in old))
         removed = graph.remove_unused(old)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
-from npugen.graph.nodes.functions import COMPARISONS
+from npugen.graph.nodes.pointwise import COMPARISONS
 from npugen.ir.expr import Call, Cast, Const, Expr
 from npugen.runtime.dtypes import DType
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,16 @@ from npugen.graph.branches import BranchCheck
 from npugen.graph.compare import COARSE_NOISE, FINE_NOISE, Comparison
 from npugen.graph.draws import SCALES, Draws, Inputs
 from npugen.graph.errors import Miss, Unsupported
-from npugen.graph.exact import ExactRegion, is_exact_cast
+from npugen.graph.exact import ExactRegion, is_exact_cast, recorded, work
 from npugen.graph.exact_formula import ExactFormula
 from npugen.graph.fit import Fit, Shapes
 from npugen.graph.inference import Inference
+from npugen.graph.lift.recognise import is_lifted_from
 from npugen.graph.match import Region
 from npugen.graph.model import Node
-from npugen.graph.nodes.functions import LARGEST
 from npugen.graph.nodes.indexing import FAR
+from npugen.graph.nodes.pointwise import LARGEST
+from npugen.graph.nodes.symbolic import Input
 from npugen.graph.passes import Pass
 from npugen.graph.steering import CLAMPS
 from npugen.graph.values import holds_floats
@@ -29,6 +32,12 @@ from npugen.spec import Column
 
 # Counts of elements: too few to trust one draw, worth shrinking, and too many to hold.
 _FEW, _MANY, _TOO_MANY = 32, 1 << 15, 1 << 24
+# With more elements than this in one step, the trials take seconds.
+_LABORIOUS = 1 << 18
+
+
+class _Strays(Miss):
+    """The nodes compute subscripts, and no trial inputs kept those in range."""
 
 
 class Trials:
@@ -44,12 +53,13 @@ class Trials:
         attrs: Mapping[str, Any],
     ) -> None:
         self._inference, self._operator, self._region = inference, fusing.operator, region
+        self._tensors, self._attrs, self._column = tensors, attrs, column
         self._entries = {}
         for node in region.nodes:
             if (entry := inference.table.get(node.type)) is None:
                 raise Unsupported(f"there is no formula for {node.type}")
             self._entries[node] = entry
-        gathers = any("take" in entry.calls for entry in self._entries.values())
+        gathers = any(entry.positions for entry in self._entries.values())
         self._draws = Draws(fusing.operator, column, tensors, gathers)
         self._formula = ExactFormula(fusing, column, tensors, attrs)
         stored = list(column.dtypes.values())
@@ -61,10 +71,49 @@ class Trials:
     def run(self, fit: Fit) -> None:
         """Raises a `Miss` unless the two agree."""
         real = [fit.shapes(trial) for trial in range(2)]
-        is_signed = self._at_both_sizes(fit, real)
+        if (steps := self._work(real[1])) > _LABORIOUS and self._is_own_formula:
+            return
+        if steps > max(_LABORIOUS, _size(real[1])):
+            try:
+                bound = _farthest((*self._slice_bounds(), *self._formula.size_bounds()))
+                self._run(fit.within(bound))
+                return
+            except Miss:
+                # A constant in it may stand for one of the sizes that were shrunk.
+                if steps > _TOO_MANY:
+                    raise
+        self._run(fit)
+
+    def _run(self, fit: Fit) -> None:
+        real = [fit.shapes(trial) for trial in range(2)]
+        if self._work(real[0]) > max(_TOO_MANY, _size(real[0])):
+            raise Miss("it is too large to check, and the formula is not the one that it lifts to")
+        try:
+            is_signed = self._at_both_sizes(fit, real)
+        except _Strays:
+            if self._is_own_formula:
+                return
+            raise
         shapes = self._smallest(fit, real[0])
         self._at_edges(shapes)
-        BranchCheck(self._both, shapes, is_signed).run()
+        try:
+            BranchCheck(self._both, shapes, is_signed).run()
+        except Miss:
+            # Branches that compute subscripts cannot be steered.
+            if not self._is_own_formula:
+                raise
+
+    @cached_property
+    def _is_own_formula(self) -> bool:
+        return is_lifted_from(self._inference, self._region, self._operator, self._attrs)
+
+    def _work(self, shapes: Shapes) -> int:
+        dtypes = self._column.dtypes
+        inputs = {t: Input(shapes[name], dtypes[name]) for name, t in self._tensors.items()}
+        try:
+            return work(recorded(self._inference.table, self._region, inputs))
+        except Unsupported:
+            return 0
 
     def _largest(self, node: Node) -> float:
         """Where a `Clip` lacks a bound, a formula need not bring infinity back to this."""
@@ -132,8 +181,15 @@ class Trials:
         return is_signed
 
     def _at_scale(self, shapes: Shapes, scale: float, is_signed: bool = True) -> None:
-        inputs = self._draws.at_scale(shapes, scale, is_signed)
-        difference = self._both.difference(inputs, self._both.of_nodes(inputs))
+        while True:
+            inputs = self._draws.at_scale(shapes, scale, is_signed)
+            try:
+                ours = self._both.of_nodes(inputs)
+                break
+            except Miss as miss:
+                if not self._draws.narrow_positions():
+                    raise (_Strays if self._draws.gathers else Miss)(str(miss)) from None
+        difference = self._both.difference(inputs, ours)
         self._refuse(difference, inputs, f"inputs of scale {scale}")
 
     def _smallest(self, fit: Fit, real: Shapes) -> Shapes:

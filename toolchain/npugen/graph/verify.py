@@ -37,13 +37,19 @@ class Verifier:
         self._inference, self._must_evaluate = inference, must_evaluate
         self._outcomes: dict[Hashable, Verdict | str] = {}
 
-    def check(self, fusing: Pass, region: Region, attrs: Mapping[str, Any]) -> Verdict:
-        """Raises a `Miss` unless the operator computes what the region does."""
-        key = fusing, self._fingerprint(region), tuple(attrs.items())
+    def check(
+        self, fusing: Pass, region: Region, attrs: Mapping[str, Any], narrowed: Mapping[str, DType]
+    ) -> Verdict:
+        """Raises a `Miss` unless the operator computes what the region does.
+
+        `narrowed` has the inputs that the operator is to get in another type than the nodes do.
+        """
+        stored = tuple(map(narrowed.get, region.inputs))
+        key = fusing, self._fingerprint(region), tuple(attrs.items()), stored
         outcome = self._outcomes.get(key)
         if outcome is None:
             try:
-                outcome = self._check(fusing, region, attrs)
+                outcome = self._check(fusing, region, attrs, narrowed)
             except Miss as miss:
                 outcome = str(miss)
             self._outcomes[key] = outcome
@@ -71,7 +77,9 @@ class Verifier:
             parts += numbers[tensor], type_of(tensor)
         return tuple(parts)
 
-    def _check(self, fusing: Pass, region: Region, found: Mapping[str, Any]) -> Verdict:
+    def _check(
+        self, fusing: Pass, region: Region, found: Mapping[str, Any], narrowed: Mapping[str, DType]
+    ) -> Verdict:
         operator = fusing.operator
         try:
             attrs = {
@@ -84,7 +92,7 @@ class Verifier:
         for name in operator.inputs.keys() - tensors.keys() - operator.input_defaults.keys():
             raise Miss(f"nothing in it is the input `{name}`")
         types = {name: self._inference.type(tensor) for name, tensor in tensors.items()}
-        dtypes = {name: known.dtype for name, known in types.items()}
+        dtypes = {name: narrowed.get(tensors[name], known.dtype) for name, known in types.items()}
         nearby = {*dtypes.values(), *(DType(c.dtype.name) for c in region.constants.values())}
         results = [self._inference.type(tensor).dtype for tensor in region.outputs]
         column = choose_column(operator, dtypes, results, nearby)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from npugen.ir.arith.algebra import add, call, ceildiv, mul, number, select
 from npugen.ir.builder import Builder, copy_stage, index, unused_name
 from npugen.ir.expr import OUTER_SIZE, Expr, Read, integer, rewriter
-from npugen.ir.program import Role, Tensor, map_stage, tensors_read
+from npugen.ir.program import Role, Tensor, map_stage, tensors_read, written
 from npugen.loops.contraction import contractions
 from npugen.loops.plan import CheckStage, Packing, Plan
 from npugen.passes.substitution import with_fresh_indices
@@ -68,4 +70,8 @@ def pack_panels(plan: Plan, name: str, axis: int) -> Plan:
     moved = [map_stage(x, rewriter(rule)) if x in readers else x for x in stages]
     copy = Packing(axes, builder.stages[-1].results)
     moved.insert(stages.index(readers[0]), with_fresh_indices(copy))
+    if source.dtype.is_float:
+        # A wide copy of 16-bit floats would take twice as long to read.
+        (made,) = written(copy)
+        builder.tensors[made] = replace(builder.tensors[made], dtype=source.dtype)
     return plan.with_stages(moved, builder.tensors.values())

@@ -12,9 +12,9 @@ from npugen.ir.arith.ranges import Ranges
 from npugen.ir.bounds import Bounds, union
 from npugen.ir.expr import Axis, Component, Expr, Kind, Read, Reduction, Turn, Var, substitute, walk
 from npugen.ir.places import outermost_folds
-from npugen.ir.program import Result, Stage, map_stage, tensors_in
+from npugen.ir.program import Result, Stage, map_stage, tensors_in, written
 from npugen.loops.contraction import Contraction, contraction_of, multiplied
-from npugen.loops.plan import Plan, Product
+from npugen.loops.plan import Packing, Plan, Product
 from npugen.passes.monoids import plain_monoid
 from npugen.passes.stage_loops import memory_order, stored_places
 from npugen.passes.substitution import Instantiation
@@ -100,7 +100,15 @@ def _depth_of(plan: Plan, stage: Stage, found: Contraction) -> tuple[Axis, ...]:
 def _stored_types(plan: Plan, found: Contraction, terms: Expr) -> tuple[list[DType], list[Expr]]:
     """In which the operands are read, and what a call must meet for integers to be exact."""
     if found.fold.dtype.is_float:
-        return [found.fold.dtype] * 2, []
+        in_panels = {
+            x for stage in plan.program.stages if type(stage) is Packing for x in written(stage)
+        }
+        floats = [found.fold.dtype] * 2
+        for at, operand in enumerate(found.operands):
+            match operand.factors:
+                case (Read(dtype, name),) if name in in_panels and {dtype} == set(floats):
+                    floats[at] = plan.program.tensors[name].dtype
+        return floats, []
     ranges = Ranges(plan.program.tensors, _LARGEST_ATTRIBUTE)
     values = [multiplied(operand.factors) for operand in found.operands]
     a, b = (union(ranges(x), Bounds(0, 0)) for x in values)

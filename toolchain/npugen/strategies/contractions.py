@@ -101,8 +101,8 @@ def tile_contractions(plan: Plan, goal: Goal) -> Plan:
             plan = chain or _tiled(plan, name)
     for name in [written(x)[0] for x in plan.program.stages if x.turns and _outermost(x)]:
         plan = _tensorized(plan, name)
-    # Beyond mere packing, work on weights is worth keeping for any number of rows.
-    saves = sum(x.when is STORE_IS_NEW for x in plan.program.stages) > len(found)
+    # Weights in panels stream in from memory faster than in rows, for any number of rows.
+    saves = any(x.when is STORE_IS_NEW for x in plan.program.stages)
     is_alone = saves or goal.products is Products.CHAINED
     pays = (_is_large(x, 1 if is_alone else _fewest_rows(plan, x)) for x in found)
     wanted = [any_of(pays), *_stay_small(plan)]

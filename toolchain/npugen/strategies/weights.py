@@ -18,14 +18,17 @@ from npugen.strategies.goal import Goal
 def weights_of(program: Program) -> set[str]:
     """The inputs behind the later operand of each contraction, as formulas list their data first.
 
-    Narrow ones are left out: a wide copy would take several times as long to read.
+    Narrow ones count only as plain floats: a wide copy would take several times as long to read.
     """
     inputs = program.with_role(Role.INPUT)
     found = set[str]()
     for contraction in (x for stage in program.stages for x in contractions(stage)):
-        names = _inputs_behind(program, later_operand(program, contraction))
+        operand = later_operand(program, contraction)
+        names, dtype = _inputs_behind(program, operand), contraction.fold.dtype
         tensors = [x for x in inputs if x.name in names]
-        if inputs[0] not in tensors and all(x.dtype is contraction.fold.dtype for x in tensors):
+        is_plain = dtype.is_float and isinstance(multiplied(operand.factors), Read)
+        held = (x.dtype.wide if is_plain else x.dtype for x in tensors)
+        if inputs[0] not in tensors and all(x is dtype for x in held):
             found |= names
     return found
 

@@ -11,7 +11,7 @@ from npugen.graph.errors import Miss, ModelError
 from npugen.graph.files import load_model
 from npugen.graph.inference import Inference
 from npugen.graph.lift import Family, Lifted, Piece, Unliftable, find_pieces, fold_repeats, lift
-from npugen.graph.lift.names import Namer, identifier
+from npugen.graph.lift.names import Namer, identifier, unlike_standard
 from npugen.graph.lift.record import Guess
 from npugen.graph.lift.regions import piece_of
 from npugen.graph.match import trace
@@ -43,7 +43,9 @@ def extract(
     """`part` picks one of the liftable parts, counted from 1, of a scope that has other nodes."""
     extractor = _Extractor(Inference(load_model(model)))
     scope = extractor.tree.find(scope_name)
-    name = name or Namer()(identifier(scope.stem, identifier(model.stem, "model")))
+    if not name:
+        name = Namer()(identifier(scope.stem, identifier(model.stem, "model")))
+        name = unlike_standard(name) if extractor.inference.graph.framework == "onnx" else name
     paths = spec_paths(folder, name)
     for path in (path for path in paths if is_users(path, _COMMAND)):
         raise ModelError(
@@ -51,7 +53,7 @@ def extract(
         )
     lifted = extractor.lift_whole(scope) if part is None else extractor.lift_part(scope, part)
     repeats = {lifted: scope} | (extractor.repeats(scope) if part is None else {})
-    family = fold_repeats(extractor.inference, repeats)[0]
+    family = fold_repeats(repeats)[0]
     # Inner nodes can be named only where their own names spell out the scope.
     is_named = all(node.name == f"{node.scope}/{node.last_name}" for node in lifted.nodes)
     is_named &= len({node.name for node in lifted.nodes}) == len(lifted.nodes)
@@ -158,7 +160,7 @@ class _Extractor:
         raise max(faults, key=lambda fault: self._turn[fault.node])
 
     def _verify(self, lifted: Lifted) -> None:
-        family = Family(self.inference, [lifted])
+        family = Family([lifted])
         try:
             specs = specs_from_text(
                 f"{family.operator_spec('it', '')}---\n{family.fusion_spec('it')}"
@@ -167,7 +169,7 @@ class _Extractor:
             region = trace(
                 self.inference, set(lifted.nodes), list(lifted.inputs), list(lifted.outputs)
             )
-            Verifier(self.inference).check(fusing, region, {})
+            Verifier(self.inference).check(fusing, region, {}, {})
         except (Miss, SpecError) as fault:
             why = fault.diagnostics[0].message if isinstance(fault, SpecError) else fault
             raise Unliftable(lifted.nodes[-1], f"the formula up to it fails: {why}") from None

@@ -44,7 +44,7 @@ NPG_INLINE vi32 npg_add_pairs(vi32 a, vi32 b, vi32 sum) {
     NPG_KEEP_IN_REGISTER(sum); /* Or the compiler makes several products first, and spills them. */
     return sum;
 }
-NPG_MICRO_KERNELS(pairs, i32, vi32, npg_add_pairs)
+NPG_MICRO_KERNELS(pairs, i32, vi32, npg_add_pairs, vi32, )
 
 /* As `npg_add_signed`, for a processor that has no such instruction: `a` is unsigned. */
 NPG_INLINE vi32 npg_add_bytes(vi32 a, vi32 b, vi32 sum) {
@@ -60,8 +60,8 @@ NPG_DOTS(turned_bytes, i32, 1, npg_add_turned_bytes)
 #ifdef NPG_DOT
 NPG_INLINE vi32 npg_add_signed(vi32 a, vi32 b, vi32 sum) { NPG_DOT_SIGNED(sum, a, b); return sum; }
 NPG_INLINE vi32 npg_add_unsigned(vi32 a, vi32 b, vi32 sum) { NPG_DOT_UNSIGNED(sum, a, b); return sum; }
-NPG_MICRO_KERNELS(signed, i32, vi32, npg_add_signed)
-NPG_MICRO_KERNELS(unsigned, i32, vi32, npg_add_unsigned)
+NPG_MICRO_KERNELS(signed, i32, vi32, npg_add_signed, vi32, )
+NPG_MICRO_KERNELS(unsigned, i32, vi32, npg_add_unsigned, vi32, )
 NPG_DOTS(signed, i32, 1, npg_add_signed)
 NPG_DOTS(unsigned, i32, 1, npg_add_unsigned)
 
@@ -197,7 +197,7 @@ NPG_OUTLINE int npg_product_i32(npg_frame *frame, const void *a, const void *b, 
     int types[] = {a_type, b_type}, is_turned = p.a.outer != given.a.outer, each = 2, bias = 0;
     a_type = types[is_turned], b_type = types[!is_turned];
     if (as_dots) return npg_dots_of_bytes(p, a_type, b_type), 1;
-    npg_element element = {sizeof *c, npg_multiply_pairs, npg_pack32, npg_unpack32};
+    npg_element element = {sizeof *c, sizeof *c, npg_multiply_pairs, npg_pack32, npg_unpack32};
 #ifdef NPG_DOT
     if (are_bytes && npg_has_dot()) {
         each = 4, element.multiply = b_type == NPG_INT8 ? npg_multiply_signed : npg_multiply_unsigned;

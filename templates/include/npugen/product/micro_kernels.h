@@ -27,12 +27,14 @@ typedef struct {
     i64 pitch, lanes, advance;
 } npg_panel;
 
-/* `step(a, b, sum)` adds the products of two registers of type V, whose lanes are of type T. Each tile
-   is a function of its own, or the compiler would spill the pointers to its rows. */
-#define NPG_TILE(name, T, V, step, height, vectors)                                                   \
+/* `step(a, b, sum)` adds the products of two registers of type V, whose lanes are of type T. A panel
+   holds each as a B, and `widen` makes a V of that. Each tile is a function of its own, or the
+   compiler would spill the pointers to its rows. */
+#define NPG_TILE(name, T, V, step, B, widen, height, vectors)                                         \
     NPG_OUTLINE void npg_tile_##name##_##height##x##vectors(const npg_strip *strip,                   \
                                                             const npg_panel *panel, i64 first) {      \
         typedef V Loose __attribute__((aligned(1)));                                                  \
+        typedef B Stored __attribute__((aligned(1)));                                                 \
         const T *a[height];                                                                           \
         V sums[height][vectors], columns[vectors];                                                    \
         NPG_UNROLL for (int r = 0; r < height; r++) {                                                 \
@@ -40,12 +42,12 @@ typedef struct {
             NPG_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = (V){0};                         \
         }                                                                                             \
         const i64 pitch = panel->pitch, *at = strip->steps, *end = at + strip->depth;                 \
-        const char *b = panel->b + strip->skipped * pitch + first * sizeof(V);                        \
+        const char *b = panel->b + strip->skipped * pitch + first * sizeof(B);                        \
         uintptr_t ahead = panel->ahead, advance = panel->advance;                                     \
         _Pragma("GCC unroll 4") do {                                                                  \
             NPG_UNROLL for (int line = 0; line < vectors / 2; line++)                                 \
                 __builtin_prefetch((const void *)ahead), ahead += advance;                            \
-            NPG_UNROLL for (int v = 0; v < vectors; v++) columns[v] = ((const Loose *)b)[v];          \
+            NPG_UNROLL for (int v = 0; v < vectors; v++) columns[v] = widen(((const Stored *)b)[v]);  \
             NPG_UNROLL for (int r = 0; r < height; r++) {                                             \
                 V row = a[r][*at] - (V){0};                                                           \
                 NPG_UNROLL for (int v = 0; v < vectors; v++)                                          \
@@ -63,10 +65,10 @@ typedef struct {
         }                                                                                             \
     }
 
-#define NPG_TILES(name, T, V, step, vectors)                                                          \
-    NPG_TILE(name, T, V, step, 2, vectors)                                                            \
-    NPG_TILE(name, T, V, step, 4, vectors)                                                            \
-    NPG_TILE(name, T, V, step, 6, vectors)                                                            \
+#define NPG_TILES(name, T, V, step, B, widen, vectors)                                                \
+    NPG_TILE(name, T, V, step, B, widen, 2, vectors)                                                  \
+    NPG_TILE(name, T, V, step, B, widen, 4, vectors)                                                  \
+    NPG_TILE(name, T, V, step, B, widen, 6, vectors)                                                  \
     NPG_INLINE void npg_tiles_##name##_##vectors(const npg_strip *strip, const npg_panel *panel,      \
                                                  i64 first) {                                         \
         if (strip->rows > 4) npg_tile_##name##_6x##vectors(strip, panel, first);                      \
@@ -74,10 +76,10 @@ typedef struct {
         else npg_tile_##name##_2x##vectors(strip, panel, first);                                      \
     }
 
-#define NPG_MICRO_KERNELS(name, T, V, step)                                                           \
-    NPG_TILES(name, T, V, step, 1)                                                                    \
-    NPG_TILES(name, T, V, step, 2)                                                                    \
-    NPG_TILES(name, T, V, step, 4)                                                                    \
+#define NPG_MICRO_KERNELS(name, T, V, step, B, widen)                                                 \
+    NPG_TILES(name, T, V, step, B, widen, 1)                                                          \
+    NPG_TILES(name, T, V, step, B, widen, 2)                                                          \
+    NPG_TILES(name, T, V, step, B, widen, 4)                                                          \
     static inline void npg_multiply_##name(const npg_strip *strip, const npg_panel *panel) {          \
         i64 vectors = (panel->lanes * sizeof(T) - 1) / sizeof(V) + 1;                                 \
         if (NPG_VECTORS == 4 && vectors == 4) return npg_tiles_##name##_4(strip, panel, 0);           \
@@ -85,5 +87,7 @@ typedef struct {
         if (vectors & 1) npg_tiles_##name##_1(strip, panel, vectors - 1);                             \
     }
 
-NPG_MICRO_KERNELS(f32, f32, vf32, muladd_vf32)
-NPG_MICRO_KERNELS(f64, f64, hf64, muladd_hf64)
+NPG_MICRO_KERNELS(f32, f32, vf32, muladd_vf32, vf32, )
+NPG_MICRO_KERNELS(f64, f64, hf64, muladd_hf64, hf64, )
+NPG_MICRO_KERNELS(f16, f32, vf32, muladd_vf32, npg_packed16, npg_widen_f16)
+NPG_MICRO_KERNELS(bf16, f32, vf32, muladd_vf32, npg_packed16, npg_widen_bf16)

@@ -7,9 +7,9 @@ typedef struct {
     const i64 *outer, *inner;
 } npg_matrix;
 
-/* What product.h does differently for each kind of element. */
+/* What product.h does differently for each kind of element. `b_size` is that of a panel's. */
 typedef struct {
-    i64 size;
+    i64 size, b_size;
     void (*multiply)(const npg_strip *, const npg_panel *);
     void (*pack)(char *panel, const npg_matrix *, i64 lanes, i64 count);
     void (*unpack)(char *panel, const npg_matrix *, i64 lanes, i64 count);
@@ -90,3 +90,12 @@ NPG_OUTLINE double npg_moving_cycles(const npg_matrix *matrix, i64 lanes, i64 co
     }
 NPG_PANEL_MOVES(32)
 NPG_PANEL_MOVES(64)
+
+/* 16-bit floats stay so. They mostly lie in panels already, so this is for the odd edge. */
+NPG_OUTLINE void npg_pack_halves(char *panel, const npg_matrix *matrix, i64 lanes, i64 count) {
+    for (i64 k = 0; k < count; k++, panel += NPG_PANEL_BYTES) {
+        __builtin_memset(panel, 0, NPG_PANEL_BYTES / 2);
+        for (i64 lane = 0; lane < lanes; lane++)
+            ((uint16_t *)panel)[lane] = ((const uint16_t *)matrix->data)[matrix->outer[lane] + matrix->inner[k]];
+    }
+}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -20,8 +21,10 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto,
 from npugen import seals
 from npugen.graph.errors import ModelError
 from npugen.graph.files import onnx_data
+from npugen.graph.files.onnx_functions import Definitions, subgraphs
 from npugen.graph.files.onnx_output import DOMAIN, OnnxOutput
-from npugen.graph.model import Graph, LazyAttrs, Node, Shape, TensorType
+from npugen.graph.match import Region
+from npugen.graph.model import Graph, LazyAttrs, Node, Shape, TensorType, unique_name
 from npugen.graph.values import short_decimal
 from npugen.runtime.dtypes import DType
 
@@ -30,7 +33,7 @@ _DTYPES: dict[int, DType] = {code: dtype for dtype, code in CODES.items()}
 _DEFAULT_DOMAINS = ("", "ai.onnx")
 _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 # Shape inference reads the values of initializers up to this many elements.
-_SHAPE_SIZED = 64
+SHAPE_SIZED = 64
 # Copying a node takes about as long as passing this many weights through inference.
 _ELEMENTS_A_NODE = 100
 # Before this IR version, every initializer had to be listed as an input, and none could be fed.
@@ -61,6 +64,10 @@ class OnnxGraph(Graph):
         if not all(isinstance(tensor, str) for tensor in (*self.producers, *self.consumers)):
             raise ModelError(f"{path} is damaged: the name of a tensor is not text")
         self.model = model
+        self.root = self
+        self.new_functions: list[onnx.FunctionProto] = []
+        self._narrowed: dict[tuple[str, DType], str] = {}
+        self._calls: dict[Node, NodeProto] = {}
         self.outputs = {output.name for output in model.graph.output}
         self.outputs |= {each.tensor_name for each in model.graph.quantization_annotation}
         self.initializers = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -86,6 +93,8 @@ class OnnxGraph(Graph):
             if entry.key == _SCOPES_KEY:
                 scope = _module_path(entry.value.rpartition(",")[0]) or scope
         node = Node(name, kind, source.input[:], source.output[:], scope, position, {}, source)
+        if any(each.ref_attr_name for each in source.attribute):
+            node.type += " with its caller's attributes"
         if source.attribute:
             node.attrs = LazyAttrs(self._read_attrs, source)
             node.captures = tuple(dict.fromkeys(_captures(source)))
@@ -96,7 +105,7 @@ class OnnxGraph(Graph):
 
     def _read_attr(self, attribute: AttributeProto) -> Any:
         match attribute.type:
-            case AttributeProto.INT if attribute.name == "to":
+            case AttributeProto.INT if attribute.name in ("to", "dtype", "output_dtype"):
                 return _DTYPES.get(attribute.i, attribute.i)
             case AttributeProto.INT:
                 return attribute.i
@@ -108,6 +117,8 @@ class OnnxGraph(Graph):
                 return tuple(map(short_decimal, attribute.floats))
             case AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return tuple(text.decode(errors="replace") for text in attribute.strings)
             case AttributeProto.TENSOR if attribute.t.data_type in _DTYPES:
                 return onnx_data.to_array(attribute.t, self.path)
         return attribute.SerializeToString()
@@ -119,6 +130,16 @@ class OnnxGraph(Graph):
         if tensor in self.producers:
             return self.producers[tensor].type == "Constant"
         return tensor in self.initializers and tensor not in self.inputs
+
+    def stored(self, tensor: str) -> TensorProto | None:
+        """A literal as the file has it."""
+        if not self.is_literal(tensor):
+            return None
+        stored: TensorProto | None = self.initializers.get(tensor)
+        if stored is not None:
+            return stored
+        value = self.literal(tensor, SHAPE_SIZED)
+        return None if value is None else onnx.numpy_helper.from_array(value, tensor)
 
     def literal(self, tensor: str, limit: int) -> NDArray[Any] | None:
         stored = self.initializers.get(tensor)
@@ -195,7 +216,7 @@ class OnnxGraph(Graph):
         for name, tensor in self.initializers.items():
             if name in self.inputs:
                 continue
-            if math.prod(tensor.dims) > _SHAPE_SIZED:
+            if math.prod(tensor.dims) > SHAPE_SIZED:
                 dims = list(tensor.dims)
                 graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, dims))
             elif tensor.data_location == TensorProto.EXTERNAL:
@@ -207,6 +228,45 @@ class OnnxGraph(Graph):
 
     def node_type(self, origin: str) -> str:
         return f"{DOMAIN}.{origin}"
+
+    def bodies(self) -> Iterator[Graph]:
+        from npugen.graph.files.onnx_bodies import bodies_of
+
+        return bodies_of(self)
+
+    def replace_subgraph(self, node: Node, attribute: str, graph: GraphProto) -> None:
+        source = NodeProto()
+        source.CopyFrom(node.source)
+        next(each for each in subgraphs(source) if each.name == attribute).g.CopyFrom(graph)
+        formerly, node.source = node.needs, source
+        node.captures = tuple(dict.fromkeys(_captures(source)))
+        for tensor in formerly:
+            self.consumers[tensor].pop(node, None)
+        self.add(node)
+        self.remove_unused(self.producers[t] for t in formerly if t in self.producers)
+        self.is_changed = True
+
+    def holds_exactly(self, tensor: str, dtype: DType) -> bool:
+        is_weight = tensor in self.initializers and self.is_literal(tensor)
+        value = self.literal(tensor, sys.maxsize) if is_weight else None
+        with np.errstate(all="ignore"):
+            # Most weights that do not fit show it at once.
+            parts = () if value is None else (value.ravel()[:64], value)
+            return bool(parts) and all((x.astype(dtype.numpy) == x).all() for x in parts)
+
+    def narrow(self, tensor: str, dtype: DType) -> str:
+        if (tensor, dtype) not in self._narrowed:
+            self._narrowed[tensor, dtype] = unique_name(f"{tensor}:{dtype}", self.is_taken)
+        return self._narrowed[tensor, dtype]
+
+    def define(self, node: Node, region: Region, narrowed: Collection[str]) -> None:
+        call = self._calls[node] = write_node(node)
+        widened = {t: CODES[dtype] for t in narrowed if (dtype := self.declared_type(t).dtype)}
+        self.root.definitions.define(call, region, widened)
+
+    @cached_property
+    def definitions(self) -> Definitions:
+        return Definitions(self.model)
 
     def output_at(self, path: Path) -> OnnxOutput:
         return OnnxOutput(path, self.model, self.path, self.data_files)
@@ -224,10 +284,23 @@ class OnnxGraph(Graph):
         model.CopyFrom(self.model)
         graph = model.graph
         del graph.node[:]
-        graph.node.extend(map(write_node, self.sorted_nodes()))
-        if self.new_types:
+        graph.node.extend(self._calls.get(x) or write_node(x) for x in self.sorted_nodes())
+        if self.is_changed:
             self._record_changes(model)
+        if self.is_changed and self.root is self:
+            self._record_functions(model)
         return model
+
+    def _record_functions(self, model: ModelProto) -> None:
+        changed = {(x.domain, x.name, x.overload): x for x in self.new_functions}
+        for function in model.functions:
+            if (key := (function.domain, function.name, function.overload)) in changed:
+                function.CopyFrom(changed[key])
+        self.definitions.add_to(model)
+        if self.model.ir_version < _FEEDS_INITIALIZERS <= model.ir_version:
+            # At the new version, a weight that is listed as an input could be fed.
+            del model.graph.input[:]
+            model.graph.input.extend(self.inputs.values())
 
     def _record_changes(self, model: ModelProto) -> None:
         graph = model.graph
@@ -244,23 +317,31 @@ class OnnxGraph(Graph):
             doomed = sum(map(is_gone, entries))
             entries.sort(key=is_gone)
             del entries[len(entries) - doomed :]
+        for (tensor, dtype), name in self._narrowed.items():
+            value = onnx_data.to_array(self.initializers[tensor], self.path)
+            graph.initializer.append(onnx.numpy_helper.from_array(value.astype(dtype.numpy), name))
         # ONNX's inference stops at a node that it does not know, unless told its result.
-        described = {each.name for each in (*graph.value_info, *graph.output)}
-        for tensor, (dtype, shape) in self.new_types.items():
-            if dtype is not None and tensor not in described:
-                graph.value_info.add(name=tensor, type=_type_proto(dtype, shape))
+        known = {each.name for each in (*graph.value_info, *graph.output)}
+        graph.value_info.extend(
+            described(*item) for item in self.new_types.items() if item[0] not in known
+        )
 
 
 def tensor_type(info: onnx.ValueInfoProto) -> TensorType:
-    described = info.type.tensor_type
-    dtype = _DTYPES.get(described.elem_type)
-    if not described.HasField("shape"):
+    stated = info.type.tensor_type
+    dtype = _DTYPES.get(stated.elem_type)
+    if not stated.HasField("shape"):
         return TensorType(dtype)
     sizes = [
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
-        for dim in described.shape.dim[:]
+        for dim in stated.shape.dim[:]
     ]
     return TensorType(dtype, tuple(sizes))
+
+
+def described(tensor: str, known: TensorType) -> onnx.ValueInfoProto:
+    stated = None if known.dtype is None else _type_proto(known.dtype, known.shape)
+    return onnx.ValueInfoProto(name=tensor, type=stated)
 
 
 @lru_cache(maxsize=256)
@@ -289,6 +370,8 @@ def _write_fused(node: Node) -> NodeProto:
             written.attribute.add(name=name, type=AttributeProto.FLOAT, f=value)
         elif isinstance(value, int):
             written.attribute.add(name=name, type=AttributeProto.INT, i=int(value))
+        elif isinstance(value, str):
+            written.attribute.add(name=name, type=AttributeProto.STRING, s=value.encode())
         # A list is an array, so that an empty one has a type too.
         elif value.dtype.kind == "f":
             written.attribute.add(name=name, type=AttributeProto.FLOATS, floats=value.tolist())
@@ -300,13 +383,13 @@ def _write_fused(node: Node) -> NodeProto:
 def _captures(node: NodeProto) -> Iterator[str]:
     for attribute in node.attribute:
         if attribute.type == AttributeProto.GRAPH:
-            yield from _free_names(attribute.g)
+            yield from free_names(attribute.g)
         elif attribute.type == AttributeProto.GRAPHS:
             for graph in attribute.graphs:
-                yield from _free_names(graph)
+                yield from free_names(graph)
 
 
-def _free_names(graph: GraphProto) -> Iterator[str]:
+def free_names(graph: GraphProto) -> Iterator[str]:
     own = {each.name for each in graph.input} | {each.name for each in graph.initializer}
     own.update(name for node in graph.node for name in node.output)
     used = [name for node in graph.node for name in (*node.input, *_captures(node))]

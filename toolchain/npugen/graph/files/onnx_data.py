@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -16,8 +15,11 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto,
 
 from npugen.graph.errors import ModelError
 
+ROOT = Path("/")
 _PIECE = 1 << 24
 _PAGE = 4096
+# Shape inference needs the values of smaller tensors.
+_LARGE = 1024
 _HOLDS_TENSORS = {
     AttributeProto.TENSOR,
     AttributeProto.TENSORS,
@@ -35,14 +37,24 @@ class Extent:
     length: int
 
 
-def external_tensors(model: ModelProto) -> list[TensorProto]:
+def _tensors(model: ModelProto) -> list[TensorProto]:
     graphs = [model.graph]
     for training in model.training_info:
         graphs += [training.initialization, training.algorithm]
     tensors = [tensor for graph in graphs for tensor in _in_graph(graph)]
     for function in model.functions:
         tensors += _in_nodes(function.node)
-    return [tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL]
+    return tensors
+
+
+def external_tensors(model: ModelProto) -> list[TensorProto]:
+    return [tensor for tensor in _tensors(model) if tensor.data_location == TensorProto.EXTERNAL]
+
+
+def large_tensors(model: ModelProto) -> list[TensorProto]:
+    """Those that the model holds itself, and that could lie beside it."""
+    held = (tensor for tensor in _tensors(model) if tensor.HasField("raw_data"))
+    return [tensor for tensor in held if math.prod(tensor.dims) >= _LARGE]
 
 
 def _in_graph(graph: GraphProto) -> Iterator[TensorProto]:
@@ -108,36 +120,51 @@ def move(tensors: Iterable[TensorProto], model_path: Path, target: BinaryIO, loc
     """Copy the tensors' bytes to `target`, and point the tensors at it."""
     offsets: dict[Extent, int] = {}
     for tensor in tensors:
+        if tensor.data_location != TensorProto.EXTERNAL:
+            content = tensor.raw_data
+            tensor.ClearField("raw_data")
+            _point(tensor, location, _append(target, [content], len(content)), len(content))
+            continue
         extent = locate(tensor, model_path)
         if extent not in offsets:
-            # Runtimes map a large tensor into memory only where it starts on a page.
-            target.write(bytes(-target.tell() % (_PAGE if extent.length >= _PAGE else 16)))
-            offsets[extent] = target.tell()
-            target.writelines(_pieces(extent))
-        del tensor.external_data[:]
-        place = {"location": location, "offset": offsets[extent], "length": extent.length}
-        for key, value in place.items():
-            tensor.external_data.add(key=key, value=str(value))
+            offsets[extent] = _append(target, _pieces(extent), extent.length)
+        _point(tensor, location, offsets[extent], extent.length)
 
 
-def resolve_links(model: ModelProto, model_path: Path) -> tuple[ModelProto, Path]:
-    """The model with its external data named by real paths, and the folder that they start from.
+def _append(target: BinaryIO, pieces: Iterable[bytes], length: int) -> int:
+    # Runtimes map a large tensor into memory only where it starts on a page.
+    target.write(bytes(-target.tell() % (_PAGE if length >= _PAGE else 16)))
+    offset = target.tell()
+    target.writelines(pieces)
+    return offset
 
-    ONNX Runtime follows no link out of the folder that it is given, and in a download cache each
-    file is such a link.
+
+def _point(tensor: TensorProto, location: str, offset: int, length: int) -> None:
+    tensor.data_location = TensorProto.EXTERNAL
+    del tensor.external_data[:]
+    for key, value in {"location": location, "offset": offset, "length": length}.items():
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def detached(model: ModelProto, model_path: Path, spill: Path) -> ModelProto:
+    """A light copy, whose weights all lie outside it and are named by real paths from the root.
+
+    It takes those that `model` held, and writes them to `spill`. ONNX Runtime follows no link out
+    of the folder that it is given, and in a download cache each file is such a link.
     """
-    if not external_tensors(model):
-        return model, model_path.parent
-    resolved = ModelProto()
-    resolved.CopyFrom(model)
-    tensors = external_tensors(resolved)
-    files = [locate(tensor, model_path).path.resolve() for tensor in tensors]
-    folder = Path(os.path.commonpath([file.parent for file in files]))
-    for tensor, file in zip(tensors, files, strict=True):
-        for entry in tensor.external_data:
-            if entry.key == "location":
-                entry.value = str(file.relative_to(folder))
-    return resolved, folder
+    for tensor in external_tensors(model):
+        extent = locate(tensor, model_path)
+        _point(tensor, _from_root(extent.path), extent.offset, extent.length)
+    if held := large_tensors(model):
+        with spill.open("xb") as target:
+            move(held, model_path, target, _from_root(spill))
+    # A message never gives back the memory of a field that was cleared.
+    light: ModelProto = ModelProto.FromString(model.SerializeToString())
+    return light
+
+
+def _from_root(path: Path) -> str:
+    return str(path.resolve().relative_to(ROOT))
 
 
 def digest(tensor: TensorProto, model_path: Path) -> bytes:

@@ -43,6 +43,10 @@ class OnnxOutput:
         """Points the model's external tensors at their new file."""
         refuse_overwriting(self.path, [self.source_path, *self.source_data])
         external = onnx_data.external_tensors(model) if self.source_data else []
+        if self.source_data:
+            # Weights that were narrowed go where the others are.
+            old = {tensor.name for tensor in onnx_data.large_tensors(self.source)}
+            external += [x for x in onnx_data.large_tensors(model) if x.name not in old]
         with replacing(self.path) as stream:
             if external:
                 with replacing(self._data_path) as data:

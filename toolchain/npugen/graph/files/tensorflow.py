@@ -34,6 +34,7 @@ _MOST_PORTS = 1 << 20
 _OUTPUT_COUNTS = {"Unpack": "num", "Split": "num_split", "SplitV": "num_split"}
 _RESULT_DTYPE_ATTRS = ("dtype", "DstT", "out_type", "output_type", "Tparams")
 _DEFAULT_RESULT_DTYPES = {
+    "ResizeBilinear": DType.FLOAT32,
     **dict.fromkeys(("Rank", "Shape", "Size"), DType.INT32),
     **dict.fromkeys(("ArgMax", "ArgMin", "Where"), DType.INT64),
 }
@@ -148,6 +149,12 @@ class TensorFlowGraph(Graph):
         for name in _RESULT_DTYPE_ATTRS:
             if name in attrs and tensor == node.name:
                 return values.DTYPES.get(attrs[name].type)
+        if node.type == "TopKV2" and tensor != node.name:
+            return (
+                values.DTYPES.get(attrs["index_type"].type)
+                if "index_type" in attrs
+                else DType.INT32
+            )
         if node.type == "Range" and "Tidx" in attrs:
             return values.DTYPES.get(attrs["Tidx"].type)
         if node.type in _DEFAULT_RESULT_DTYPES:

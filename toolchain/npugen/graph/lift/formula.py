@@ -1,120 +1,62 @@
-"""Writes recorded tensors as a formula, with a stage only where a person would make one."""
+"""Writes recorded tensors as a formula."""
 
 from __future__ import annotations
 
-import ast
 import re
-from collections import Counter, defaultdict
+import textwrap
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, chain, count
 
 from npugen.graph.lift import names
-from npugen.graph.lift.record import BATCH, walk
+from npugen.graph.lift.record import BATCH
 from npugen.graph.lift.rounding import is_weak
+from npugen.graph.lift.stages import choose_stages, gives_pair, in_loop, long_axes
+from npugen.graph.lift.text import shape_texts, statement
 from npugen.graph.nodes import sizes
-from npugen.graph.nodes.sizes import Condition, Size, Sum, Symbol
+from npugen.graph.nodes.sizes import Size, Sum, Symbol
 from npugen.graph.nodes.symbolic import (
     Concat,
+    Final,
+    Gather,
+    Guard,
     Index,
+    Iota,
+    Loop,
     Map,
     Number,
+    Prefix,
+    Ranking,
     Reduce,
+    Scatter,
+    State,
     Stretched,
-    Take,
     Tensor,
+    Turn,
     View,
     broadcast_index,
+    broadcast_shapes,
 )
 
 _INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"},
     **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
     **{"pow": "**", "and": "and", "or": "or"},
+    **{"bitand": "&", "bitor": "|", "bitxor": "^", "shl": "<<", "shr": ">>"},
 }
 _FORMS = {
     **{name: f"({{0}} {sign} {{1}})" for name, sign in _INFIX.items()},
-    **{"neg": "(-{0})", "not": "(not {0})", "where": "({1} if {0} else {2})"},
+    **{"neg": "(-{0})", "not": "(not {0})", "invert": "(~{0})", "where": "({1} if {0} else {2})"},
 }
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "sqrt")
-# An expression with more reads and numbers than this is cut into stages.
-_MOST_LEAVES = 6
 # An axis up to this long that is pieced together is written one position at a time.
 _MOST_POSITIONS = 6
-_WIDTH = 96
-
-
-def shape_texts(shape: Sequence[Size]) -> list[str | int]:
-    return [size if isinstance(size, int) else _tidy(str(size)) for size in shape]
-
-
-def condition_text(condition: Condition) -> str:
-    return _tidy(" or ".join(_equality_text(a, b) for a, b in condition))
-
-
-def _equality_text(a: Size, b: Size) -> str:
-    call = sizes.lone_term(a)
-    if isinstance(call, sizes.Call) and call.function is sizes.minimum and call.operands[1] == b:
-        return f"{call.operands[0]} >= {b}"
-    return f"{a} == {b}"
-
-
-def _tidy(text: str) -> str:
-    return ast.unparse(ast.parse(text))
 
 
 def _core(tensor: Tensor) -> Tensor:
     while isinstance(tensor, View):
         tensor = tensor.operands[0]
     return tensor
-
-
-def long_axes(tensor: Tensor) -> list[int]:
-    return [axis for axis, size in enumerate(tensor.shape) if size != 1]
-
-
-def _gives_pair(tensor: Tensor) -> bool:
-    return isinstance(tensor, Reduce) and tensor.reducer in ("argmax", "argmin")
-
-
-def choose_stages(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """What is used twice, a reduction that is spread out again, and parts of what is too long."""
-    order = list(walk(outputs))
-    stages, uses = set(outputs), Counter[Tensor]()
-    for tensor in reversed(order):
-        is_seen_through = isinstance(tensor, View) and tensor not in stages
-        for operand in tensor.operands:
-            uses[operand] += uses[tensor] if is_seen_through else 1
-    leaves: dict[Tensor, int] = {}
-    reduces: set[Tensor] = set()
-
-    def cut(tensor: Tensor) -> None:
-        while isinstance(tensor, View) and tensor not in stages:
-            leaves[tensor] = 1
-            reduces.discard(tensor)
-            tensor = tensor.operands[0]
-        if tensor.operands:
-            stages.add(tensor)
-        leaves[tensor] = 1
-        reduces.discard(tensor)
-
-    for tensor in order:
-        for operand in tensor.operands:
-            is_spread = len(long_axes(tensor)) > len(long_axes(operand))
-            if operand in reduces and (is_spread or isinstance(tensor, Reduce | Concat | Take)):
-                cut(operand)
-        by_size = sorted(tensor.operands, key=leaves.__getitem__)
-        while by_size and not isinstance(tensor, Concat | View):
-            if sum(leaves[operand] for operand in tensor.operands) <= _MOST_LEAVES:
-                break
-            cut(by_size.pop())
-        leaves[tensor] = sum(leaves[operand] for operand in tensor.operands) or 1
-        if isinstance(tensor, Reduce) or not reduces.isdisjoint(tensor.operands):
-            reduces.add(tensor)
-            leaves[tensor] += isinstance(tensor, Reduce)
-        is_shared = uses[tensor] > 1 and not isinstance(tensor, View)
-        if tensor in stages or is_shared or _gives_pair(tensor):
-            cut(tensor)
-    return [tensor for tensor in order if tensor in stages]
 
 
 class FormulaWriter:
@@ -133,12 +75,46 @@ class FormulaWriter:
         self.locals: dict[str, list[str | int]] = {}
 
     def write(self, outputs: Sequence[Tensor]) -> str:
-        lines: list[str] = []
-        for stage in choose_stages(outputs):
+        stages = choose_stages(outputs)
+        for stage in stages:
             if stage not in self._named:
                 self._named[stage] = self._name_stage(stage)
-            lines += self._assignments(stage)
+        bodies = {loop: in_loop(loop) for loop in stages if isinstance(loop, Loop)}
+        lines: list[str] = []
+        for stage in stages:
+            if isinstance(stage, Loop):
+                lines += self._loop(stage, [each for each in stages if each in bodies[stage]])
+            elif not any(stage in body for body in bodies.values()):
+                lines += self._assignments(stage)
         return "".join(f"{line}\n" for line in lines)
+
+    def _loop(self, loop: Loop, body: Sequence[Tensor]) -> Iterator[str]:
+        lines = [line for stage in body for line in self._assignments(stage)]
+        index = self._new_index(loop.shape[1:])
+        target = self._subscripted(loop, (sizes.variable(names.TURN), *index))
+        lines.append(statement(target, "=", self._element(loop.operands[0], index)))
+        for state, following in loop.carried:
+            index = self._new_index(state.shape)
+            value = self._element(following, index)
+            lines.append(statement(self._subscripted(state, index), "=", value))
+        self._declare(loop)
+        turns = f"range({loop.shape[0]})"
+        yield f"for {names.TURN} in {f'reversed({turns})' if loop.is_reversed else turns}:"
+        yield from (textwrap.indent(line, "    ") for line in lines)
+
+    def _update(self, scatter: Scatter) -> str:
+        shape = broadcast_shapes(*(x.shape for x in scatter.operands[1:]))
+        index = self._new_index(shape)
+        values, *at = scatter.operands[1:]
+        target = self._subscripted(scatter, self._subscripts(at, index, shape))
+        value = self._element(values, broadcast_index(index, shape, values))
+        if scatter.function in ("min", "max"):
+            return statement(target, "=", f"{scatter.function}({target}, {value})")
+        return statement(target, f"{_INFIX.get(scatter.function or '', '')}=", value)
+
+    def _declare(self, stage: Tensor) -> None:
+        if stage not in self._stored:
+            self.locals[self._named[stage]] = shape_texts([n for n in stage.shape if n != 1])
 
     def _axes(self, tensor: Tensor) -> Sequence[int]:
         """An intermediate has no axes of size 1."""
@@ -152,14 +128,18 @@ class FormulaWriter:
         pairs = [(i, size) for i, size in zip(index, stage.shape, strict=True) if i != 0]
         short = [(i, n) for i, n in pairs if isinstance(n, int) and n <= _MOST_POSITIONS]
         pieced = next(((i, n) for i, n in short if i in self._pieced), None)
-        is_inferred = all(self._addressed[i] == {str(size)} for i, size in pairs)
-        if stage not in self._stored and (pieced or not is_inferred):
-            self.locals[self._named[stage]] = shape_texts([size for _, size in pairs])
+        # A subscript for an axis of size 1 is addressed too, and then left out.
+        written = re.findall(r"(?<=[\[ ])[\w.]+(?=[,\]])", line.partition("=")[2])
+        is_inferred = all(self._addressed[i] == {str(n)} and str(i) in written for i, n in pairs)
+        if pieced or not is_inferred:
+            self._declare(stage)
         if pieced is None:
             yield line
-            return
-        for position in range(pieced[1]):
-            yield self._assignment(stage, tuple(position if i == pieced[0] else i for i in index))
+        else:
+            for place in range(pieced[1]):
+                yield self._assignment(stage, tuple(place if i == pieced[0] else i for i in index))
+        if isinstance(stage, Scatter):
+            yield self._update(stage)
 
     def _new_index(self, shape: Sequence[Size]) -> Index:
         """An axis keeps its letter from stage to stage."""
@@ -176,10 +156,8 @@ class FormulaWriter:
         return tuple(sizes.variable(letter) if letter else 0 for letter in used)
 
     def _assignment(self, stage: Tensor, index: Index) -> str:
-        target = self._subscripted(stage, index) + ", _" * _gives_pair(stage)
-        value = _without_double_brackets(_tidy(self._definition(stage, index)))
-        line = f"{target} = {value}"
-        return line if len(line) <= _WIDTH else f"{target} = (\n    {value})"
+        target = self._subscripted(stage, index) + ", _" * gives_pair(stage)
+        return statement(target, "=", self._definition(stage, index))
 
     def _subscripted(self, tensor: Tensor, index: Index) -> str:
         subscripts = ", ".join(str(sizes.resolve(index[axis])) for axis in self._axes(tensor))
@@ -218,12 +196,45 @@ class FormulaWriter:
                 return self._reduction(tensor, index)
             case Concat():
                 return self._choice(tensor, index)
-            case Take(operands=[source, positions], axis=axis):
-                end = axis + positions.ndim
-                at = self._element(positions, index[axis:end])
-                wrapped = sizes.variable(f"({at} + {source.shape[axis]} if {at} < 0 else {at})")
-                return self._element(source, (*index[:axis], wrapped, *index[end:]))
+            case Iota():
+                return f"({sizes.resolve(index[0])})"
+            case Turn():
+                return names.TURN
+            case Gather(operands=[source, *at]):
+                return self._element(source, self._subscripts(at, index, tensor.shape))
+            case (
+                Scatter(operands=[first, *_]) | State(operands=[first]) | Final(operands=[_, first])
+            ):
+                return self._element(first, index)
+            case Prefix() | Ranking():
+                return self._along_axis(tensor, index)
         raise AssertionError(f"{type(tensor).__name__} has no definition")
+
+    def _subscripts(self, at: Sequence[Tensor], index: Index, shape: Sequence[Size]) -> Index:
+        return tuple(self._subscript(x, broadcast_index(index, shape, x)) for x in at)
+
+    def _subscript(self, tensor: Tensor, index: Index) -> Size:
+        """A plain index stays one, since the extents of a stage are inferred from those."""
+        while isinstance(tensor, View) and tensor not in self._named:
+            index, tensor = tensor.locate(index), tensor.operands[0]
+        if isinstance(tensor, Number) and type(tensor.value) is int:
+            return tensor.value
+        return (
+            index[0] if isinstance(tensor, Iota) else sizes.variable(self._element(tensor, index))
+        )
+
+    def _along_axis(self, tensor: Prefix | Ranking, index: Index) -> str:
+        (source,), axis, letter = tensor.operands, tensor.axis, names.REDUCTION_INDICES[0]
+        at, size = index[axis], source.shape[axis]
+        value = self._element(source, (*index[:axis], sizes.variable(letter), *index[axis + 1 :]))
+        if isinstance(tensor, Ranking):
+            order = ", reverse=True" * tensor.is_descending
+            return f"argsort((({letter}, {value}) for {letter} in range({size})){order})[{at}]"
+        if tensor.is_reversed:
+            bounds = f"{at + tensor.is_exclusive}, {size}"
+        else:
+            bounds = str(at + (not tensor.is_exclusive))
+        return f"{tensor.reducer}({value} for {letter} in range({bounds}))"
 
     def _map(self, tensor: Map, index: Index) -> str:
         parts = [self._element(x, broadcast_index(index, tensor.shape, x)) for x in tensor.operands]
@@ -243,15 +254,23 @@ class FormulaWriter:
 
     def _reduction(self, tensor: Reduce, index: Index) -> str:
         source, inner, clauses, depth = tensor.operands[0], list(index), "", self._depth
-        for axis in tensor.axes:
+        for axis in [k for k in tensor.axes if source.shape[k] != 1] or tensor.axes[:1]:
             letters = names.REDUCTION_INDICES
             letter = letters[self._depth] if self._depth < len(letters) else f"k{self._depth}_"
             inner[axis], size = sizes.variable(letter), source.shape[axis]
             clauses += f" for {letter} in {_axis_text(size, tensor.reducer)}"
             self._depth += 1
-        value = self._element(source, tuple(inner))
+        if isinstance(source, Guard) and source.function == "if":
+            reads = (
+                self._element(x, broadcast_index(tuple(inner), source.shape, x))
+                for x in source.operands
+            )
+            test, value = reads
+            clauses += f" if {test}"
+        else:
+            value = self._element(source, tuple(inner))
         self._depth = depth
-        if _gives_pair(tensor):
+        if gives_pair(tensor):
             value = f"({inner[tensor.axes[0]]}, {value})"
         return f"{tensor.reducer}({value}{clauses})"
 
@@ -279,18 +298,6 @@ def _axis_text(size: Size, reducer: str) -> str:
     if reducer not in ("sum", "prod") and not sizes.static_value(size):
         return f"range(0, {size})"
     return str(size) if str(size).isidentifier() else f"range({size})"
-
-
-def _without_double_brackets(text: str) -> str:
-    """Python prints `sum((x for k in N))`."""
-    tree = ast.parse(text, mode="eval")
-    doubled = [
-        offset
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Call) and isinstance(inner := node.args[0], ast.GeneratorExp)
-        for offset in (inner.col_offset, (inner.end_col_offset or 0) - 1)
-    ]
-    return "".join(character for offset, character in enumerate(text) if offset not in doubled)
 
 
 def name_sizes(inputs: Sequence[Tensor]) -> None:

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from npugen.graph.model import Graph, Node, unique_name
 from npugen.runtime.dtypes import DType
+from npugen.spec.operators import default_origin
 
 INDICES = ("i", "j", "m", "n", "p", "q", "u", "v")
 REDUCTION_INDICES = ("k", "r", "s", "t")
+TURN = "turn"
 SIZES = ("N", "M", "K", "L", "P", "Q", "U", "V")
-_RESERVED = {*INDICES, *REDUCTION_INDICES, *keyword.kwlist, *(dtype.value for dtype in DType)}
+_RESERVED = {*INDICES, *REDUCTION_INDICES, TURN, *keyword.kwlist, *(dtype.value for dtype in DType)}
 _RESERVED |= {"out", "inf", "nan", "pi", "true", "false", "null", "self", "lowest", "highest"}
 _LONGEST = 24
+# What people call these node types, where a region has them in this order.
+_IDIOMS = {
+    ("MatMul", "Softmax", "MatMul"): "attention",
+    ("Einsum", "Softmax", "Einsum"): "attention",
+    ("ReduceMean", "Sub", "ReduceMean", "Sqrt"): "norm",
+    ("ReduceMean", "Sqrt"): "rms_norm",
+    ("Erf", "Add", "Mul"): "gelu",
+    ("MatMul",): "linear",
+    ("Gemm",): "linear",
+}
 
 
 def identifier(text: str, otherwise: str) -> str:
@@ -29,6 +41,30 @@ def identifier(text: str, otherwise: str) -> str:
 
 def node_name(node: Node) -> str:
     return identifier(node.name or node.outputs[0], identifier(node.type, "value"))
+
+
+def step_name(node: Node) -> str:
+    """For a value on the way to the node's result."""
+    return identifier(node.name, identifier(node.type, "value"))
+
+
+def idioms(types: Sequence[str], telling: Sequence[str]) -> list[str]:
+    """A word for each of the `telling` node types, or one for several that make an idiom."""
+    words = {kind: re.sub("^reduce_|alization$", "", identifier(kind, "")) for kind in telling}
+    taken: set[str] = set()
+    for idiom, word in _IDIOMS.items():
+        rest = iter(types)
+        if taken.isdisjoint(idiom[:1]) and all(kind in rest for kind in idiom):
+            taken.update(idiom)
+            words |= {kind: word for kind in idiom if kind in words}
+    return ["attention"] if "attention" in words.values() else list(dict.fromkeys(words.values()))
+
+
+def unlike_standard(name: str) -> str:
+    """Parts of ONNX Runtime's optimiser take any node of type `Mul` for ONNX's, in any domain."""
+    import onnx.defs
+
+    return f"fused_{name}" if onnx.defs.has(default_origin(name)["onnx"]) else name
 
 
 def tensor_name(graph: Graph, tensor: str) -> str:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from npugen.graph.inference import Inference
 from npugen.graph.lift.names import Namer, node_name
 from npugen.graph.lift.record import Lifted
 from npugen.graph.model import Node
@@ -17,9 +16,7 @@ from npugen.graph.scopes import Scope
 _LONGEST_NESTED = 44
 
 
-def graph_pattern(
-    inference: Inference, lifted: Lifted, named: Mapping[Tensor, str], plain: bool
-) -> str:
+def graph_pattern(lifted: Lifted, named: Mapping[Tensor, str], plain: bool) -> str:
     """`named` has the inputs, the outputs and the numbers that are attributes."""
     namer = Namer(plain, named.values())
     results = {tensor: named[value] for tensor, value in lifted.outputs.items()}
@@ -35,7 +32,7 @@ def graph_pattern(
         return _literal(otherwise)
 
     for node in lifted.nodes:
-        entry = inference.table.get(node.type)
+        entry = lifted.inference.table.get(node.type)
         assert entry is not None
         ports = entry.port_names(len(node.inputs))
         arguments = []
@@ -67,10 +64,12 @@ def _literal(value: Any) -> str:
 
 
 def scope_pattern(
-    inference: Inference, lifted: Lifted, named: Mapping[Tensor, str], scope: Scope
+    lifted: Lifted, named: Mapping[Tensor, str], scope: Scope
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The scope's features, and the ports and attributes of the result."""
-    nodes = [node for node in scope.all_nodes() if not inference.graph.is_literal(node.outputs[0])]
+    nodes = [
+        node for node in scope.all_nodes() if not lifted.inference.graph.is_literal(node.outputs[0])
+    ]
     counted = {node.type for node in lifted.nodes}
     counts = Counter(node.type for node in nodes if node.type in counted)
     result: dict[str, Any] = {"inputs": {}, "outputs": {}}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ from npugen.graph.inference import Inference
 from npugen.graph.lift.broadcasts import merge_broadcast_sizes, open_conditions
 from npugen.graph.lift.rounding import as_node_leaves_it
 from npugen.graph.model import Node
-from npugen.graph.nodes import sizes, symbolic
-from npugen.graph.nodes.symbolic import Input, Map, Number, Opaque, Reduce, Tensor
+from npugen.graph.nodes import sizes, views
+from npugen.graph.nodes.symbolic import Input, Map, Number, Opaque, Reduce, Tensor, walk
 from npugen.graph.values import holds_floats, plain
 from npugen.runtime.dtypes import DType
 
@@ -41,6 +41,7 @@ class Lifted:
     `stretched` has the inputs that need `broadcast: true`.
     """
 
+    inference: Inference
     nodes: list[Node] = field(default_factory=list)
     inputs: dict[str, Tensor] = field(default_factory=dict)
     outputs: dict[str, Tensor] = field(default_factory=dict)
@@ -64,19 +65,6 @@ def lift(
     return _Recorder(inference, ranks or {}, guess).run(nodes, outputs)
 
 
-def walk(roots: Sequence[Tensor], skip: Mapping[Tensor, object] | None = None) -> Iterator[Tensor]:
-    """Each tensor once, after its operands."""
-    seen = set[Tensor]()
-    stack = [(root, False) for root in reversed(roots)]
-    while stack:
-        tensor, is_ready = stack.pop()
-        if is_ready:
-            yield tensor
-        elif tensor not in seen and tensor not in (skip or ()):
-            seen.add(tensor)
-            stack += [(tensor, True), *((operand, False) for operand in reversed(tensor.operands))]
-
-
 def _is_16_bit_float(tensor: Tensor) -> bool:
     return tensor.dtype in (DType.FLOAT16, DType.BFLOAT16)
 
@@ -84,9 +72,10 @@ def _is_16_bit_float(tensor: Tensor) -> bool:
 class _Recorder:
     def __init__(self, inference: Inference, ranks: Mapping[str, int], guess: Guess | None) -> None:
         self._inference, self._ranks, self._guess = inference, ranks, guess
-        self._lifted = Lifted()
+        self._lifted = Lifted(inference)
         self._values: dict[str, Any] = {}
         self._batch = sizes.variable(BATCH)
+        self._symbols: dict[sizes.Size, sizes.Size] = {}
 
     def run(self, nodes: Sequence[Node], outputs: Sequence[str]) -> Lifted:
         lifted = self._lifted
@@ -108,7 +97,7 @@ class _Recorder:
             is_shared = isinstance(value, Input) or value in lifted.outputs.values()
             # A formula reads an output as it is stored, where later nodes take the wide value.
             is_shared |= _is_16_bit_float(value) and any(value in t.operands for t in lifted.makers)
-            value = symbolic.expand_dims(value, ()) if is_shared else value
+            value = views.expand_dims(value, ()) if is_shared else value
             value.dtype = self._inference.type(name).dtype or value.dtype
             lifted.outputs[name], lifted.makers[value] = value, node
         needed = [size for tensor in lifted.outputs.values() for size in tensor.shape]
@@ -181,6 +170,8 @@ class _Recorder:
         dtype, declared = self._inference.type(tensor)
         if dtype is None:
             raise Unsupported(f"the dtype of '{tensor}' is unknown, or not one of npugen's")
+        if (declared is None or None in declared) and (known := self._inference.sizes.of(tensor)):
+            return Input(list(map(self._size, known)), dtype)
         if declared is None and tensor in self._ranks:
             declared = (None,) * self._ranks[tensor]
         if declared is None:
@@ -188,7 +179,13 @@ class _Recorder:
                 raise Unsupported(f"the rank of '{tensor}' is unknown")
             axes = [sizes.variable() for _ in range(self._guess.rank)]
             return Input([self._batch] * self._guess.is_batched + axes, dtype)
-        return Input([1 if size == 1 else sizes.variable("", size) for size in declared], dtype)
+        return Input(list(map(self._size, declared)), dtype)
+
+    def _size(self, known: sizes.Size | None) -> sizes.Size:
+        """Dynamic axes that the graph makes equal share a symbol."""
+        if isinstance(known, sizes.Sum):
+            return self._symbols.setdefault(known, sizes.variable())
+        return 1 if known == 1 else sizes.variable("", known)
 
     def _check(self, tensor: Tensor) -> None:
         if isinstance(tensor, Opaque):

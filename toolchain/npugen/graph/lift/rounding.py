@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from npugen.graph.nodes.sizes import Sum
-from npugen.graph.nodes.symbolic import Concat, Map, Number, Reduce, Tensor, View
+from npugen.graph.nodes.symbolic import Concat, Iota, Map, Number, Prefix, Reduce, Tensor, View
 
 # These can leave the range of their operands' type.
-_OVERFLOWING = ("add", "sub", "mul", "neg", "abs", "floordiv", "sum", "prod")
+_OVERFLOWING = ("add", "sub", "mul", "neg", "abs", "floordiv", "shl", "invert", "sum", "prod")
 # These give one of their operands, or its negative.
 _EXACT = ("where", "min", "max", "neg", "abs")
 
@@ -32,12 +32,12 @@ def as_node_leaves_it(result: Tensor, steps: Sequence[Tensor], framework: str) -
 def _rounds(step: Tensor) -> bool:
     if isinstance(step, Map):
         return step.function not in (*_EXACT, str(step.dtype))
-    return isinstance(step, Reduce) and step.reducer not in _EXACT
+    return isinstance(step, Reduce | Prefix) and step.reducer not in _EXACT
 
 
 def _is_wider(step: Tensor) -> bool:
     """A formula wraps by itself only in arithmetic on 32 bits that meets no size."""
-    if isinstance(step, Reduce):
+    if isinstance(step, Reduce | Prefix):
         return step.reducer in _OVERFLOWING
     if not isinstance(step, Map) or step.function not in _OVERFLOWING:
         return False
@@ -48,7 +48,7 @@ def _is_wider(step: Tensor) -> bool:
 def _holds_size(tensor: Tensor) -> bool:
     if isinstance(tensor, Number):
         return isinstance(tensor.value, Sum)
-    return any(map(_holds_size, _choices(tensor)))
+    return isinstance(tensor, Iota) or any(map(_holds_size, _choices(tensor)))
 
 
 def _choices(tensor: Tensor) -> Sequence[Tensor]:

@@ -11,18 +11,14 @@ import numpy as np
 
 from npugen.graph.inference import Inference
 from npugen.graph.lift.broadcasts import open_conditions
-from npugen.graph.lift.formula import (
-    FormulaWriter,
-    condition_text,
-    long_axes,
-    name_sizes,
-    shape_texts,
-)
-from npugen.graph.lift.names import Namer, identifier, node_name, tensor_name
+from npugen.graph.lift.formula import FormulaWriter, name_sizes
+from npugen.graph.lift.names import Namer, identifier, idioms, step_name, tensor_name
 from npugen.graph.lift.pattern import graph_pattern, scope_pattern
 from npugen.graph.lift.record import Lifted
+from npugen.graph.lift.stages import long_axes
+from npugen.graph.lift.text import condition_text, shape_texts
 from npugen.graph.model import Node
-from npugen.graph.nodes.symbolic import Number, Reduce, Tensor
+from npugen.graph.nodes.symbolic import Number, Reduce, State, Tensor
 from npugen.graph.scopes import Scope
 from npugen.runtime.dtypes import DType
 from npugen.spec.operators import default_origin
@@ -30,19 +26,25 @@ from npugen.spec.yaml_writer import Inline, Row, dump
 
 # What a number is called, by the node that it is an operand of.
 _ROLES = {"Add": "offset", "Sub": "offset", "Mul": "scale", "Div": "divisor", "Pow": "exponent"}
+_ONLY_RELABELS = {"expand_dims", "squeeze", "reshape", "len", "fold", "shape"}
 
 
-def fold_repeats(inference: Inference, regions: Iterable[Lifted]) -> list[Family]:
+def fold_repeats(regions: Iterable[Lifted]) -> list[Family]:
     groups: dict[str, list[Lifted]] = {}
     for lifted in regions:
-        named = _names(inference, lifted, list(range(len(lifted.numbers))), Namer(plain=True))
-        outline = _operator(lifted, named, Namer(True, named.values()))
+        named = plain_names(lifted)
+        outline = operator_keys(lifted, named, Namer(True, named.values()))
         doubles = [
             number.value if _needs_64_bits(number) else 0 for number in lifted.numbers.values()
         ]
-        key = f"{outline}{graph_pattern(inference, lifted, named, True)}{doubles}"
+        key = f"{outline}{graph_pattern(lifted, named, True)}{doubles}"
         groups.setdefault(key, []).append(lifted)
-    return [Family(inference, members) for members in groups.values()]
+    return [Family(members) for members in groups.values()]
+
+
+def plain_names(lifted: Lifted) -> dict[Tensor, str]:
+    """Names that are the same for all repeats, with each number an attribute."""
+    return _names(lifted, list(range(len(lifted.numbers))), Namer(plain=True))
 
 
 def _needs_64_bits(number: Number) -> bool:
@@ -55,32 +57,35 @@ def _needs_64_bits(number: Number) -> bool:
 class Family:
     """Regions that one operator serves. Its names come from the first."""
 
-    inference: Inference
     members: list[Lifted]
+
+    @property
+    def inference(self) -> Inference:
+        return self.members[0].inference
 
     def _named(self) -> dict[Tensor, str]:
         """Numbers that differ between members are attributes, and those that vary alike are one."""
         values = [[repr(n.value) for n in member.numbers.values()] for member in self.members]
         columns = list(zip(*values, strict=True))
         firsts = [columns.index(column) if len(set(column)) > 1 else None for column in columns]
-        return _names(self.inference, self.members[0], firsts, Namer())
+        return _names(self.members[0], firsts, Namer())
 
     def suggested_name(self) -> str:
         """The scope that holds the nodes, and the types in it that say the most."""
-        nodes = self.members[0].nodes
-        types = dict.fromkeys(node.type for node in nodes)
-        telling = [kind for kind in types if kind not in (*_ROLES, "Sqrt") and self._computes(kind)]
-        words = [identifier(kind.removeprefix("Reduce"), "") for kind in telling or types][:3]
+        types = [node.type for node in self.members[0].nodes]
+        kinds = dict.fromkeys(types)
+        telling = [kind for kind in kinds if kind not in (*_ROLES, "Sqrt") and self._computes(kind)]
+        words = idioms(types, telling or list(kinds))[:3]
         scope = Counter(map(_scope_word, self.members)).most_common(1)[0][0]
         return "_".join(dict.fromkeys(filter(None, [scope, *words])))
 
     def _computes(self, node_type: str) -> bool:
         entry = self.inference.table.get(node_type)
-        return entry is not None and not entry.calls & {"expand_dims", "squeeze", "reshape"}
+        return entry is not None and not (entry.calls <= _ONLY_RELABELS and not entry.is_pointwise)
 
     def operator_spec(self, name: str, doc: str) -> str:
         named = self._named()
-        body = _operator(self.members[0], named, Namer(False, named.values()))
+        body = operator_keys(self.members[0], named, Namer(False, named.values()))
         return dump({"op": name, "doc": doc, **body})
 
     def fusion_spec(
@@ -92,23 +97,21 @@ class Family:
         result = {"type": default_origin(name)[framework]}
         if scope is None:
             spec |= {
-                "graph": graph_pattern(self.inference, first, named, False),
+                "graph": graph_pattern(first, named, False),
                 "result": Inline(result),
             }
         else:
-            features, ports = scope_pattern(self.inference, first, named, scope)
+            features, ports = scope_pattern(first, named, scope)
             spec["scopes"] = {name: {key: Inline(value) for key, value in features.items()}}
             sides = {side: {k: _inline(v) for k, v in part.items()} for side, part in ports.items()}
             spec |= {"match": name, "result": result | sides}
         return dump(spec if only is None else spec | {"only": list(only)})
 
 
-def _names(
-    inference: Inference, lifted: Lifted, attributes: Sequence[int | None], namer: Namer
-) -> dict[Tensor, str]:
+def _names(lifted: Lifted, attributes: Sequence[int | None], namer: Namer) -> dict[Tensor, str]:
     """`attributes` has, for each number that is one, the position of the first that shares it."""
     name_sizes(list(lifted.inputs.values()))
-    graph, named = inference.graph, {}
+    graph, named = lifted.inference.graph, {}
     ranks = {t: len(long_axes(x)) for t, x in lifted.inputs.items() if not graph.is_literal(t)}
     data = [tensor for tensor, rank in ranks.items() if rank == max(ranks.values())]
     for tensors, lone, letter in (
@@ -135,11 +138,15 @@ def _role(node: Node, key: int | str) -> str:
     return next((role for kind, role in _ROLES.items() if kind in node.type), "bound")
 
 
-def _operator(lifted: Lifted, named: dict[Tensor, str], namer: Namer) -> dict[str, Any]:
+def operator_keys(lifted: Lifted, named: dict[Tensor, str], namer: Namer) -> dict[str, Any]:
+    """All of an operator spec but its name."""
+
     def name_stage(stage: Tensor) -> str:
         node = lifted.makers[stage]
-        is_part = isinstance(stage, Reduce) and "Reduce" not in node.type
-        return namer(stage.reducer if isinstance(stage, Reduce) and is_part else node_name(node))
+        if isinstance(stage, State):
+            return namer("state")
+        is_part = "Reduce" not in node.type
+        return namer(stage.reducer if isinstance(stage, Reduce) and is_part else step_name(node))
 
     writer = FormulaWriter(named, name_stage)
     compute = writer.write(list(lifted.outputs.values()))

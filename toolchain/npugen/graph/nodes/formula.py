@@ -30,6 +30,12 @@ OPERATORS: dict[type[ast.AST], str] = {
     ast.And: "and",
     ast.Or: "or",
     ast.Not: "not",
+    ast.BitAnd: "bitand",
+    ast.BitOr: "bitor",
+    ast.BitXor: "bitxor",
+    ast.Invert: "invert",
+    ast.LShift: "shl",
+    ast.RShift: "shr",
 }
 CONSTANTS = {"inf": math.inf, "pi": math.pi, **{dtype.value: dtype for dtype in DType}}
 
@@ -57,8 +63,8 @@ def run(formula: ast.Module, values: dict[str, Any], functions: Mapping[str, Any
                 return functions[OPERATORS[type(op)]](value(left), value(right))
             case ast.BoolOp(op=op, values=[left, right]):
                 first = value(left)
-                if not _is_tensor(first) and bool(first) == isinstance(op, ast.Or):
-                    return first
+                if not _is_tensor(first):
+                    return first if bool(first) == isinstance(op, ast.Or) else value(right)
                 return functions[OPERATORS[type(op)]](first, value(right))
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 condition = value(test)

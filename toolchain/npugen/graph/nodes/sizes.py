@@ -79,9 +79,13 @@ class Sum:
     def __add__(self, other: Any) -> Size:
         if isinstance(other, Sum):
             return _collect((*self.terms, *other.terms), self.offset + other.offset)
+        if not hasattr(other, "__int__"):
+            return NotImplemented
         return Sum(self.terms, self.offset + int(other))
 
     def __mul__(self, other: Any) -> Size:
+        if not hasattr(other, "__int__"):
+            return NotImplemented
         if isinstance(other, Sum) and not is_static(other):
             return other * int(self)
         factor = int(other)
@@ -93,6 +97,8 @@ class Sum:
         return self * -1
 
     def __sub__(self, other: Any) -> Size:
+        if not hasattr(other, "__int__"):
+            return NotImplemented
         return self + (-other if isinstance(other, Sum) else -int(other))
 
     def __rsub__(self, other: Any) -> Size:
@@ -226,6 +232,10 @@ def floor_divide(size: Size, divisor: int) -> Size:
     if any(factor % divisor for _, factor in size.terms):
         return size_of(Call(floor_divide, (size, divisor)))
     return Sum(tuple((term, k // divisor) for term, k in size.terms), size.offset // divisor)
+
+
+def ceil_divide(size: Size, divisor: int) -> Size:
+    return floor_divide(size + divisor - 1, divisor)
 
 
 def unless_empty(length: Size, size: Size, otherwise: Size) -> Size:

@@ -32,7 +32,8 @@ class NodeType:
     static: list[str] = field(default_factory=list)
     commutative: bool = False
     shape_only: bool = False
-    heavy: bool = False
+    contraction: bool = False
+    positions: bool = False
     until: int | None = None
 
     @cached_property
@@ -89,6 +90,9 @@ class NodeTable:
     def get(self, node_type: str) -> NodeType | None:
         return self._types.get(node_type)
 
+    def is_contraction(self, node: Node) -> bool:
+        return node.type in self._types and self._types[node.type].contraction
+
     def apply(
         self,
         node: Node,
@@ -105,7 +109,7 @@ class NodeTable:
         try:
             with np.errstate(all="ignore"):
                 results = formula.run(entry.tree, values, functions)
-        except (ValueError, TypeError, IndexError, AttributeError, ArithmeticError) as error:
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
             raise Misapplied(f"its inputs do not suit it ({str(error).strip()})") from error
         except MemoryError as error:
             raise Unsupported("its result does not fit in memory") from error

@@ -44,6 +44,16 @@ Log: {inputs: [x], formula: log(x)}
 Log1p: {inputs: [x], formula: log1p(x)}
 Sin: {inputs: [x], formula: sin(x)}
 Cos: {inputs: [x], formula: cos(x)}
+Tan: {inputs: [x], formula: tan(x)}
+Asin: {inputs: [x], formula: asin(x)}
+Acos: {inputs: [x], formula: acos(x)}
+Atan: {inputs: [x], formula: atan(x)}
+Sinh: {inputs: [x], formula: sinh(x)}
+Cosh: {inputs: [x], formula: cosh(x)}
+Asinh: {inputs: [x], formula: asinh(x)}
+Acosh: {inputs: [x], formula: acosh(x)}
+Atanh: {inputs: [x], formula: atanh(x)}
+Atan2: {inputs: [y, x], formula: "atan2(y, x)"}
 Tanh: {inputs: [x], formula: tanh(x)}
 Erf: {inputs: [x], formula: erf(x)}
 Erfc: {inputs: [x], formula: erfc(x)}
@@ -63,6 +73,11 @@ LogicalAnd: {inputs: [a, b], commutative: true, formula: a and b}
 LogicalOr: {inputs: [a, b], commutative: true, formula: a or b}
 LogicalNot: {inputs: [x], formula: not x}
 IsNan: {inputs: [x], formula: isnan(x)}
+IsInf: {inputs: [x], formula: isinf(x)}
+BitwiseAnd: {inputs: [a, b], commutative: true, formula: a & b}
+BitwiseOr: {inputs: [a, b], commutative: true, formula: a | b}
+BitwiseXor: {inputs: [a, b], commutative: true, formula: a ^ b}
+Invert: {inputs: [x], formula: ~x}
 SelectV2:
   inputs: [condition, a, b]
   formula: where(condition, a, b)
@@ -125,17 +140,79 @@ ArgMin:
   formula: |
     position = argmin(if_nan(x, inf), axis, False)
     cast(position, int64 if output_type is None else output_type)
+Cumsum: &running
+  inputs: [x, axis]
+  static: [axis]
+  attrs: {exclusive: false, reverse: false}
+  formula: prefix('sum', x, axis, exclusive, reverse)
+Cumprod: {<<: *running, formula: "prefix('prod', x, axis, exclusive, reverse)"}
+TopKV2:
+  inputs: [x, k]
+  static: [k]
+  attrs: {sorted: true, index_type: null}
+  formula: |
+    best = ranking(x, k, -1, True) if sorted else unsupported('the host chooses its order')
+    take_along(x, best, -1, False), cast(best, index_type or int32)
 
-# Products
+# Images. TensorFlow's CPU kernels take them with the channels last.
+MaxPool|MaxPool3D:
+  inputs: [x]
+  attrs: &pooling {ksize: null, strides: null, padding: null, data_format: NHWC, explicit_paddings: null}
+  formula: |
+    window = channels_last_window(data_format, strides, None, padding)
+    move_axis(pool('max', move_axis(x, -1, 1), ksize[1:-1], window), 1, -1)
+AvgPool|AvgPool3D:
+  inputs: [x]
+  attrs: *pooling
+  formula: |
+    window = channels_last_window(data_format, strides, None, padding)
+    image = move_axis(x, -1, 1)
+    move_axis(pool('sum', image, ksize[1:-1], window) / pooled_count(image, ksize[1:-1], window, 0), 1, -1)
+ResizeBilinear:
+  inputs: [x, size]
+  static: [size]
+  attrs: &resizing {align_corners: false, half_pixel_centers: false}
+  formula: |
+    coordinates = 'align_corners' if align_corners else 'half_pixel' if half_pixel_centers else 'asymmetric'
+    resize(cast(x, float32), Resampler('linear', coordinates), None, size, [1, 2])
+ResizeNearestNeighbor:
+  inputs: [x, size]
+  static: [size]
+  attrs: *resizing
+  formula: |
+    coordinates = 'tf_half_pixel_for_nn' if half_pixel_centers else 'asymmetric'
+    resampler = Resampler('nearest', 'align_corners', 'round_prefer_ceil') if align_corners else Resampler('nearest', coordinates)
+    resize(x, resampler, None, size, [1, 2])
+
+# Contractions
+Einsum: {inputs: ["*terms"], attrs: {equation: null}, contraction: true, formula: "einsum(equation, terms)"}
+Conv2D|Conv3D:
+  inputs: [x, filter]
+  attrs: &convolving
+    {strides: null, dilations: null, padding: null, data_format: NHWC, explicit_paddings: null, use_cudnn_on_gpu: true}
+  contraction: true
+  formula: |
+    window = channels_last_window(data_format, strides, dilations, padding)
+    weight = transpose(filter, [-1, -2] + range(rank(x) - 2))
+    groups = static(shape(x)[-1]) // static(shape(weight)[1])
+    move_axis(convolve(move_axis(x, -1, 1), weight, None, window, groups), 1, -1)
+DepthwiseConv2dNative:
+  inputs: [x, filter]
+  attrs: *convolving
+  contraction: true
+  formula: |
+    window = channels_last_window(data_format, strides, dilations, padding)
+    weight = transpose(reshape(filter, [static(n) for n in shape(filter)[:2]] + [1, -1]), [3, 2, 0, 1])
+    move_axis(convolve(move_axis(x, -1, 1), weight, None, window, static(shape(filter)[2])), 1, -1)
 MatMul:
   inputs: [a, b]
   attrs: {transpose_a: false, transpose_b: false, grad_a: false, grad_b: false}
-  heavy: true
+  contraction: true
   formula: matmul(transpose(a) if transpose_a else a, transpose(b) if transpose_b else b)
 BatchMatMul|BatchMatMulV2:
   inputs: [a, b]
   attrs: {adj_x: false, adj_y: false, grad_x: false, grad_y: false}
-  heavy: true
+  contraction: true
   formula: matmul(flip_matrices(a) if adj_x else a, flip_matrices(b) if adj_y else b)
 
 # Moving elements
@@ -181,7 +258,33 @@ GatherV2:
   inputs: [x, indices, axis]
   static: [axis]
   attrs: {batch_dims: 0}
+  positions: true
   formula: unsupported('it has batch axes') if batch_dims else take(x, indices, axis)
+GatherNd:
+  inputs: [x, indices]
+  attrs: &checked {bad_indices_policy: ""}
+  positions: true
+  formula: take_tuples(x, indices)
+TensorScatterUpdate: &scatter
+  inputs: [x, indices, updates]
+  attrs: *checked
+  positions: true
+  formula: put_tuples(x, indices, updates, 'none')
+TensorScatterAdd: {<<: *scatter, formula: "put_tuples(x, indices, updates, 'add')"}
+Pad|PadV2: {inputs: [x, paddings, value], static: [paddings], formula: "pad(x, transpose(paddings), None, 'constant', value)"}
+MirrorPad:
+  inputs: [x, paddings]
+  static: [paddings]
+  attrs: {mode: null}
+  formula: pad(x, transpose(paddings), None, 'reflect' if mode == 'REFLECT' else 'symmetric')
+Tile: {inputs: [x, multiples], static: [multiples], formula: "tile(x, multiples)"}
+OneHot:
+  inputs: [indices, depth, "on", "off"]
+  static: [depth]
+  attrs: {axis: -1}
+  formula: |
+    hot = expand_dims(indices, axis)
+    where(positions(hot, axis, depth) == hot, on, off)
 
 # Shapes
 Shape:

@@ -13,6 +13,10 @@ from npugen.graph.values import holds_floats
 
 # What an infinite error means.
 MISMATCH = "differs in an integer, a bool, a shape, a NaN or an infinity"
+# No rounding excuses a larger error.
+MOST_ERROR = 0.01
+# So many elements are widened at a time.
+_PIECE = 1 << 18
 
 
 def rounding(arrays: Sequence[NDArray[Any]]) -> float:
@@ -42,14 +46,15 @@ def _error(ours: Any, theirs: Any, on_average: bool) -> float:
         return math.inf
     if theirs.dtype.kind in "biuOSU":
         return 0.0 if np.array_equal(ours, theirs) else math.inf
-    ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
-    finite = np.isfinite(ours) & np.isfinite(theirs)
-    if not finite.all():
-        if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
+    order, norms = 2 if on_average else math.inf, [[0.0, 0.0]]
+    for start in range(0, ours.size, _PIECE):
+        a, b = (x.ravel()[start : start + _PIECE].astype(np.float64) for x in (ours, theirs))
+        finite = np.isfinite(a) & np.isfinite(b)
+        if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
             return math.inf
-        ours, theirs = ours[finite], theirs[finite]
-    order = 2 if on_average else math.inf
+        with np.errstate(all="ignore"):
+            norms.append([float(np.linalg.norm(np.where(finite, x, 0), order)) for x in (a - b, b)])
     with np.errstate(all="ignore"):
-        difference = np.linalg.norm((ours - theirs).ravel(), order) if ours.size else 0.0
-        share = float(difference and difference / np.linalg.norm(theirs.ravel(), order))
+        difference, scale = np.linalg.norm(norms, order, axis=0)
+        share = float(difference and difference / scale)
     return math.inf if math.isnan(share) else share

@@ -8,13 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import onnx.defs
-
 from npugen.graph.lift import Family, Lifted
-from npugen.graph.lift.names import Namer
+from npugen.graph.lift.names import Namer, unlike_standard
 from npugen.spec import Specs, load_specs
 from npugen.spec.load import SUFFIXES
-from npugen.spec.operators import default_origin
 from npugen.workflows.written import is_users, spec_paths, write_spec
 
 _COMMAND = "optimize"
@@ -34,6 +31,10 @@ class Draft:
     doc: str
     places: list[str]
     loss: str = ""
+
+    @property
+    def has_contraction(self) -> bool:
+        return any(map(self.family.inference.table.is_contraction, self.family.members[0].nodes))
 
     def write(self, folder: Path) -> tuple[Path, Path]:
         operator, fusion = paths = spec_paths(folder, self.name)
@@ -69,7 +70,7 @@ class SpecFolder:
         for family in families:
             nodes = family.members[0].nodes
             doc = f"The nodes up to {nodes[-1].name or nodes[-1].outputs[0]} in {model_name}."
-            name = self._namer(_unlike_onnx(family.suggested_name()))
+            name = self._namer(unlike_standard(family.suggested_name()))
             drafts.append(Draft(name, family, doc, [*map(place_of, family.members)]))
         return drafts
 
@@ -89,11 +90,6 @@ class SpecFolder:
             if stale not in paths and not _is_users(stale):
                 stale.unlink(missing_ok=True)
         return load_specs([*self.users, *paths])
-
-
-def _unlike_onnx(name: str) -> str:
-    """Parts of ONNX Runtime's optimiser take any node of type `Mul` for ONNX's, in any domain."""
-    return f"fused_{name}" if onnx.defs.has(default_origin(name)["onnx"]) else name
 
 
 def _is_users(path: Path) -> bool:

@@ -9,7 +9,6 @@ from pathlib import Path
 from onnx import ModelProto
 
 from npugen import seals
-from npugen.atomic import replacing
 from npugen.build import check_output
 from npugen.graph.errors import ModelError
 from npugen.graph.files.onnx import OnnxGraph
@@ -23,15 +22,6 @@ _REPORT_MARKS = (b"<title>npugen: ", b"ONNX Runtime with all optimisations on.")
 _UNFUSED_MARK = b"<p>Nothing wins"
 # The report follows the model by no more than this many seconds.
 _REPORT_DELAY = 10
-
-
-def share_binaries(source: Path, target: Path) -> None:
-    """Files are named by their content, so a build finds these and compiles nothing twice."""
-    for path in (*source.glob("kernels/*/*-*.*"), *source.glob(f"{HOST}/*-*.*")):
-        copy = target / path.relative_to(source)
-        if path.is_file() and not os.path.lexists(copy):
-            with replacing(copy) as stream:
-                stream.write(path.read_bytes())
 
 
 class OutputFolder:

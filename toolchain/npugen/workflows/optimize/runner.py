@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-import json
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
-import onnx
 import onnxruntime
-from numpy.typing import NDArray
-from onnx import ModelProto, helper
+from onnx import ModelProto
 
 import npugen
 from npugen.graph.errors import ModelError
-from npugen.graph.files.onnx_data import resolve_links
+from npugen.graph.files.onnx_data import ROOT, detached
+from npugen.workflows.optimize import memory
 from npugen.workflows.optimize.comparison import Stopwatch
 from npugen.workflows.optimize.feeds import Feed
 from npugen.workflows.optimize.worker import Crash, Worker
 from npugen.workflows.timing import median_seconds
 
-# A node's best run counts, and on a busy machine few runs leave some nodes without a quiet one.
-_PROFILED_RUNS = 5
 _LOADING, _RUNNING = "load the model", "run the model on these inputs"
-_KERNEL_SUFFIX = "_kernel_time"
 
 
 class HostError(ModelError):
@@ -61,10 +56,13 @@ class Session:
         folder: Path | None = None,
         library: Any = None,
         is_optimized: bool = True,
+        shares_pool: bool = False,
         prepare: Callable[[Any], None] = lambda options: None,
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 4, threads
+        if shares_pool:
+            options.use_per_session_threads = False
         if not is_optimized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if folder is not None:
@@ -94,11 +92,31 @@ class Session:
         return lambda: self.host.run_with_iobinding(binding)
 
 
+@cache
+def _pool(threads: int) -> bool:
+    """Makes the threads that sessions share, if this release of ONNX Runtime can.
+
+    A session's own threads spin long after its run, and would slow the one that is timed next.
+    """
+    if can_share := hasattr(onnxruntime, "set_global_thread_pool_sizes"):
+        onnxruntime.set_global_thread_pool_sizes(threads, 1)
+    return can_share
+
+
+def frugal(options: Any) -> None:
+    """For a session that is not timed, in a process that will time none."""
+    memory.release_always()
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    # In the usual order, tensors live far longer than need be.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+
+
 class _HeldSession(Session):
     """The child's side of an `IsolatedSession`."""
 
     def __init__(self, model: ModelProto, threads: int, build: Path | None, **options: Any) -> None:
-        super().__init__(model, threads, library=build and npugen.load(build), **options)
+        library = build and npugen.load(build)
+        super().__init__(model, threads, library=library, shares_pool=_pool(threads), **options)
 
     def start_timing(self, feed: Feed, is_bound: bool) -> None:
         with _host_errors(_RUNNING):
@@ -114,16 +132,21 @@ class _HeldSession(Session):
 
 @dataclass
 class Host:
-    """The models that it opens keep their external data beside `model_path`."""
+    """The models that it opens name their external data from the root, as `detached` ones do."""
 
     worker: Worker
-    model_path: Path
+    scratch: Path
     threads: int
+
+    def detach(self, model: ModelProto, path: Path = ROOT / "model") -> ModelProto:
+        """Weights would otherwise be copied with each model that is sent to the child."""
+        return detached(model, path, self.scratch / f"{token_hex(8)}.data")
 
     def open(self, model: ModelProto, build: Path | None = None, **options: Any) -> IsolatedSession:
         """`build` is the folder with the model's fused operators, and `options` are a session's."""
-        model, folder = resolve_links(model, self.model_path)
-        make = partial(_HeldSession, model, self.threads, build, folder=folder, **options)
+        make = partial(
+            _HeldSession, self.detach(model), self.threads, build, folder=ROOT, **options
+        )
         with _host_crashes(_LOADING):
             return IsolatedSession(self.worker.hold(make), build)
 
@@ -149,78 +172,3 @@ class IsolatedSession:
     def _call(self, method: str, *arguments: Any) -> Any:
         with _host_crashes(_RUNNING):
             return self._held(method, *arguments)
-
-
-@dataclass
-class Profile:
-    """With all optimisations on: the time spent making each tensor, and those that still exist."""
-
-    seconds: dict[str, float]
-    present: set[str]
-
-    @property
-    def total(self) -> float:
-        return sum(self.seconds.values())
-
-
-def _profile_into(scratch: Path, options: Any) -> None:
-    options.enable_profiling, options.profile_file_prefix = True, str(scratch / "profile")
-    options.optimized_model_filepath = str(scratch / "optimized.onnx")
-    key = "session.optimized_model_external_initializers_file_name"
-    options.add_session_config_entry(key, "optimized.data")
-
-
-def profile(host: Host, model: ModelProto, feed: Feed, scratch: Path) -> Profile:
-    named = ModelProto()
-    named.CopyFrom(model)
-    for k, node in enumerate(named.graph.node):
-        node.name = f"node{k}"
-    session = host.open(named, prepare=partial(_profile_into, scratch))
-    for _ in range(_PROFILED_RUNS):
-        session.run(feed)
-    events = json.loads(session.end_profiling().read_text(errors="replace"))
-    durations = defaultdict(list)
-    for event in events:
-        if event["cat"] == "Node" and event["name"].endswith(_KERNEL_SUFFIX):
-            durations[event["name"].removesuffix(_KERNEL_SUFFIX)].append(event["dur"] * 1e-6)
-    graph = onnx.load(scratch / "optimized.onnx", load_external_data=False).graph
-    (scratch / "optimized.data").unlink(missing_ok=True)
-    original = {tensor for node in model.graph.node for tensor in node.output}
-    seconds: dict[str, float] = {}
-    for node in graph.node:
-        # The time of a tensor that the host made up goes to its first user.
-        carried = sum(seconds.pop(t, 0.0) for t in node.input if t not in original)
-        seconds[next(filter(None, node.output), "")] = carried + min(
-            durations[node.name], default=0
-        )
-    present = {tensor for node in graph.node for tensor in node.output}
-    return Profile(seconds, present | {each.name for each in (*graph.initializer, *graph.input)})
-
-
-class Probe:
-    """Gives the shapes, or the values, of a model's inner tensors."""
-
-    def __init__(self, host: Host, model: ModelProto) -> None:
-        self._host, self._model = host, model
-
-    def _session(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> IsolatedSession:
-        model = ModelProto()
-        model.CopyFrom(self._model)
-        model.graph.node.extend(nodes)
-        known = {output.name for output in model.graph.output}
-        model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in outputs if n not in known)
-        return self._host.open(model, is_optimized=False)
-
-    def shapes(self, tensors: Sequence[str]) -> Callable[[Feed], Mapping[str, tuple[int, ...]]]:
-        names = [f"npugen.shape.{k}" for k in range(len(tensors))]
-        nodes = [helper.make_node("Shape", [t], [n]) for t, n in zip(tensors, names, strict=True)]
-        session = self._session(nodes, names)
-        return lambda feed: {
-            tensor: tuple(shape.tolist())
-            for tensor, shape in zip(tensors, session.run(feed, names), strict=False)
-        }
-
-    def values(self, tensors: Sequence[str], feed: Feed) -> dict[str, NDArray[Any]]:
-        inner = [tensor for tensor in tensors if tensor not in feed]
-        found = self._session([], inner).run(feed, inner) if inner else []
-        return feed | dict(zip(inner, found, strict=True))

@@ -1,66 +1,100 @@
-"""Finds the regions of a model that are worth trying, from its dataflow and its profile."""
+"""What `optimize` knows of one graph: which nodes have formulas, their shapes and their time."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
 
 from npugen.graph.files.onnx import OnnxGraph
+from npugen.graph.files.onnx_bodies import Body, Subgraph, bodies_of
 from npugen.graph.inference import Inference
-from npugen.graph.lift import Lifted, Piece, Unliftable, find_pieces, lift
-from npugen.graph.lift.regions import piece_of
+from npugen.graph.lift import Lifted, Unliftable, lift
 from npugen.graph.model import Node
 from npugen.runtime.dtypes import DType
 from npugen.workflows.optimize.feeds import Feed, doubled
-from npugen.workflows.optimize.runner import HostError, Probe, Profile
+from npugen.workflows.optimize.probes import Replay, shapes_of
+from npugen.workflows.optimize.profiles import Profile, profile
+from npugen.workflows.optimize.runner import Host, HostError
 
-# The host only relabels memory for these.
-_FREE = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
-# Nodes this many times smaller than a region's largest prepare its parameters, and stay outside.
-_SMALLER = 8
-# Tensors up to this size mostly hold shapes, which the host must be able to reason about.
-_TINY = 64
+# A body that takes less of the time than this is not searched.
+_LEAST_SHARE = 0.01
+
+
+@dataclass
+class Run:
+    """A graph on what one of the model's feeds leads to. It takes `share` of the model's time."""
+
+    feed: Feed
+    profile: Profile
+    share: float = 1.0
+
+    def seconds(self, nodes: Iterable[Node]) -> float:
+        return sum(self.profile.seconds.get(t, 0) for node in nodes for t in node.outputs if t)
+
+    def share_of(self, nodes: Iterable[Node]) -> float:
+        return self.share * self.seconds(nodes) / (self.profile.total or 1)
 
 
 class Survey:
-    """`other_feed` has other sizes than `feed`, if the model has dynamic ones and runs at them."""
+    """`runs` are by the number of the model's feed, for those that reach the graph.
 
-    def __init__(self, graph: OnnxGraph, probe: Probe, feed: Feed, profile: Profile) -> None:
-        self.graph, self.inference, self.profile = graph, Inference(graph), profile
-        self.live = {node: None for node in graph.sorted_nodes() if not self._is_constant(node)}
-        nodes = [node for node in self.live if self._is_light(node)]
+    `live` has the nodes that are not done once and for all, and `liftable` those with a formula.
+    `other_feeds` have other sizes, if the graph has dynamic ones and runs at them.
+    """
+
+    def __init__(self, graph: OnnxGraph, host: Host, runs: Mapping[int, Run]) -> None:
+        self.graph, self.inference, self.runs = graph, Inference(graph), runs
+        self.present = next(iter(runs.values())).profile.present
+        self.fixed = self._fixed_tensors()
+        self.live = {x: None for x in graph.sorted_nodes() if not self.fixed.issuperset(x.outputs)}
+        nodes = [node for node in self.live if self._has_formula(node)]
         tensors = dict.fromkeys(t for node in nodes for t in (*node.inputs, *node.outputs) if t)
-        shapes_at = probe.shapes(list(tensors))
-        self.shapes = shapes_at(feed)
-        self.other_feed: Feed | None = None
-        for only_ones in (False, True):
-            other = doubled(graph, feed, only_ones)
-            if not self.other_feed and any(other[n].shape != feed[n].shape for n in feed):
+        shapes_at = shapes_of(host, graph.model, list(tensors))
+        self._shapes = [shapes_at(run.feed) for run in runs.values()]
+        self.other_feeds: list[Feed] = []
+        for feed in (run.feed for run in runs.values()):
+            for other in (doubled(graph, feed, only_ones) for only_ones in (False, True)):
                 with suppress(HostError):
-                    shapes_at(other)
-                    self.other_feed = other
+                    if any(other[name].shape != feed[name].shape for name in feed):
+                        shapes_at(other)
+                        self.other_feeds.append(other)
+                        break
         varying = self._of_varying_rank()
-        self._ranks = {t: len(shape) for t, shape in self.shapes.items() if t not in varying}
-        self._liftable = self._unclaimed(filter(self._lifts_alone, nodes))
+        self._ranks = {t: len(shape) for t, shape in self._shapes[0].items() if t not in varying}
+        self.liftable = {node: None for node in nodes if self._lifts_alone(node)}
 
-    def seconds(self, nodes: Iterable[Node]) -> float:
-        return sum(self.profile.seconds.get(t, 0) for node in nodes for t in node.outputs)
+    def share(self, nodes: Sequence[Node]) -> float:
+        """Of the model's time, on the feed where that is most."""
+        return max(run.share_of(nodes) for run in self.runs.values())
 
-    def share(self, nodes: Iterable[Node]) -> float:
-        return self.seconds(nodes) / (self.profile.total or 1)
+    def shapes(self, tensor: str) -> list[tuple[int, ...]]:
+        return [shapes.get(tensor, ()) for shapes in self._shapes]
 
-    def _is_constant(self, node: Node) -> bool:
-        return all(
-            self.graph.is_literal(tensor) or self.inference.constant(tensor) is not None
-            for tensor in filter(None, node.outputs)
-        )
+    def size(self, tensor: str) -> int:
+        return max(map(math.prod, self.shapes(tensor)))
 
-    def _is_light(self, node: Node) -> bool:
+    def lift(self, nodes: Sequence[Node], outputs: Sequence[str]) -> Lifted:
+        return lift(self.inference, nodes, outputs, self._ranks)
+
+    def _fixed_tensors(self) -> set[str]:
+        """Weights, constants, and what the host computes from those when it loads the model."""
+        graph, computed = self.graph, next(iter(self.runs.values())).profile.seconds
+        fixed = {"", *filter(graph.is_literal, graph.initializers)}
+        for node in graph.sorted_nodes():
+            is_folded = fixed.issuperset(node.needs) and computed.keys().isdisjoint(node.outputs)
+            is_folded &= node.type == "Constant" or bool(self.inference.table.get(node.type))
+            fixed.update(
+                t for t in node.outputs if is_folded or self.inference.constant(t) is not None
+            )
+        return fixed
+
+    def _has_formula(self, node: Node) -> bool:
         entry = self.inference.table.get(node.type)
-        if entry is None or entry.heavy or entry.shape_only:
-            return False
-        if "take" in entry.calls and self.inference.constant(node.inputs[1]) is None:
+        if entry is None or entry.shape_only:
             return False
         return all(self.inference.type(t).dtype for t in (*node.inputs, *node.outputs) if t)
 
@@ -88,73 +122,45 @@ class Survey:
 
     def _lifts_alone(self, node: Node) -> bool:
         try:
-            lift(self.inference, [node], [t for t in node.outputs if t], self._ranks)
+            self.lift([node], [tensor for tensor in node.outputs if tensor])
         except Unliftable:
             return False
         return True
 
-    def _is_absorbed(self, tensor: str) -> bool:
-        return tensor not in self.profile.present and self.graph.producers.get(tensor) in self.live
 
-    def _unclaimed(self, nodes: Iterable[Node]) -> set[Node]:
-        """Leaves out what the host merges into a node that stays, like a convolution's ReLU."""
-        liftable, graph = set(nodes), self.graph
-        pending = [node for node in self.live if node not in liftable]
-        while pending:
-            node = pending.pop()
-            entry = self.inference.table.get(node.type)
-            if entry and entry.shape_only:
-                continue
-            tied = [graph.producers[t] for t in node.inputs if self._is_absorbed(t)]
-            for tensor in filter(self._is_absorbed, node.outputs):
-                tied += graph.consumers.get(tensor, ())
-            pending += liftable.intersection(tied)
-            liftable.difference_update(tied)
-        return liftable
+def surveys(
+    host: Host, graph: OnnxGraph, feeds: Mapping[int, Feed], shares: Mapping[int, float]
+) -> Iterator[Survey]:
+    """Of the graph, and then of each body in it that the feeds spend time in."""
+    profiles = zip(feeds, profile(host, graph.model, list(feeds.values())), strict=True)
+    runs = {k: Run(feeds[k], each, shares[k]) for k, each in profiles}
+    yield Survey(graph, host, runs)
+    for body in bodies_of(graph):
+        inner = {k: run.share_of(body.callers) for k, run in runs.items()}
+        # ONNX Runtime runs no body by itself that takes a sequence, for one.
+        with suppress(HostError):
+            reaching = (k for k in runs if inner[k] >= _LEAST_SHARE)
+            entries = {k: _entry(body, Replay(host, graph, feeds[k])) for k in reaching}
+            if entered := {k: feed for k, feed in entries.items() if feed is not None}:
+                yield from surveys(host, body, entered, inner)
 
-    def regions(self) -> list[Lifted]:
-        """Where a piece does not lift as a whole, it is cut at the node that fails."""
-        liftable = set(self._liftable)
-        lifted: dict[tuple[Node, ...], Lifted] = {}
-        while True:
-            found = [
-                self._trimmed(piece) for piece in find_pieces(self.graph, liftable, self._is_alike)
-            ]
-            pieces = [piece for piece in found if piece.outputs and self._has_host_edges(piece)]
-            count = len(liftable)
-            for piece in pieces:
-                try:
-                    if (key := tuple(piece.nodes)) not in lifted:
-                        lifted[key] = lift(self.inference, piece.nodes, piece.outputs, self._ranks)
-                except Unliftable as fault:
-                    liftable.discard(fault.node)
-            if len(liftable) == count:
-                return [lifted[tuple(piece.nodes)] for piece in pieces]
 
-    def _is_alike(self, node: Node, end: Node) -> bool:
-        """A further output is worth it where it is made in the same pass over memory."""
-        return (
-            node.type not in _FREE and self.shapes[node.outputs[0]] == self.shapes[end.outputs[0]]
-        )
-
-    def _size(self, node: Node) -> int:
-        return max(math.prod(self.shapes[t]) for t in (*node.inputs, *node.outputs) if t)
-
-    def _trimmed(self, piece: Piece) -> Piece:
-        largest = max(map(self._size, piece.nodes))
-        kept: dict[Node, None] = {}
-        for node in piece.nodes if largest > _TINY else ():
-            is_large = self._size(node) * _SMALLER > largest and node.type not in _FREE
-            if is_large or any(self.graph.producers.get(t) in kept for t in node.inputs):
-                kept[node] = None
-        for node in reversed(list(kept)):
-            users = self.graph.consumers.get(node.outputs[0], {})
-            if node.type in _FREE and kept.keys().isdisjoint(users):
-                del kept[node]
-        return piece_of(self.graph, list(kept))
-
-    def _has_host_edges(self, piece: Piece) -> bool:
-        """An edge through the middle of one of the host's own fusions would undo it."""
-        made = {tensor for node in piece.nodes for tensor in node.outputs}
-        read = {tensor for node in piece.nodes for tensor in node.inputs} - made
-        return not any(map(self._is_absorbed, (*read, *piece.outputs)))
+def _entry(body: Body, replay: Replay) -> Feed | None:
+    """The body's inputs in its first call or turn, unless it is a branch that is not taken."""
+    caller, outer = body.callers[0], body.outer
+    values = replay.values(caller.needs)
+    weights = (
+        t for t in caller.needs if t not in values and (t in caller.inputs or t in body.inputs)
+    )
+    values |= {t: x for t in weights if (x := outer.literal(t, 1 << 62)) is not None}
+    given = [values.get(tensor) for tensor in caller.inputs]
+    if isinstance(body, Subgraph) and caller.type == "If":
+        if bool(given.pop()) != (body.attribute == "then_branch"):
+            return None
+    elif isinstance(body, Subgraph) and caller.type == "Loop":
+        given[:2] = np.array(0), np.array(True)
+    elif isinstance(body, Subgraph):
+        return None
+    feed = {t: values.get(t) for t in body.inputs} | dict(zip(body.inputs, given, strict=False))
+    arrays = {name: x for name, x in feed.items() if isinstance(x, np.ndarray)}
+    return arrays if len(arrays) == len(feed) else None
