@@ -6,14 +6,14 @@ BIN := $(VENV)/bin
 # An install compiles the runtime's extension, so it is stale when any of these changes.
 INSTALLED_FROM := pyproject.toml setup.py toolchain/npugen/runtime/_native.pyx \
 	$(wildcard toolchain/npugen/runtime/native/*.pxi templates/include/npugen/host/*.h) \
-	templates/include/npugen/abi.h
+	templates/include/npugen/abi.h templates/include/npugen/glibc.h
 
 .PHONY: help demo test test-all lint bench clean prerequisites
 
 help:
 	@echo "make demo      k-means over an image's pixels, beside NumPy"
 	@echo "make test      the tests that need no framework"
-	@echo "make test-all  all tests; installs ONNX Runtime, TensorFlow and PyTorch"
+	@echo "make test-all  all tests; installs ONNX Runtime, TensorFlow, PyTorch and JAX"
 	@echo "make lint      ruff, mypy and the import layers"
 	@echo "make bench     the speed beside other tools; installs them"
 	@echo "make clean     remove .venv and all build output"
@@ -41,6 +41,8 @@ bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.library
 	$(BIN)/python -m benchmarks.contractions
 	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.training.readme
+	$(BIN)/python -m benchmarks.blocks
 	$(BIN)/python -m benchmarks.cliffs layouts
 	$(BIN)/python -m benchmarks.cliffs sizes
 	$(BIN)/python -m benchmarks.dispatch

@@ -1,5 +1,6 @@
 """What pyproject.toml cannot say: the extension, and the data folders of a wheel."""
 
+import platform
 from pathlib import Path
 
 import numpy
@@ -21,7 +22,9 @@ class BuildWithData(build_py):
 native = Extension(
     "npugen.runtime._native",
     ["toolchain/npugen/runtime/_native.pyx"],
-    depends=[str(path) for path in (HEADERS / "abi.h", *HEADERS.glob("host/*.h"))],
+    depends=[
+        str(path) for path in (HEADERS / "abi.h", HEADERS / "glibc.h", *HEADERS.glob("host/*.h"))
+    ],
     include_dirs=[str(HEADERS.parent), numpy.get_include()],
     define_macros=[
         ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
@@ -30,6 +33,8 @@ native = Extension(
     ],
     extra_compile_args=["-O2", "-g0", "-fno-plt", "-ffp-contract=off"],
     libraries=["m", "pthread"],
+    # Before glibc 2.34 this holds functions that a newer one links to libc itself: see glibc.h.
+    extra_link_args=["-Wl,--no-as-needed,-l:libpthread.so.0"] * (platform.libc_ver()[0] == "glibc"),
 )
 
 setup(

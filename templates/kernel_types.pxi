@@ -82,6 +82,8 @@ cdef extern from "npugen/kernel.h" nogil:
     i32 npg_status(i32 fault, const char **message)
 
     const i32 NPG_INT8, NPG_UINT8, NPG_INT16
+    bint npg_product_f16(npg_frame *, ...)
+    bint npg_product_bf16(npg_frame *, ...)
     bint npg_product_f32(npg_frame *, ...)
     bint npg_product_f64(npg_frame *, ...)
     bint npg_product_i32(npg_frame *, ...)

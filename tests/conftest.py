@@ -23,6 +23,19 @@ def pytest_collection_modifyitems(config, items):
         ]
 
 
+def pytest_configure(config):
+    """Tests share a cache of kernels, which is not the user's. So do the runs that they start."""
+    if "NPUGEN_CACHE_DIR" not in os.environ:
+        os.environ["NPUGEN_CACHE_DIR"] = str(config.rootpath / ".pytest_cache" / "npugen")
+
+
+@pytest.fixture
+def own_cache(tmp_path_factory, monkeypatch):
+    """An empty one, for a test that counts what is compiled."""
+    monkeypatch.setenv("NPUGEN_CACHE_DIR", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
+
+
 def pytest_addoption(parser):
     parser.addoption("--third", type=int, help="run only this third of the tests: 0, 1 or 2")
     parser.addoption(

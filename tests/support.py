@@ -9,6 +9,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
+
+from npugen.cli.app import app
 
 ROOT = Path(__file__).resolve().parents[1]
 NOT_INSTALLED = "is not installed"
@@ -51,3 +54,10 @@ def _run(command, cwd, timeout, environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def run_cli(*arguments, exits=0):
+    """Run a command in this process, and give its result."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == exits, result.output
+    return result

@@ -1,3 +1,4 @@
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -40,6 +41,8 @@ def project(tmp_path, tmp_path_factory, monkeypatch):
     compiler.chmod(0o755)
     log.touch()
     monkeypatch.setenv("CC", str(compiler))
+    # These tests count what the output folder spares, so the user's cache must not help.
+    monkeypatch.setenv("NPUGEN_CACHE_DIR", os.devnull)
     monkeypatch.chdir(tmp_path)
 
     def compiles():

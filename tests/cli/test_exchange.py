@@ -40,7 +40,7 @@ enum DataType {
 };
 enum Format { FORMAT_ND, FORMAT_NC, FORMAT_NCHW, FORMAT_NHWC, FORMAT_NC1HWC0 };
 }
-enum Option { REQUIRED, OPTIONAL };
+enum Option { REQUIRED, OPTIONAL, DYNAMIC };
 struct Param {
     Param &ParamType(Option), &DataType(std::vector<ge::DataType>);
     Param &Format(std::vector<ge::Format>), &FormatForBinQuery(std::vector<ge::Format>);
@@ -70,6 +70,9 @@ def exported(cli):
 def test_a_public_prototype_survives(cli, path):
     assert cli("import", path).stderr == ""
     original = json.loads(path.read_text().replace('"fp16"', '"float16"').replace("fp32", "float"))
+    for attr in (attr for prototype in original for attr in prototype.get("attr", ())):
+        if isinstance(attr.get("default_value"), list):
+            attr["default_value"] = f"{{{str(attr['default_value'])[1:-1]}}}"
     assert exported(cli) == [{"language": "cpp", **prototype} for prototype in original]
 
 
@@ -87,6 +90,90 @@ def test_a_prototype_as_people_write_it_survives(cli):
         ["in", "required", ["ND", "ND"], ["float16", "float"]],
     ]
     assert [attr["name"] for attr in prototype["attr"]] == ["lambda", "out", "1e5", "floor", "axis"]
+
+
+def tensor(name, need="required", **rows):
+    return {"name": name, "param_type": need, **(rows or {"format": ["ND"], "type": ["float"]})}
+
+
+def attribute(name, need, type, *default):
+    return {"name": name, "param_type": need, "type": type} | dict(
+        zip(["default_value"], default, strict=False)
+    )
+
+
+COLUMNS = {"format": ["ND", "NCHW"], "type": ["float16", "float"]}
+KINDS = {
+    "strings": {
+        "attr": [
+            attribute("mode", "optional", "string", "mean"),
+            attribute("label", "optional", "string", ""),
+            attribute("layout", "required", "string"),
+        ]
+    },
+    "defaults": {
+        "attr": [
+            attribute("axis", "required", "int", 1),
+            attribute("seed", "optional", "int"),
+            attribute("pads", "optional", "list_int", "{1, 2}"),
+            attribute("none", "optional", "list_int", "{}"),
+            attribute("cap", "optional", "float", "INFINITY"),
+            attribute("range", "optional", "list_float", "{-INFINITY, 0.5}"),
+        ]
+    },
+    "optional output": {"output_desc": [tensor("y"), tensor("mean", "optional")]},
+    "tensor lists": {
+        "input_desc": [tensor("xs", "dynamic")],
+        "output_desc": [tensor("ys", "dynamic")],
+    },
+    "lists beside columns": {
+        "input_desc": [
+            tensor("x", **COLUMNS),
+            tensor("at", format_list=["ND"], data_type_list=["int32", "int64", "int16"]),
+            tensor("w", format_list=["ND", "NHWC"], type=["float", "float"]),
+        ],
+        "output_desc": [tensor("y", **COLUMNS)],
+    },
+}
+
+
+def prototype_of(kind):
+    plain = {
+        "op": "Mine",
+        "language": "cpp",
+        "input_desc": [tensor("x")],
+        "output_desc": [tensor("y")],
+    }
+    return plain | KINDS[kind]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_prototype_survives(cli, kind):
+    assert imported(cli, prototype_of(kind)).stderr == ""
+    assert exported(cli) == [prototype_of(kind)]
+
+
+def test_a_copied_list_is_exported_as_columns(cli):
+    Path("ops").mkdir()
+    Path("ops/a.yaml").write_text(
+        "op: a\ninputs: {x: {shape: [], dtype_list: [int8, int16]}}\n"
+        "outputs: {y: {shape: [], dtype: x}}\ncompute: y = x"
+    )
+    (found,) = exported(cli)
+    assert [found[side][0]["type"] for side in ("input_desc", "output_desc")] == [
+        ["int8", "int16"]
+    ] * 2
+
+
+def test_only_build_refuses_a_tensor_list(cli):
+    imported(cli, prototype_of("tensor lists"))
+    assert "`xs` of `mine` is a tensor list" in cli("build", exits=1).stderr
+    path = Path("ops/mine.yaml")
+    text = path.read_text().replace("shape: TODO", "shape: [N]")
+    path.write_text(text.replace("compute: TODO", "compute: ys[i] = xs[i]"))
+    cli("validate")
+    assert "ParamType(DYNAMIC)" in cli("export", "--to", "opdef").stdout
+    assert "`xs` of `mine` is a tensor list" in cli("build", exits=1).stderr
 
 
 def test_validate_asks_for_what_is_still_to_write(cli):
@@ -108,17 +195,14 @@ def test_validate_asks_for_what_is_still_to_write(cli):
 
 
 def test_what_a_spec_cannot_express_is_reported_by_name(cli):
-    tensors = [
-        {"name": "xs", "param_type": "dynamic", "type": "half"},
-        {"name": "q", "type": "int4"},
-    ]
+    tensors = [{"name": "q", "type": "int4"}]
     beyond = MESSY | {"Op": "Beyond", "attr": {"name": "mode", "type": "list_string"}}
     beyond["input_desc"] = MESSY["input_desc"] + tensors
     refused = imported(cli, [beyond, MESSY], exits=1)
     assert refused.stdout == "wrote ops/my_op.yaml\n"
     partial = imported(cli, beyond, "--partial")
     for text in (refused.stderr, partial.stderr, Path("ops/beyond.yaml").read_text()):
-        assert all(f"`{name}`" in text for name in ("xs", "q", "int4", "mode", "list_string"))
+        assert all(f"`{name}`" in text for name in ("q", "int4", "mode", "list_string"))
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,18 @@
 """The README's example runs."""
 
-from pathlib import Path
+import pytest
+from support import ROOT, recipe, run_python
 
-from support import recipe, run_python
+CHECK = """
+from benchmarks.training.readme import compress, stepwise
+
+(wanted,) = torch.autograd.grad(compress(x, stepwise(x, rate), gain).mean(), rate)
+torch.testing.assert_close(rate.grad, wanted, rtol=2e-3, atol=0)
+print("agrees")
+"""
 
 
-def test_the_first_example_runs(cli):
-    Path("ops").mkdir()
-    Path("ops/rms_norm.yaml").write_text(recipe("../README.md", "yaml"))
-    cli(*recipe("../README.md", "sh").split()[1:])
-    assert run_python(recipe("../README.md", "python") + "print(y.round(4).mean())") == "1.0\n"
+@pytest.mark.frameworks
+def test_the_first_example_trains():
+    pytest.importorskip("torch")
+    assert run_python(recipe("../README.md", "python") + CHECK, cwd=ROOT, timeout=300) == "agrees\n"

@@ -47,6 +47,12 @@ print(f"{y[0, 0]:.4f} {z[0, 0]:.4f}")
     assert follow("PyTorch", tmp_path, check).endswith("1.8413 1.8413\n")
 
 
+def test_the_recipe_for_jax(tmp_path):
+    pytest.importorskip("jax")
+    check = "print(f'{y[0, 0, 0]:.4f} {slopes[0, 0, 0]:.4f}')"
+    assert follow("JAX", tmp_path, check) == "0.8413 1.0833\n"
+
+
 def test_the_recipe_for_training(tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "ops").mkdir()

@@ -256,9 +256,49 @@ def test_concurrent_calls_are_right(torch, ops):
         assert torch.equal(index, rows[k:].argmax(1))
 
 
-def test_builds_register_side_by_side_unless_a_name_clashes(torch, ops, lib, other_build):
+def test_builds_register_side_by_side_unless_a_name_is_another_s(torch, ops, lib, other_build):
     other_build(*TWICE).register_torch()
     lib.register_torch()
-    with pytest.raises(ValueError, match=r"already has another torch\.ops\.npugen\.twice"):
-        other_build("twice", "x[...] * 3").register_torch()
     assert ops.row_peak(ops.twice(torch.tensor([1.0, 4.0])))[1] == 8
+    theirs = torch.library.Library("theirs", "FRAGMENT")
+    theirs.define("twice(Tensor x) -> Tensor")
+    with pytest.raises(ValueError, match=r"already has another torch\.ops\.theirs\.twice"):
+        other_build(*TWICE).register_torch(namespace="theirs")
+
+
+EDITED = """
+op: edited
+inputs: {x: {shape: [N], dtype: float32}}
+outputs: {y: {shape: [N], dtype: x}}
+grad: true
+compute: y[i] = x[i] ** 2
+"""
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_edited_operator_replaces_the_old_one(torch):
+    mine = npugen.compile(EDITED).register_torch(namespace="mine")
+    x, held = torch.tensor([1.0, 3.0], requires_grad=True), mine.edited
+    compiled = torch.compile(
+        lambda x: torch.ops.mine.edited(x) + 1, fullgraph=True, backend="aot_eager"
+    )
+
+    def values_and_slopes(y):
+        return y.tolist(), torch.autograd.grad(y.sum(), x)[0].tolist()
+
+    assert values_and_slopes(compiled(x)) == ([2, 10], [2, 6])
+    pending = held(x)
+    npugen.compile(EDITED.replace("** 2", "** 3")).register_torch(namespace="mine")
+    assert values_and_slopes(held(x)) == ([1, 27], [3, 27])
+    assert values_and_slopes(compiled(x)) == ([2, 28], [3, 27])
+    assert values_and_slopes(pending) == ([1, 9], [2, 6])
+
+    summed = EDITED.replace("[N], dtype: x", "[], dtype: x").replace(
+        "grad: true", "attrs: {k: {type: int, default: 2}}"
+    )
+    npugen.compile(
+        summed.replace("y[i] = x[i] ** 2", "y = k * sum(x[i] for i in N)")
+    ).register_torch("mine")
+    assert (mine.edited(x, k=3).item(), compiled(x).item()) == (12, 9)
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        mine.edited(x).backward()

@@ -3,6 +3,7 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 from formulas import spec_text
@@ -57,3 +58,25 @@ def test_what_is_fixed_cannot_be_passed_again(scaled):
 def test_it_pickles_with_its_weights(scaled):
     again = pickle.loads(pickle.dumps(scaled.prepare(w=WEIGHT, gain=3.0)))
     assert_array_equal(again(X), 3 * linear(X, WEIGHT))
+
+
+NARROW = """
+op: narrow
+inputs:
+  x: {shape: [M, K], dtype: float32}
+  w: {shape: [K, N], dtype: [float16, bfloat16]}
+outputs: {y: {shape: [M, N], dtype: x}}
+compute: y[i, j] = sum(x[i, k] * w[k, j] for k in K)
+"""
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(1, 300, 64), (3, 2100, 1100), (13, 77, 89), (600, 9, 17)]
+)
+def test_16_bit_weights_are_multiplied_from_their_panels(build_text, dtype, m, k, n):
+    rng = np.random.default_rng(0)
+    x, w = rng.integers(-4, 5, (m, k)).astype("f4"), rng.integers(-4, 5, (k, n))
+    prepared = build_text(NARROW).narrow.prepare(w=w.astype(dtype))
+    for _ in range(2):
+        assert_array_equal(prepared(x), x @ w)

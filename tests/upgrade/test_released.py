@@ -127,7 +127,13 @@ def test_its_other_files_count_as_npugens_own(project):
     npugen(project, "fuse", "model.onnx", "-o", "fused.onnx", "--disable", "gelu_onnx")
     assert b"Erf" in (project / "fused.onnx").read_bytes()
     npugen(project, "extract", "model.onnx", "--scope", "act", "-o", "extracted")
-    for form in ("msopgen", "opdef"):
-        npugen(project, "export", "ops", "--to", form, "-o", f"exported.{form}")
-        npugen(project, "export", SPECS[0], "--to", form, "-o", f"exported.{form}")
-        assert "Softmax" not in (project / f"exported.{form}").read_text()
+    npugen(project, "export", "ops", "--to", "opdef", "-o", "exported.opdef")
+    npugen(project, "export", SPECS[0], "--to", "opdef", "-o", "exported.opdef")
+    assert "Softmax" not in (project / "exported.opdef").read_text()
+
+
+def test_its_export_in_another_spelling_is_named_and_kept(project):
+    stored = (project / "exported.msopgen").read_text()
+    with pytest.raises(AssertionError, match=r"exported\.msopgen .* move it"):
+        npugen(project, "export", "ops", "--to", "msopgen", "-o", "exported.msopgen")
+    assert (project / "exported.msopgen").read_text() == stored

@@ -1,6 +1,6 @@
 """Tensor operators written as formulas, compiled to vectorised kernels.
 
-lib = npugen.load("generated")
+lib = npugen.compile("softmax.yaml")
 y = lib.softmax(x)
 """
 
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from npugen.runtime.errors import LoadError, NpugenError
     from npugen.runtime.tensor import Tensor, from_format, to_format
     from npugen.runtime.threads import get_num_threads, set_num_threads
+    from npugen.spec import SpecError
+    from npugen.workflows.compiling import compile
 
 __version__ = "0.1.0"
 
@@ -19,7 +21,9 @@ __all__ = [
     "Library",
     "LoadError",
     "NpugenError",
+    "SpecError",
     "Tensor",
+    "compile",
     "from_format",
     "get_num_threads",
     "load",
@@ -28,7 +32,14 @@ __all__ = [
 ]
 
 # Imported on first use, so that the command line starts without the runtime.
-_MODULES = ("runtime.errors", "runtime.tensor", "runtime.threads", "hosts.library")
+_MODULES = (
+    "runtime.errors",
+    "runtime.tensor",
+    "runtime.threads",
+    "hosts.library",
+    "workflows.compiling",
+    "spec",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -24,16 +24,20 @@ def refuse_overwriting(path: Path, inputs: Iterable[Path]) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A stream whose content takes the place of `path` if the block ends well."""
+def replacing(path: Path, *, is_durable: bool = True) -> Iterator[BinaryIO]:
+    """A stream whose content takes the place of `path` if the block ends well.
+
+    If it `is_durable`, it is on the disk by then.
+    """
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as stream:
                 yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
+                if is_durable:
+                    stream.flush()
+                    os.fsync(stream.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

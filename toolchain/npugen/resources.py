@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parent
-_ROOT = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parents[1]
+PACKAGE = Path(__file__).resolve().parent
+_ROOT = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parents[1]
 
 SCHEMAS = _ROOT / "schemas"
 TEMPLATES = _ROOT / "templates"

@@ -27,6 +27,7 @@ NPG_FIRST_VERSION(pthread_create)
 NPG_FIRST_VERSION(pthread_detach)
 NPG_FIRST_VERSION(pthread_getspecific)
 NPG_FIRST_VERSION(pthread_key_create)
+NPG_FIRST_VERSION(pthread_kill)
 NPG_FIRST_VERSION(pthread_setspecific)
 NPG_FIRST_VERSION(pthread_sigmask)
 

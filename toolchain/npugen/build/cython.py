@@ -38,12 +38,12 @@ class _Translator:
     def __init__(self) -> None:
         self._forget()
         os.register_at_fork(after_in_child=self._forget)
-        atexit.register(self._stop)
+        atexit.register(self.stop)
 
     def start(self) -> subprocess.Popen[str]:
         with self._starting:
             if self._worker is None or self._worker.poll() is not None:
-                self._stop()
+                self.stop()
                 self._worker = subprocess.Popen(
                     [sys.executable, "-P", Path(__file__).with_name("cython_worker.py")],
                     stdin=subprocess.PIPE,
@@ -72,7 +72,7 @@ class _Translator:
         self._starting, self._busy = threading.Lock(), threading.Lock()
         self._worker = None
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         if self._worker:
             with contextlib.suppress(BrokenPipeError), self._worker:
                 self._worker.kill()

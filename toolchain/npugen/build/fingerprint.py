@@ -9,13 +9,11 @@ from pathlib import Path
 
 import Cython
 
-import npugen
-from npugen.resources import HEADERS, TEMPLATES
+from npugen.resources import HEADERS, PACKAGE, TEMPLATES
 from npugen.runtime.manifest import digest
 from npugen.spec import Operator, Specs, to_data
 from npugen.spec.callees import called_specs, reducers_named
 
-_PACKAGE = Path(npugen.__file__).parent
 # Every other package takes part in compiling.
 _CLIENT_PACKAGES = ("cli", "graph", "hosts", "workflows")
 
@@ -35,7 +33,7 @@ def of_kernel_tools() -> str:
     """Covers all that turns a kernel's Cython into the C compiler's input."""
     headers = [path for path in HEADERS.rglob("*.h") if path.parent.name != "host"]
     return digest(
-        [_of_files([*headers, *(_PACKAGE / "build").glob("cython*.py")]), Cython.__version__]
+        [_of_files([*headers, *(PACKAGE / "build").glob("cython*.py")]), Cython.__version__]
     )
 
 
@@ -47,7 +45,7 @@ def of_host_headers() -> str:
 @functools.cache
 def _of_python_source() -> str:
     """Once a process, since the code that runs is the code that it imported."""
-    packages = (path for path in _PACKAGE.iterdir() if path.name not in _CLIENT_PACKAGES)
+    packages = (path for path in PACKAGE.iterdir() if path.name not in _CLIENT_PACKAGES)
     return _of_files(path for package in packages for path in package.rglob("*.py"))
 
 

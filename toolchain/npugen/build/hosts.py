@@ -48,14 +48,18 @@ HOSTS = {
     "onnxruntime": Host("onnx", ("RegisterCustomOps",)),
     "tensorflow": Host("tensorflow", ("npugen_use_host",), _tensorflow_flags),
 }
+# The runtime serves these by itself.
+BUILT_IN = ("torch", "jax")
 
 
 def chosen_hosts(names: Iterable[str], targets: Sequence[Target]) -> list[str]:
-    """Refuses what cannot be built, before anything is compiled. PyTorch needs no library."""
-    wanted = set(names) - {"torch"}
+    """Refuses what cannot be built, before anything is compiled."""
+    wanted = set(names) - set(BUILT_IN)
     for name in wanted:
         if name not in HOSTS:
-            raise BuildError(f"there is no host {name!r}; there are {', '.join(HOSTS)} and torch")
+            raise BuildError(
+                f"there is no host {name!r}; there are {', '.join([*HOSTS, *BUILT_IN])}"
+            )
         for target in targets:
             HOSTS[name].link_flags(target.machine)
     return sorted(wanted)
@@ -129,7 +133,7 @@ def _build_library(
     key = digest([text, fingerprint.of_host_headers(), compiler.identity(), flags])
     records = built[name][machine]
     records.update(
-        source=output.put(stem, key, ".c", text.encode()), file=output.find(stem, key, ".so")
+        source=output.put(stem, key, ".c", text.encode()), file=output.find_binary(stem, key)
     )
 
     def work() -> bytes:
@@ -138,7 +142,7 @@ def _build_library(
         return compiler.link(source, host.exports, flags)
 
     def deliver(content: bytes) -> None:
-        records["file"] = output.put(stem, key, ".so", content)
+        records["file"] = output.put_binary(stem, key, content)
 
     if not records["file"]:
         jobs.add(key, f"the library for {name}", work, deliver)

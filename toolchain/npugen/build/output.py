@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import json
-import os
 import re
 import shutil
 import tempfile
@@ -17,11 +16,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from npugen import cache
 from npugen.build import ownership
 from npugen.build.errors import BuildError
-from npugen.build.ownership import KEY_DIGITS, WORK, check_output, content_hash, records
+from npugen.build.ownership import WORK, check_output, content_hash
 from npugen.runtime.errors import LoadError
-from npugen.runtime.manifest import MANIFEST, RETIRED, Json, file_record, read_checked, retired_path
+from npugen.runtime.folder import exclusively
+from npugen.runtime.manifest import (
+    KEY_DIGITS,
+    MANIFEST,
+    RETIRED,
+    Json,
+    file_record,
+    read_checked,
+    records,
+    retired_path,
+)
 
 _LOCK = ".lock"
 _LONGEST_STEM = 100
@@ -32,20 +42,26 @@ class Output:
         self.path = path
         self.previous = ownership.last_manifest(path)
 
-    def find(self, stem: str, key: str, suffix: str) -> Json | None:
-        """The record of an intact file that `put` wrote under this key."""
+    def find_binary(self, stem: str, key: str) -> Json | None:
+        """The record of what `put_binary` stored under this key, if it is intact."""
         prefix = _prefix(stem, key)
-        for path in sorted(self.path.glob(f"{prefix}*{suffix}")):
+        for path in sorted(self.path.glob(f"{prefix}*.so")):
             relative, content = path.relative_to(self.path).as_posix(), path.read_bytes()
-            if relative == _name(prefix, content, suffix):
+            if relative == _name(prefix, content, ".so"):
                 return file_record(relative, content)
-        return None
+        cached = cache.find(key)
+        return None if cached is None else self.put(stem, key, ".so", cached)
 
     def put(self, stem: str, key: str, suffix: str, content: bytes) -> Json:
         """Store a file. `key` is a hash of what it was made from."""
         relative = _name(_prefix(stem, key), content, suffix)
         self._write(relative, content)
         return file_record(relative, content)
+
+    def put_binary(self, stem: str, key: str, content: bytes) -> Json:
+        """Store what a compiler made, here and in the cache."""
+        cache.keep(key, content)
+        return self.put(stem, key, ".so", content)
 
     def holds(self, data: Any) -> bool:
         """Whether all the files that a part of a manifest names are intact."""
@@ -70,7 +86,7 @@ class Output:
         wanted = {record["path"] for record in records(manifest)} | set(aliases)
         for path in ownership.stale_files(self.path, wanted, self.previous):
             self._retire(path)
-        if not _is_loaded(self.path):
+        with contextlib.suppress(BlockingIOError), exclusively(self.path):
             for path in ownership.retired_files(self.path):
                 path.unlink()
         for name in (*ownership.FOLDERS, RETIRED):
@@ -126,16 +142,3 @@ def _name(prefix: str, content: bytes, suffix: str) -> str:
 def _remove_if_empty(folder: Path) -> None:
     with contextlib.suppress(OSError):
         folder.rmdir()
-
-
-def _is_loaded(path: Path) -> bool:
-    """Whether a process holds the shared lock that `npugen.load` takes."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-    except OSError:
-        return True
-    finally:
-        os.close(descriptor)
-    return False

@@ -9,22 +9,28 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from npugen.build.errors import BuildError
 from npugen.runtime.errors import LoadError
-from npugen.runtime.manifest import MANIFEST, RETIRED, Json, read_manifest
+from npugen.runtime.manifest import (
+    CONTENT_DIGITS,
+    KEY_DIGITS,
+    MANIFEST,
+    RETIRED,
+    STORED,
+    Json,
+    read_manifest,
+    records,
+)
 from npugen.runtime.targets import TARGETS
 
 WORK = ".work"
-KEY_DIGITS, _CONTENT_DIGITS = 12, 8
 _HOST_FOLDERS = ("onnxruntime", "tensorflow")
 # Inner folders come first, so that they can be removed in this order.
 FOLDERS = (*(f"kernels/{target}" for target in TARGETS), "kernels", "passes", *_HOST_FOLDERS)
 
-_HASHES = f"[0-9a-f]{{{KEY_DIGITS + _CONTENT_DIGITS}}}"
+_HASHES = f"[0-9a-f]{{{KEY_DIGITS + CONTENT_DIGITS}}}"
 _MACHINES = "|".join(sorted({target.machine for target in TARGETS.values()}))
-_STORED = re.compile(rf".*-{_HASHES}\.(so|pyx|py|c)")
 _ALIAS = re.compile(rf"libnpugen_ops(\.({_MACHINES}))?\.so")
 _WORK_FOLDER = re.compile(r"tmp[a-z0-9_]{8}")
 # A compiler may leave more beside a source, such as `binary.so-binary.i` under `-save-temps`.
@@ -46,7 +52,7 @@ def check_output(folder: Path, hosts: Iterable[str] = ()) -> None:
 
 def content_hash(content: bytes) -> str:
     """What a stored file's name ends in."""
-    return hashlib.sha256(content).hexdigest()[:_CONTENT_DIGITS]
+    return hashlib.sha256(content).hexdigest()[:CONTENT_DIGITS]
 
 
 def last_manifest(folder: Path) -> Json:
@@ -56,22 +62,12 @@ def last_manifest(folder: Path) -> Json:
         return {}
 
 
-def records(data: Any) -> Iterator[Json]:
-    """The files that a part of a manifest names."""
-    if isinstance(data, dict) and list(data) == ["path", "size", "sha256"]:
-        if isinstance(data["path"], str) and _STORED.fullmatch(data["path"]):
-            yield data
-    elif isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from records(item)
-
-
 def stale_files(folder: Path, wanted: set[str], previous: Json) -> list[Path]:
     """The files of earlier builds. One that `previous` names counts even if it is damaged."""
     listed = {folder / record["path"] for record in records(previous)}
     found = (path for name in FOLDERS for path in _entries(folder / name) if _is_plain(path))
     others = [path for path in found if path.relative_to(folder).as_posix() not in wanted]
-    stored = [path for path in others if _STORED.fullmatch(path.name)]
+    stored = [path for path in others if STORED.fullmatch(path.name)]
     # An alias is known by the library that it copies, so it must go first.
     return [
         *(path for path in others if _ALIAS.fullmatch(path.name) and _is_copy(path, previous)),
@@ -123,7 +119,7 @@ def _is_manifest(path: Path) -> bool:
         return True
     if not content.strip(b"\0"):
         # This is what a power cut leaves of a file.
-        return any(_STORED.fullmatch(p.name) for n in FOLDERS for p in _entries(path.parent / n))
+        return any(STORED.fullmatch(p.name) for n in FOLDERS for p in _entries(path.parent / n))
     try:
         found = json.loads(content)
     except (ValueError, RecursionError):
@@ -138,7 +134,7 @@ def _is_copy(alias: Path, manifest: Json) -> bool:
     content = alias.read_bytes()
     if hashlib.sha256(content).hexdigest() in (r["sha256"] for r in records(manifest.get("hosts"))):
         return True
-    libraries = [path for path in _entries(alias.parent) if _STORED.fullmatch(path.name)]
+    libraries = [path for path in _entries(alias.parent) if STORED.fullmatch(path.name)]
     libraries += retired_files(alias.parent.parent)
     return any(path.read_bytes().startswith(content) for path in libraries)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import npugen
+from npugen import cache
 from npugen.build.errors import BuildError
 from npugen.build.hosts import aliases, build_hosts, chosen_hosts
 from npugen.build.jobs import Jobs
@@ -50,10 +51,10 @@ def build(
 
     Raises `SpecError` or `BuildError`, and then leaves the folder's last build as it was.
     """
-    chosen, report = _targets(targets), Report()
+    chosen, report = chosen_targets(targets), Report()
     host_names = chosen_hosts(hosts, chosen)
     written, specs = specs, with_gradients(specs, report) if gradients else specs
-    summary = Summary(Path(output))
+    summary, room = Summary(Path(output)), cache.limit()
     jobs = jobs or _native.usable_cores()
     with open_output(summary.folder, host_names) as folder, Jobs(jobs) as queue:
         builder = KernelBuilder(folder, chosen)
@@ -91,10 +92,12 @@ def build(
         )
         folder.publish(summary.manifest, aliases(libraries))
     summary.compiled, summary.warnings = sum(finished), report.diagnostics
+    if kernels:
+        cache.trim(room)
     return summary
 
 
-def _targets(names: Iterable[str]) -> list[Target]:
+def chosen_targets(names: Iterable[str]) -> list[Target]:
     wanted = list(names) or usable_targets()[:1]
     if not wanted:
         raise BuildError(f"this CPU runs none of the targets; name one of {', '.join(TARGETS)}")

@@ -10,6 +10,7 @@ import npugen
 from npugen.cli import output
 from npugen.cli.bench import bench
 from npugen.cli.build import build
+from npugen.cli.cache import cache
 from npugen.cli.exchange import export, import_
 from npugen.cli.extract import extract
 from npugen.cli.fuse import fuse
@@ -17,6 +18,7 @@ from npugen.cli.grad import grad
 from npugen.cli.init import init
 from npugen.cli.lower import lower
 from npugen.cli.optimize import optimize
+from npugen.cli.package import package
 from npugen.cli.scopes import scopes
 from npugen.cli.table import table
 from npugen.cli.test import test
@@ -33,6 +35,8 @@ COMMANDS: list[Callable[..., None]] = [
     test,
     bench,
     tune,
+    package,
+    cache,
     scopes,
     fuse,
     extract,

@@ -3,14 +3,23 @@ import contextlib
 import functools
 import gc
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from npugen.cli import output
-from npugen.cli.options import AsJson, SpecPaths, spec_paths
+from npugen.cli.options import (
+    AsJson,
+    Hosts,
+    NoGrad,
+    SpecPaths,
+    host_names,
+    spec_paths,
+    target_names,
+    target_option,
+)
 
 _POLL_SECONDS = 0.2
 
@@ -20,26 +29,9 @@ def build(
     folder: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="Where the build goes.")
     ] = Path("generated"),
-    targets: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--target",
-            metavar="NAME",
-            help="x86-64-v2, x86-64-v3, x86-64-v4 or aarch64. May be given several times.",
-            show_default="this machine's",
-        ),
-    ] = None,
-    hosts: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--for",
-            metavar="HOST",
-            help="Also write the library for onnxruntime or tensorflow. May be given twice.",
-        ),
-    ] = None,
-    no_grad: Annotated[
-        bool, typer.Option("--no-grad", help="Leave out the gradients that `grad` derives.")
-    ] = False,
+    targets: Annotated[list[str] | None, target_option("this machine's")] = None,
+    hosts: Hosts = None,
+    no_grad: NoGrad = False,
     jobs: Annotated[
         int | None,
         typer.Option("--jobs", "-j", min=1, help="Compilers at once.", show_default="the cores"),
@@ -51,25 +43,13 @@ def build(
     # Lowering makes many objects and few cycles, and a last collection only delays the exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    from npugen.build.hosts import HOSTS
-    from npugen.runtime.targets import TARGETS
-
-    paths = spec_paths(specs)
-    chosen = _names(targets, TARGETS, "--target"), _names(hosts, [*HOSTS, "torch"], "--for")
+    paths, chosen = spec_paths(specs), (target_names(targets), host_names(hosts))
     build_once = functools.partial(_build, paths, folder, *chosen, not no_grad, jobs, as_json)
     if watch:
         with contextlib.suppress(KeyboardInterrupt):
             _watch(paths, build_once, as_json)
     else:
         build_once()
-
-
-def _names(given: list[str] | None, known: Iterable[str], option: str) -> list[str]:
-    names = [name.strip() for item in given or () for name in item.split(",")]
-    for name in names:
-        if name not in known:
-            raise typer.BadParameter(f"{name!r} is none of {', '.join(known)}", param_hint=option)
-    return names
 
 
 def _build(
@@ -81,27 +61,22 @@ def _build(
     jobs: int | None,
     as_json: bool,
 ) -> None:
-    from npugen.build import build
-    from npugen.spec import SpecError, load_specs
+    from npugen.spec import Report, read_specs
+    from npugen.workflows.building import build_specs
 
     start = time.perf_counter()
-    try:
-        with output.progress("Compiling") as progress:
-            specs = load_specs(paths)
-            done = build(
-                specs,
-                folder,
-                targets=targets,
-                hosts=hosts,
-                gradients=gradients,
-                jobs=jobs,
-                progress=progress,
-            )
-    except SpecError:
-        from npugen.workflows.validate import validate
-
-        validate(paths).checked()  # It goes on past the first kind of fault.
-        raise
+    with output.progress("Compiling") as progress:
+        specs = read_specs(paths, report := Report())
+        done = build_specs(
+            specs,
+            report,
+            folder,
+            targets=targets,
+            hosts=hosts,
+            gradients=gradients,
+            jobs=jobs,
+            progress=progress,
+        )
     if as_json:
         contents = {
             part: list(done.manifest[part]) for part in ("targets", "operators", "passes", "hosts")

@@ -25,6 +25,42 @@ Attrs = Annotated[
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Threads to use.", show_default="the cores")
 ]
+Hosts = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--for",
+        metavar="HOST",
+        help="Also write the library for onnxruntime or tensorflow. May be given twice.",
+    ),
+]
+NoGrad = Annotated[
+    bool, typer.Option("--no-grad", help="Leave out the gradients that `grad` derives.")
+]
+
+
+def target_option(default: str) -> Any:
+    help = "x86-64-v2, x86-64-v3, x86-64-v4 or aarch64. May be given several times."
+    return typer.Option("--target", metavar="NAME", help=help, show_default=default)
+
+
+def target_names(given: list[str] | None) -> list[str]:
+    from npugen.runtime.targets import TARGETS
+
+    return _names(given, list(TARGETS), "--target")
+
+
+def host_names(given: list[str] | None) -> list[str]:
+    from npugen.build.hosts import BUILT_IN, HOSTS
+
+    return _names(given, [*HOSTS, *BUILT_IN], "--for")
+
+
+def _names(given: list[str] | None, known: list[str], option: str) -> list[str]:
+    names = [name.strip() for item in given or () for name in item.split(",")]
+    for name in names:
+        if name not in known:
+            raise typer.BadParameter(f"{name!r} is none of {', '.join(known)}", param_hint=option)
+    return names
 
 
 def spec_paths(given: list[Path] | None) -> list[Path]:

@@ -19,6 +19,8 @@ from npugen.runtime.manifest import Json
 from npugen.runtime.signature import bits_name, plain_value
 from npugen.runtime.targets import TARGETS
 
+# The package that this runtime is part of: npugen, or a wheel that it wrote.
+HOME = __name__.partition(".")[0]
 # A fused node with this attribute refuses a call in which `...` would enlarge one of its outputs.
 SOURCES_ATTR = "_npugen_sources"
 
@@ -81,7 +83,10 @@ def host_library(folder: BuildFolder, host: str) -> Json:
     """The record of the build's library for a host on this machine."""
     built = folder.manifest["hosts"].get(host, {}).get(TARGETS[folder.target].machine)
     if not built:
-        raise LoadError(f"{folder.path} has no library for {host}; build it with `--for {host}`")
+        raise LoadError(
+            f"{folder.path} has no library for {host}; build it with `--for {host}`,"
+            f" or give `compile` the argument hosts=['{host}']"
+        )
     return dict(built["file"])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from npugen.hosts.columns import HOME
 from npugen.runtime.library import Operators
 
 
@@ -24,9 +25,18 @@ class Library(Operators):
 
         return register(self.build_folder)
 
-    def register_torch(self) -> Any:
-        """Define the operators in PyTorch, and return their namespace, `torch.ops.npugen`."""
+    def register_torch(self, namespace: str = HOME) -> Any:
+        """Define the operators in PyTorch, and return `torch.ops.NAMESPACE`.
+
+        They replace any of their names that npugen defined there before.
+        """
         from npugen.hosts.pytorch.registry import register
+
+        return register(self.build_folder, namespace)
+
+    def register_jax(self) -> Any:
+        """The result has a function for each operator, which works under jit, vmap and grad."""
+        from npugen.hosts.jax.functions import register
 
         return register(self.build_folder)
 

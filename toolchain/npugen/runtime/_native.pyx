@@ -18,11 +18,17 @@ import operator
 import os
 import sys
 import threading
+from importlib import import_module
 
 import numpy as np
 
-from npugen.runtime.dtypes import DType
-from npugen.runtime.formats import Format
+# A wheel holds this module under a name of its own. Cython also enters it under the name that it
+# was compiled with, where npugen would take it for its own.
+_COMPILED_AS = "npugen.runtime._native"
+if __name__ != _COMPILED_AS and sys.modules.get(_COMPILED_AS) is sys.modules[__name__]:
+    del sys.modules[_COMPILED_AS]
+DType = import_module(".dtypes", __package__).DType
+Format = import_module(".formats", __package__).Format
 
 cnp.import_array()
 
@@ -32,3 +38,4 @@ include "native/arrays.pxi"
 include "native/dlpack.pxi"
 include "native/attributes.pxi"
 include "native/dispatcher.pxi"
+include "native/xla.pxi"

@@ -7,7 +7,7 @@ import ctypes
 import fcntl
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +16,27 @@ from npugen.runtime.errors import LoadError
 from npugen.runtime.manifest import MANIFEST, Json, read_checked, read_manifest, retired_path
 
 _Loaded = TypeVar("_Loaded")
+
+
+def hold(path: Path) -> int:
+    """Marks a build as in use, until the descriptor that this returns is closed."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+    return descriptor
+
+
+@contextlib.contextmanager
+def exclusively(path: Path) -> Iterator[None]:
+    """Keeps others from opening a build. Raises `OSError` if a process has it open."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        # A process that was forked meanwhile would hold the lock on.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
 
 
 class BuildFolder:
@@ -27,9 +48,7 @@ class BuildFolder:
             self.path = self.path.parent
         # Without the lock all still works, up to the next build.
         with contextlib.suppress(OSError):
-            descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
-            weakref.finalize(self, os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            weakref.finalize(self, os.close, hold(self.path))
         self.manifest = read_manifest(self.path)
         self.target = best_target(self.manifest["targets"], self.path)
 

@@ -9,6 +9,8 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,10 @@ MANIFEST = "manifest.json"
 VERSION = 3
 # Where a build leaves the libraries that a running process may still want.
 RETIRED = ".retired"
+
+# The name of a file of a build ends in a hash of what it was made from, and one of its content.
+KEY_DIGITS, CONTENT_DIGITS = 12, 8
+STORED = re.compile(rf".*-[0-9a-f]{{{KEY_DIGITS + CONTENT_DIGITS}}}\.(so|pyx|py|c)")
 
 Json = dict[str, Any]
 
@@ -66,6 +72,16 @@ def read_manifest(folder: str | os.PathLike[str]) -> Json:
 def file_record(path: str, content: bytes) -> Json:
     """What the manifest holds of a file. `path` is relative to the folder."""
     return {"path": path, "size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+
+
+def records(data: Any) -> Iterator[Json]:
+    """The files that a part of a manifest names. A spec's tensors may have the same three names."""
+    if isinstance(data, dict) and list(data) == ["path", "size", "sha256"]:
+        if isinstance(data["path"], str) and STORED.fullmatch(data["path"]):
+            yield data
+    elif isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from records(item)
 
 
 def retired_path(path: str) -> str:

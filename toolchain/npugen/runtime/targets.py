@@ -1,5 +1,6 @@
 """The instruction sets that kernels are built for, with their features and caches."""
 
+import platform
 from dataclasses import dataclass
 
 LINE_BYTES = 64  # of a cache line
@@ -58,3 +59,8 @@ TARGETS = {
         Target("aarch64", "aarch64", lanes=4, registers=32, flags=("-march=armv8-a",)),
     )
 }
+
+
+def own_targets() -> list[str]:
+    """All of this machine's architecture, whichever of them its CPU runs."""
+    return [name for name, target in TARGETS.items() if target.machine == platform.machine()]

@@ -32,9 +32,12 @@ def parse_attribute(name: str, data: Mapping[str, Any], place: Place) -> Attribu
         if key in data:
             message = f"`{key}` does not apply to an attribute of type {type}"
             raise error("conflicting-keys", message, place[key].key_span, "remove it")
-    plain = Attribute(name, type, doc=data.get("doc", "").strip(), origin=data.get("origin", {}))
+    doc, origin = data.get("doc", "").strip(), data.get("origin", {})
+    plain = Attribute(
+        name, type, doc=doc, origin=origin, place=place, required=data.get("required")
+    )
     if type is AttrType.STRING:
-        return _string(replace(plain, place=place), data)
+        return _string(plain, data)
     if type is AttrType.AXIS and "of" not in data:
         help = "add `of: N`, where `N` is the last size of the tensors whose axis it names"
         raise error("missing-key", f"the axis `{name}` has no `of`", place.key_span, help)
@@ -55,7 +58,7 @@ def parse_attribute(name: str, data: Mapping[str, Any], place: Place) -> Attribu
             if (low is not None and not value >= low) or (high is not None and not value <= high):
                 message = f"the default {value} is outside the minimum or maximum of `{name}`"
                 raise error("bad-default", message, place["default"].span, "change one of them")
-    return Attribute(name, type, default, low, high, length, plain.doc, plain.origin, place, of=of)
+    return replace(plain, default=default, minimum=low, maximum=high, length=length, of=of)
 
 
 def _string(attr: Attribute, data: Mapping[str, Any]) -> Attribute:

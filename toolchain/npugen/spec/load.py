@@ -91,6 +91,16 @@ def specs_from_text(text: str, path: str | Path = "<spec>.yaml") -> Specs:
     return _collect_or_raise(read_documents(Source(Path(path), text)))
 
 
+def read_text(source: Source, report: Report) -> Specs:
+    """Like `read_specs`, for text."""
+    documents: list[Document] = []
+    with report.catching():
+        documents = read_documents(source)
+    if not documents and not report.errors:
+        report.error("no-specs", "the text is empty", None, "start a spec with `op: NAME`")
+    return _collect(documents, report)
+
+
 def specs_from_data(documents: Iterable[Any]) -> Specs:
     """Like `load_specs`, for what `to_data` gave."""
     return _collect_or_raise(map(Document, documents))

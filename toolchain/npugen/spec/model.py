@@ -49,6 +49,7 @@ class TensorSpec:
     scalar_list: bool = False
     value_depend: bool = False
     broadcast: bool = False
+    dynamic: bool = False
     updates: str | None = None
     sample: Sample = Sample()
     doc: str = ""
@@ -89,7 +90,8 @@ class AttrType(StrEnum):
 class Attribute:
     """With no `default`, every call must give it. `length` is a number, a size symbol, or open.
 
-    A string may have `choices`. An axis says where the sizes in `of` really lie.
+    A string may have `choices`. An axis says where the sizes in `of` really lie. `required`, if
+    it is given, is what an exported prototype says.
     """
 
     name: str
@@ -103,6 +105,7 @@ class Attribute:
     place: Place = field(default=Place(), compare=False, repr=False)
     choices: tuple[str, ...] = ()
     of: tuple[str, ...] = ()
+    required: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -79,10 +79,11 @@ def refuse_tensor_lists(document: Document) -> None:
         entries = document.data.get(group)
         for name, entry in entries.items() if isinstance(entries, dict) else ():
             for key, value in entry.items() if isinstance(entry, dict) else ():
-                if (value if key in ("type", "param_type") else key) in _TENSOR_LISTS:
+                word = value if key in ("type", "param_type") else key
+                if word in _TENSOR_LISTS and key != "dynamic":
                     span = document.place[group][name][key].key_span
-                    help = "declare each tensor, or stack them along an axis"
-                    raise error("not-supported", "tensor lists are not supported yet", span, help)
+                    help = "declare each tensor, or stack them. For export, write `dynamic: true`"
+                    raise error("not-supported", "no kernel takes tensor lists", span, help)
 
 
 def parse_reducer(document: Document) -> ReducerSpec:
@@ -164,7 +165,7 @@ def _grad(value: Any, place: Place) -> Grad | None:
 
 
 def _tensor(name: str, data: Mapping[str, Any], place: Place) -> TensorSpec:
-    flags = {key: data.get(key, False) for key in ("optional", "scalar", "scalar_list")}
+    flags = {key: data.get(key, False) for key in ("optional", "dynamic", "scalar", "scalar_list")}
     if "default" in data and not flags["optional"]:
         message = f"`{name}` has a `default` but is not optional"
         raise error("conflicting-keys", message, place["default"].key_span, "add `optional: true`")

@@ -80,6 +80,19 @@ class Table:
     def columns(self) -> tuple[Column, ...]:
         return tuple(self._column(number, cell) for number, cell in enumerate(self._cells(), 1))
 
+    @property
+    def copies_a_list(self) -> bool:
+        """Whether some tensor takes its entries from another's `_list`."""
+        copying = (
+            key for key, row in self.rows.items() if set(row.entries) - _CHOICES[key[1]].keys()
+        )
+        return any(
+            self._axis(source, kind) != _COLUMNS
+            for name, kind in copying
+            for source in self.rows[name, kind].entries
+            if source in self.names
+        )
+
     def as_query(self, name: str, kind: str, wanted: Iterable[str]) -> list[str] | None:
         """The tensor's query list that gives each column its entry of `wanted`, if one does."""
         axis = self._axis(name, kind)

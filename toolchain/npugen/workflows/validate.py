@@ -42,7 +42,12 @@ class Validation:
 
 def validate(paths: Paths) -> Validation:
     report = Report()
-    written = check_specs(read_specs(paths, report), report)
+    return validate_specs(read_specs(paths, report), report)
+
+
+def validate_specs(specs: Specs, report: Report) -> Validation:
+    """`report` has the faults that reading them found."""
+    written = check_specs(specs, report)
     return replace(written, diagnostics=_with_gradients(written).diagnostics)
 
 

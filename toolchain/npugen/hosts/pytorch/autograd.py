@@ -10,8 +10,8 @@ import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
+from npugen.hosts.columns import HOME
 from npugen.hosts.pytorch.kernel import Kernel, tensors_among
-from npugen.hosts.pytorch.library import LIBRARY
 from npugen.runtime.manifest import Json
 
 
@@ -90,7 +90,7 @@ class _Node(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
         for at, like in enumerate(ctx.inputs):
             if needed[at] and at not in found:
                 empty = first.new_empty(like[0], dtype=like[1])
-                found[at] = torch.ops.npugen._no_gradient(first, empty, _refusal(call, at))
+                found[at] = getattr(torch.ops, HOME)._no_gradient(first, empty, _refusal(call, at))
         return None, *map(found.get, range(len(needed)))
 
 
@@ -114,7 +114,7 @@ def _known_gradients(
 
 
 def _refusal(call: _Call, position: int) -> str:
-    head = f"torch.ops.npugen.{call.name} has no gradient"
+    head = f"{call.name} has no gradient"
     if call.gradient:
         name = call.gradient.forward.inputs[position]
         return f"{head} for '{name}'. Detach that input, or list it under `grad` in the spec"
@@ -128,7 +128,7 @@ def _refusal(call: _Call, position: int) -> str:
 
 def refuse_tangents(name: str, tensors: Sequence[torch.Tensor]) -> None:
     if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
-        raise RuntimeError(f"torch.ops.npugen.{name} has no gradient in forward mode")
+        raise RuntimeError(f"{name} has no gradient in forward mode")
 
 
 def _refuse(gradient: torch.Tensor, like: torch.Tensor, message: str) -> torch.Tensor:
@@ -136,8 +136,9 @@ def _refuse(gradient: torch.Tensor, like: torch.Tensor, message: str) -> torch.T
 
 
 # As an operator it can be traced, so a compiled model fails only if it is asked for a gradient.
-LIBRARY.define("_no_gradient(Tensor gradient, Tensor like, str message) -> Tensor")
-LIBRARY.impl("_no_gradient", _refuse, "CompositeExplicitAutograd")
+_library = torch.library.Library(HOME, "FRAGMENT")
+_library.define("_no_gradient(Tensor gradient, Tensor like, str message) -> Tensor")
+_library.impl("_no_gradient", _refuse, "CompositeExplicitAutograd")
 torch.library.register_fake(
-    "npugen::_no_gradient", lambda gradient, like, message: torch.empty_like(like), lib=LIBRARY
+    f"{HOME}::_no_gradient", lambda gradient, like, message: torch.empty_like(like), lib=_library
 )

@@ -47,7 +47,7 @@ def refuse_unknown_size() -> NoReturn:
     )
 
 
-def register_script_export(entry: Json) -> None:
+def register_script_export(namespace: str, entry: Json) -> None:
     """For `torch.onnx.export(..., dynamo=False)`."""
 
     def node(graph: Any, *args: Any) -> Any:
@@ -89,7 +89,7 @@ def register_script_export(entry: Json) -> None:
         node_type = f"{_DOMAIN}::{entry['origin']['onnx']}"
         return graph.op(node_type, *inputs, **attrs, outputs=len(entry["outputs"]))
 
-    torch.onnx.register_custom_op_symbolic(f"npugen::{entry['name']}", node, _OLDEST_OPSET)
+    torch.onnx.register_custom_op_symbolic(f"{namespace}::{entry['name']}", node, _OLDEST_OPSET)
 
 
 def _traced_kind(entry: Json, value: Any) -> DType | type | None:

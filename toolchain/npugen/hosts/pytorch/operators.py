@@ -15,7 +15,7 @@ from npugen.hosts.pytorch import autograd
 from npugen.hosts.pytorch.autocast import cast_to_a_column
 from npugen.hosts.pytorch.batching import batched
 from npugen.hosts.pytorch.kernel import Kernel, tensors_among
-from npugen.hosts.pytorch.library import LIBRARY, tag_compile_cache
+from npugen.hosts.pytorch.library import FINGERPRINTS, tag_compile_cache
 from npugen.hosts.pytorch.onnx import export_node, refuse_unknown_size, register_script_export
 from npugen.hosts.pytorch.schema import parameters
 from npugen.hosts.pytorch.shapes import output_shapes
@@ -25,20 +25,29 @@ _PLAIN = (DispatchKeySet(DispatchKey.CPU) | DispatchKeySet(DispatchKey.AutogradC
 
 
 class TorchOperator:
-    """`torch.ops.npugen.NAME`."""
+    """`torch.ops.NAMESPACE.NAME`."""
 
-    def __init__(self, kernel: Kernel, name: str) -> None:
-        self.kernel, self.name = kernel, name
+    def __init__(self, kernel: Kernel, namespace: str, name: str) -> None:
+        self.kernel, self.namespace, self.name = kernel, namespace, name
+        self.path = f"torch.ops.{namespace}.{name}"
         self.gradient: autograd.Gradient | None = None
 
     def define(self) -> None:
-        LIBRARY.define(self.name + self._signature(), tags=(torch.Tag.pt2_compliant_tag,))
-        LIBRARY.impl(self.name, self._run, "CompositeExplicitAutograd")
-        LIBRARY.impl(self.name, self._autograd, "Autograd", with_keyset=True)
-        torch.library.register_fake(f"npugen::{self.name}", self._trace, lib=LIBRARY)
-        self.op = getattr(torch.ops.npugen, self.name).default
+        library = self._library = torch.library.Library(self.namespace, "FRAGMENT")
+        library.define(self.name + self.schema(), tags=(torch.Tag.pt2_compliant_tag,))
+        library.impl(self.name, self._run, "CompositeExplicitAutograd")
+        library.impl(self.name, self._autograd, "Autograd", with_keyset=True)
+        torch.library.register_fake(f"{self.namespace}::{self.name}", self._trace, lib=library)
+        self.op = getattr(getattr(torch.ops, self.namespace), self.name).default
 
-    def _signature(self) -> str:
+    def undefine(self) -> None:
+        self._library._destroy()
+
+    def rebind(self, kernel: Kernel) -> None:
+        """To a kernel with the same schema."""
+        self.kernel, self.gradient = kernel, None
+
+    def schema(self) -> str:
         return _signature(parameters(self.kernel.entry), len(self.kernel.outputs))
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -55,7 +64,7 @@ class TorchOperator:
     def _autograd(self, keys: DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
         is_plain = keys.raw_repr() == _PLAIN
         if forward_ad._current_level >= 0:
-            autograd.refuse_tangents(self.name, tensors_among(args))
+            autograd.refuse_tangents(self.path, tensors_among(args))
         run = self._run if is_plain else self._below_autograd
         if is_grad_enabled() and _any_requires_grad(*args) and not torch.jit.is_tracing():
             return self._recorded(run, args, kwargs)
@@ -63,7 +72,7 @@ class TorchOperator:
 
     def _recorded(self, run: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return autograd.record(
-            self.name, self.gradient, functools.partial(run, **kwargs), kwargs, args
+            self.path, self.gradient, functools.partial(run, **kwargs), kwargs, args
         )
 
     def _below_autograd(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -76,9 +85,13 @@ class Functional(TorchOperator):
 
     def define(self) -> None:
         super().define()
-        LIBRARY.impl(self.name, self._autocast, "AutocastCPU")
-        torch.library.register_vmap(self.op, self._vmap, lib=LIBRARY)
-        register_script_export(self.kernel.entry)
+        self._library.impl(self.name, self._autocast, "AutocastCPU")
+        torch.library.register_vmap(self.op, self._vmap, lib=self._library)
+        register_script_export(self.namespace, self.kernel.entry)
+
+    def rebind(self, kernel: Kernel) -> None:
+        super().rebind(kernel)
+        register_script_export(self.namespace, kernel.entry)
 
     def _autocast(self, /, *args: Any, **kwargs: Any) -> Any:
         with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.AutocastCPU)):
@@ -101,11 +114,11 @@ class Functional(TorchOperator):
 class InPlace(TorchOperator):
     """`NAME_` changes the inputs that the operator updates, and returns its other outputs."""
 
-    def __init__(self, kernel: Kernel, name: str) -> None:
-        super().__init__(kernel, name)
-        self._sources = [spec.get("updates") for spec in kernel.entry["outputs"]]
+    @property
+    def _sources(self) -> list[Any]:
+        return [spec.get("updates") for spec in self.kernel.entry["outputs"]]
 
-    def _signature(self) -> str:
+    def schema(self) -> str:
         declared = parameters(self.kernel.entry, [*filter(None, self._sources)])
         return _signature(declared, self._sources.count(None))
 
@@ -126,7 +139,7 @@ class InPlace(TorchOperator):
         given = self.kernel.arguments(args, kwargs)
         if is_grad_enabled() and _any_requires_grad(*args):
             raise RuntimeError(
-                f"torch.ops.npugen.{self.name} has no gradient, as it works in place."
+                f"{self.path} has no gradient, as it works in place."
                 f" Call {self.kernel.name} where you train"
             )
         torch.autograd.graph.increment_version([given[x] for x in self._sources if x])
@@ -138,9 +151,9 @@ class Partial(TorchOperator):
 
     def define(self) -> None:
         super().define()
-        torch.library.register_vmap(self.op, self._vmap, lib=LIBRARY)
+        torch.library.register_vmap(self.op, self._vmap, lib=self._library)
 
-    def _signature(self) -> str:
+    def schema(self) -> str:
         return f"({', '.join(['bool[] _wanted', *parameters(self.kernel.entry)])}) -> Tensor[]"
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -159,7 +172,10 @@ class Partial(TorchOperator):
 
     def _recorded(self, run: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """A second derivative goes through the whole operator, if that has a gradient."""
-        results = getattr(torch.ops.npugen, self.kernel.name)(*args[1:], **kwargs)
+        name = self.kernel.name
+        if FINGERPRINTS[f"{self.namespace}::{name}"] != self.kernel.entry["fingerprint"]:
+            raise RuntimeError(f"{name} has been replaced since the forward pass")
+        results = getattr(getattr(torch.ops, self.namespace), name)(*args[1:], **kwargs)
         return list(
             itertools.compress(results if isinstance(results, tuple) else [results], args[0])
         )

@@ -148,6 +148,23 @@ cdef class Dispatcher:
     def _classify(self, tuple args, dict kwargs):
         return decode(self.encode(self.arrange(args, kwargs)))
 
+    def _rehearse(self, dict arguments):
+        """Checks a call and runs nothing. Gives its plan, output shapes and packed attributes."""
+        cdef list values = self.arrange((), arguments), arrays = [None] * self.tensors
+        cdef Plan plan = self.find_plan(values)
+        cdef npg_call *call = npg_begin_call(plan.signature, &self.host)
+        cdef Py_ssize_t k
+        if not call:
+            raise MemoryError
+        try:
+            self.bind(call, plan, values, arrays)
+            shapes = []
+            for k in range(self.inputs, self.tensors):
+                shapes.append(as_tuple(call.operands[k].shape, call.operands[k].rank))
+        finally:
+            npg_end_call(call)
+        return plan, shapes, values[self.tensors :]
+
     cdef Plan find_plan(self, list values):
         """Most calls are like the one before, and need no key of their own."""
         cdef Py_ssize_t k
@@ -217,9 +234,7 @@ cdef class Dispatcher:
             code |= (<Labelled>value).format_code << FORMAT_SHIFT
         return code
 
-    cdef object run(self, npg_call *call, Plan plan, list values, list outs):
-        cdef list arrays = [None] * self.tensors
-        shared_shape = self._shared_shape(values) if plan.has_blocked_labels else None
+    cdef inline int bind(self, npg_call *call, Plan plan, list values, list arrays) except -1:
         for k in range(self.inputs):
             if values[k] is not None:
                 arrays[k] = self.give_input(call, plan, k, values[k])
@@ -229,6 +244,12 @@ cdef class Dispatcher:
             elif call.attrs[k - self.tensors].length < 0:
                 raise TypeError(f"{self.name}: the attribute '{self.names[k]}' is missing")
         check(call, npg_bind(call))
+        return 0
+
+    cdef object run(self, npg_call *call, Plan plan, list values, list outs):
+        cdef list arrays = [None] * self.tensors
+        shared_shape = self._shared_shape(values) if plan.has_blocked_labels else None
+        self.bind(call, plan, values, arrays)
         self.give_outputs(call, plan, values, outs, arrays)
         for k in range(self.tensors if plan.has_layouts else 0):
             if plan.laid_out[k] is not True or not isinstance(values[k], Labelled):

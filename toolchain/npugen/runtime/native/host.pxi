@@ -1,5 +1,8 @@
 # The C side of a call, and the process's one pool and allocator.
 
+cdef extern from "npugen/glibc.h":
+    pass
+
 cdef extern from "npugen/host/launch.h" nogil:
     enum:
         NPG_MAX_RANK, NPG_OK, NPG_INDEX_ERROR, NPG_NO_MEMORY, NPG_IN_PLACE

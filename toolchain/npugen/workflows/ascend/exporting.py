@@ -15,9 +15,11 @@ from npugen.spec import Attribute, Operator, Report, TensorSpec
 from npugen.spec.diagnostics import shown
 from npugen.spec.model import AttrType
 from npugen.spec.operators import plain_data
+from npugen.spec.table import Table
 
 _MSOPGEN_NAMES = {DType.FLOAT32: "float", DType.FLOAT64: "double"}
 _GE_NAMES = {**_MSOPGEN_NAMES, DType.BFLOAT16: "bf16"}
+_ROW_KEYS = {"format": ("format", "format_list"), "type": ("dtype", "data_type_list")}
 _FLAGS = {
     "scalar": "Scalar()",
     "scalar_list": "ScalarList()",
@@ -29,11 +31,16 @@ def msopgen_json(operators: Iterable[Operator], report: Report) -> str:
     prototypes = []
     for operator in operators:
         _warn_of_opdef_keys(operator, report)
+        rows = _rows(operator)
+        inputs, outputs = (
+            [{"name": _name(x), "param_type": _need(x), **rows[x.name]} for x in side.values()]
+            for side in (operator.inputs, operator.outputs)
+        )
         prototype = {
             "op": operator.origin["ascend"],
             "language": "cpp",
-            "input_desc": [_description(operator, spec) for spec in operator.inputs.values()],
-            "output_desc": [_description(operator, spec) for spec in operator.outputs.values()],
+            "input_desc": inputs,
+            "output_desc": outputs,
             "attr": [_attr_description(attr) for attr in operator.attrs.values()],
         }
         prototypes.append({key: value for key, value in prototype.items() if value})
@@ -45,22 +52,32 @@ def _name(spec: TensorSpec | Attribute) -> str:
 
 
 def _need(spec: TensorSpec | Attribute) -> str:
-    is_optional = spec.optional if isinstance(spec, TensorSpec) else spec.default is not None
-    return "optional" if is_optional else "required"
+    if isinstance(spec, TensorSpec):
+        return "dynamic" if spec.dynamic else "optional" if spec.optional else "required"
+    is_required = spec.default is None if spec.required is None else spec.required
+    return "required" if is_required else "optional"
 
 
 def _type(attr: Attribute) -> AttrType:
     return AttrType.INT if attr.type is AttrType.AXIS else attr.type
 
 
-def _description(operator: Operator, spec: TensorSpec) -> dict[str, Any]:
-    dtypes = (column.dtypes[spec.name] for column in operator.columns)
-    return {
-        "name": _name(spec),
-        "param_type": _need(spec),
-        "format": [column.formats[spec.name] for column in operator.columns],
-        "type": [_MSOPGEN_NAMES.get(dtype, dtype) for dtype in dtypes],
-    }
+def _rows(operator: Operator) -> dict[str, dict[str, list[str]]]:
+    """Each tensor's formats and types. Lists that multiply the table stay, unless copied."""
+    table = Table(operator.document)
+    plain: dict[str, dict[str, list[str]]] = {}
+    written: dict[str, dict[str, Any]] = {}
+    for name, spec in operator.tensors.items():
+        dtypes = (column.dtypes[name] for column in operator.columns)
+        plain[name] = {
+            "format": [column.formats[name] for column in operator.columns],
+            "type": [_MSOPGEN_NAMES.get(dtype, dtype) for dtype in dtypes],
+        }
+        written[name] = {}
+        for key, (kind, list_key) in _ROW_KEYS.items():
+            own = list_key if f"{kind}_list" in spec.place.parts else key
+            written[name][own] = table.as_query(name, kind, plain[name][key])
+    return plain if table.copies_a_list else written
 
 
 def _attr_description(attr: Attribute) -> dict[str, Any]:
@@ -70,8 +87,15 @@ def _attr_description(attr: Attribute) -> dict[str, Any]:
         "type": _type(attr),
     }
     if attr.default is not None:
-        description["default_value"] = attr.default
+        description["default_value"] = _pasted(attr.default)
     return description
+
+
+def _pasted(value: Any) -> Any:
+    """msopgen pastes a default into C++ as it stands."""
+    if isinstance(value, tuple):
+        return _braced(str(_pasted(item)) for item in value)
+    return _literal(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _warn_of_opdef_keys(operator: Operator, report: Report) -> None:

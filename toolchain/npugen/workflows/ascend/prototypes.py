@@ -24,12 +24,19 @@ from npugen.spec.yaml_reader import read_yaml
 
 _GROUPS = {"input_desc": "inputs", "output_desc": "outputs", "attr": "attrs"}
 _SPELLINGS: dict[str, Mapping[str, Any]] = {
-    "type": {
+    "dtype": {
         **{dtype.value: dtype for dtype in DType},
         **OTHER_DTYPE_NAMES,
         "bfp16": DType.BFLOAT16,
     },
     "format": {format.lower(): format for format in Format},
+}
+# The keys of a tensor, with the spec's twin of each. A list multiplies the table.
+_ROWS = {
+    "type": "dtype",
+    "data_type_list": "dtype_list",
+    "format": "format",
+    "format_list": "format_list",
 }
 _ATTR_TYPES = {type.replace("_", ""): type for type in AttrType if type is not AttrType.AXIS}
 _ATTR_TYPES["str"] = AttrType.STRING
@@ -139,32 +146,28 @@ class _Reader:
                 message = f"`param_type` is required, optional or dynamic, not {shown(need)}"
                 raise _malformed(message, entry.at("param_type"))
             what = f"the {'attribute' if group == 'attrs' else group[:-1]} {shown(given)}"
-            own = "default_value" if group == "attrs" else "format"
-            self._note_extra_keys(entry, {"name", "param_type", "type", own})
-            if need == "dynamic" or (need == "optional" and group == "outputs"):
-                kind = "a dynamic tensor list" if need == "dynamic" else "optional"
-                self.lacks.append((f"{what}, which is {kind}", entry.at("param_type")))
-            elif data := (self._attribute if group == "attrs" else self._tensor)(entry, what, need):
+            own = {"type", "default_value"} if group == "attrs" else _ROWS
+            self._note_extra_keys(entry, {"name", "param_type", *own})
+            if data := (self._attribute if group == "attrs" else self._tensor)(entry, what, need):
                 name = _legal_name(given, self.names)
                 self.names.add(name)
                 yield name, data | ({"origin": {"ascend": given}} if name != given else {})
 
     def _tensor(self, entry: _Object, what: str, need: str) -> dict[str, Any] | None:
         data: dict[str, Any] = {"shape": UNWRITTEN}
-        for key, ours in (("type", "dtype"), ("format", "format")):
-            values = []
+        for key, ours in _ROWS.items():
+            values, kind = [], ours.removesuffix("_list")
             for word, place in _words(entry, key):
-                values.append(
-                    _SPELLINGS[key].get(re.sub(r"^(ge::)?(dt_|format_)", "", word.lower()))
-                )
-                if values[-1] is None:
-                    self.lacks.append((f"{what}, which has the {key} {shown(word)}", place))
+                plain = re.sub(r"^(ge::)?(dt_|format_)", "", word.lower())
+                if plain not in _SPELLINGS[kind]:
+                    self.lacks.append((f"{what}, which has the {kind} {shown(word)}", place))
                     return None
+                values.append(str(_SPELLINGS[kind][plain]))
             if values:
-                data[ours] = list(map(str, values)) if len(values) > 1 else str(values[0])
-        if "dtype" not in data:
+                data[ours] = values if len(values) > 1 or ours != kind else values[0]
+        if data.keys().isdisjoint(("dtype", "dtype_list")):
             raise _malformed(f"{what} has no `type`", entry.place)
-        return data | ({"optional": True} if need == "optional" else {})
+        return data | ({need: True} if need in ("optional", "dynamic") else {})
 
     def _attribute(self, entry: _Object, what: str, need: str) -> dict[str, Any] | None:
         spelled = entry.text("type")
@@ -173,13 +176,11 @@ class _Reader:
             return None
         written = entry.values.get("default_value")
         data: dict[str, Any] = {"type": str(type)}
-        if written not in (None, ""):
+        is_empty_text = written == "" and type is AttrType.STRING and need == "optional"
+        if written not in (None, "") or is_empty_text:
             data["default"] = _default(written, type, entry.at("default_value"))
         if need == ("required" if "default" in data else "optional"):
-            becomes = "a default, so a call may omit it" if "default" in data else "no default"
-            message = f"{what} is {need} but has {becomes}"
-            help = "in a spec, an attribute is optional exactly when it has a default"
-            self.report.warning("not-exchanged", message, entry.at("param_type").span, help)
+            data["required"] = need == "required"
         return data
 
     def _note_extra_keys(self, entry: _Object, known: set[str]) -> None:

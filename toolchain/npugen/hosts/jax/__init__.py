@@ -1,0 +1,1 @@
+"""A build as functions of JAX's arrays."""
