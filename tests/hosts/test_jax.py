@@ -40,6 +40,24 @@ def test_32_bits_stand_for_64_where_jax_has_no_more(lib):
         jax.block_until_ready(ops.lookup(x, jax.numpy.array([-1])))
 
 
+@pytest.mark.parametrize(("dtype", "most"), [("int64", 2**31 - 1), ("uint64", 2**32 - 1)])
+def test_no_high_half_of_an_integer_is_dropped(build_text, dtype, most):
+    ops = build_text(
+        f"""
+op: share
+inputs: {{a: {{shape: ["..."], dtype: {dtype}}}, b: {{shape: ["..."], dtype: a}}}}
+outputs: {{y: {{shape: ["..."], dtype: a}}}}
+compute: y[...] = a[...] * a[...] // b[...]
+"""
+    ).register_jax()
+    a = np.array([[3, 2**20], [most, 5]], dtype)
+    for call in (ops.share, jax.jit(ops.share), jax.vmap(ops.share)):
+        np.testing.assert_array_equal(call(a, a), a)
+        with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="'y' needs 64 bits"):
+            jax.block_until_ready(call(a, np.array([[1, 1], [most, 1]], dtype)))
+    assert ops.share(np.array(2**30, dtype), np.array(2**40, dtype)) == 2**20
+
+
 def test_subnormal_numbers_are_kept(other_build):
     x = np.float32([1e-42, 3e-39])
     y = jax.jit(other_build("twice", "x[...] * 2").register_jax().twice)(x)

@@ -60,6 +60,32 @@ static inline void npg_xla_give(npg_call *call, int64_t position, const npg_xla_
     npg_give_dense(operand, buffer->data + offset);
 }
 
+/* JAX keeps only the low half of each element of such an output. */
+static inline int32_t npg_xla_check_halves(npg_call *call, int64_t position,
+                                           const npg_xla_buffer *buffer) {
+    const npg_parameter *parameter = &call->signature->parameters[position];
+    bool is_signed = parameter->dtype.kind == NPG_KIND_INT;
+    int64_t count = 1;
+    for (int64_t axis = 0; axis + 1 < buffer->rank; axis++) count *= buffer->shape[axis];
+    const int64_t *values = (const int64_t *)buffer->data;
+    for (int64_t k = 0; k < count; k++)
+        if (values[k] != (is_signed ? (int32_t)values[k] : (int64_t)(uint32_t)values[k]))
+            return npg_fail(call, "an element of '%s' needs 64 bits; turn on jax_enable_x64",
+                            parameter->name);
+    return NPG_OK;
+}
+
+static inline int32_t npg_xla_check_outputs(npg_call *call, const npg_xla_frame *frame,
+                                            const int64_t *words) {
+    npg_xla_buffer **output = frame->outputs.items;
+    for (int64_t k = call->signature->input_count; k < npg_parameter_count(call->signature); k++) {
+        if (words[k] < 0) continue;
+        if (words[k] % 2 && npg_xla_check_halves(call, k, *output)) return NPG_VALUE_ERROR;
+        output++;
+    }
+    return NPG_OK;
+}
+
 static inline int32_t npg_xla_run(npg_call *call, npg_kernel kernel, const npg_xla_frame *frame,
                                   const int64_t *words, int64_t element) {
     const npg_signature *signature = call->signature;
@@ -90,6 +116,8 @@ static inline void *npg_xla_run_all(const npg_xla_frame *frame, const npg_xla_co
         npg_call *call = npg_begin_call(column->signature, column->host);
         if (!call) return npg_xla_error(frame, NPG_NO_MEMORY, "out of memory");
         int32_t status = npg_xla_run(call, column->kernel, frame, words, element);
+        if (status == NPG_OK && element == count - 1)
+            status = npg_xla_check_outputs(call, frame, words);
         if (status != NPG_OK) error = npg_xla_error(frame, status, call->message);
         npg_end_call(call);
     }

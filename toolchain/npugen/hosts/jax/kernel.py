@@ -126,6 +126,9 @@ def _buffer(shape: Any, dtype: DType) -> Any:
 
 
 def _widened(value: Any, dtype: DType) -> Any:
+    if _is_halved(dtype) and not isinstance(value, jax.Array):
+        # JAX would drop the high halves of NumPy's integers and of Python's.
+        return np.array(value, dtype.numpy, order="C")[..., None].view(f"{dtype.numpy.kind}4")
     low = jnp.asarray(value, jax.dtypes.canonicalize_dtype(dtype.numpy))
     if not _is_halved(dtype):
         return low
