@@ -136,7 +136,11 @@ def survey_of(model, feed):
     return Survey(graph, host, {0: Run(feed, Profile(steps, set(graph.producers)))})
 
 
-def reference_runner(graph, report, passes):
+def in_float64(arrays):
+    return {name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in arrays.items()}
+
+
+def reference_runner(graph, report, passes, float64=False):
     """Runs a fused ONNX graph with no build: fused nodes in NumPy, and others in ONNX Runtime."""
     from onnx import ValueInfoProto, helper, numpy_helper
 
@@ -147,7 +151,8 @@ def reference_runner(graph, report, passes):
     @functools.cache
     def program(node, dtypes):
         operator = passes[fused[node.name].fusion].operator
-        column = next(c for c in operator.columns if all(c.dtypes[n] == t for n, t in dtypes))
+        columns = [c.in_float64() if float64 else c for c in operator.columns]
+        column = next(c for c in columns if all(c.dtypes[n] == t for n, t in dtypes))
         return compile_program(operator, column)
 
     @functools.cache
@@ -161,7 +166,7 @@ def reference_runner(graph, report, passes):
         )
 
     def run(feed):
-        values = weights | feed
+        values = in_float64(weights | feed) if float64 else weights | feed
         for node in graph.sorted_nodes():
             if node.source is None:
                 operator = passes[fused[node.name].fusion].operator

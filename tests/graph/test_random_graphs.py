@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from graph.layers import Layers
-from graphs import passes_of, reasons, reference_runner, run_onnx, session_of, specs_of
+from graphs import in_float64, passes_of, reasons, reference_runner, run_onnx, session_of, specs_of
 
 from npugen.graph.fuse import fuse
 from npugen.graph.inference import Inference
@@ -21,8 +21,12 @@ pytest.importorskip("onnxruntime")
 
 FIRST = int(os.environ.get("NPUGEN_FIRST_GRAPH_SEED", "0"))
 SEEDS = int(os.environ.get("NPUGEN_GRAPH_SEEDS", "60"))
-# A cosine of a running sum, and a resized axis of size 1.
-ONCE_FAILED = [50653, 50944]
+ONCE_FAILED = [
+    50653,  # A cosine of a running sum.
+    50944,  # A resized axis of size 1.
+    60141,  # An infinite weight on a convolution's padding.
+    60520,  # A sine of a large sum.
+]
 RUN_AT = [{"A": 1, "B": 17}, {"A": 19, "B": 2}, {"A": 4, "B": 1}]
 UNARY = ["Neg", "Abs", "Sin", "Cos", "Tanh", "Sigmoid", "Erf", "Relu", "Softplus", "Softsign"]
 UNARY += ["LeakyRelu", "Elu", "HardSigmoid", "HardSwish", "Gelu", "Identity", "Atan", "Asinh"]
@@ -172,6 +176,14 @@ def assert_close(found, expected, text):
         )
 
 
+def exact_outputs(model, feed):
+    """By ONNX's own evaluator, in float64."""
+    from onnx.reference import ReferenceEvaluator
+
+    weights = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
+    return ReferenceEvaluator(model).run(None, in_float64(weights | feed))
+
+
 @pytest.mark.frameworks
 @pytest.mark.parametrize("seed", [*range(FIRST, FIRST + SEEDS), *ONCE_FAILED])
 def test_lifted_formulas_agree_with_onnx_runtime(seed):
@@ -181,7 +193,19 @@ def test_lifted_formulas_agree_with_onnx_runtime(seed):
     # The host's optimiser breaks a `Pad` with `axes` that stands between transposes.
     host = session_of(drawn.model(), optimized=False)
     for feed in map(drawn.feed, RUN_AT):
-        assert_close(run(feed), host.run(None, feed), text)
+        expected = host.run(None, feed)
+        try:
+            assert_close(run(feed), expected, text)
+        except AssertionError:
+            # One rounding of a sum near 100 moves its sine by 1e-5. That excuses a difference only
+            # if the host itself is that far off, and the formula is right in float64.
+            exact = exact_outputs(drawn.model(), feed)
+            with pytest.raises(AssertionError):
+                assert_close(expected, exact, text)
+            for theirs, wanted in zip(expected, exact, strict=True):
+                np.testing.assert_allclose(theirs, wanted, 1e-3, 1e-3, err_msg=text)
+            wide = reference_runner(graph, report, passes_of(text, "onnx"), float64=True)
+            assert_close(wide(feed), exact, text)
 
 
 @pytest.mark.frameworks

@@ -57,8 +57,10 @@ def reduction(reducer: str, x: Any, axes: Any, keep: Any = True, only: Any = Non
 
 
 def contraction(a: Any, b: Any, axes: Any, only: Any = None) -> Any:
-    """The sum of `a * b` over `axes`. Arrays of one rank never hold all those products."""
-    if isinstance(a, Tensor) or isinstance(b, Tensor):
+    """The sum of `a * b` over `axes`. Finite arrays of one rank never hold all those products."""
+    is_symbolic = isinstance(a, Tensor) or isinstance(b, Tensor)
+    # A zero in `a` leaves a term out only if `b` is finite.
+    if is_symbolic or (only is not None and not np.isfinite(b).all()):
         return reduction("sum", elementwise("mul", a, b), axes, False, only)
     a = a if only is None else guarded(only, a, 0)
     shape, summed = np.broadcast_shapes(a.shape, b.shape), checked_axes(axes, a.ndim)
