@@ -14,7 +14,7 @@ from npugen.runtime.errors import NpugenError
 from npugen.spec import load_specs, specs_from_text
 from npugen.workflows.oracle import Oracle
 from npugen.workflows.samples import Sampler
-from npugen.workflows.testing import ColumnTest, Settings, check_kernels
+from npugen.workflows.testing import CheckOptions, ColumnTest, check_kernels
 from npugen.workflows.tolerance import Expectation
 
 OWN_FUNCTIONS = """
@@ -97,7 +97,9 @@ def test_a_sum_that_cancels_may_differ_and_a_copy_may_not():
 def outcome(kernel, name="softmax", column=0, **settings):
     specs = load_specs([OPS / f"{name}.yaml"])
     operator = specs.operators[name]
-    return ColumnTest(kernel, operator, operator.columns[column], specs, Settings(**settings)).run()
+    return ColumnTest(
+        kernel, operator, operator.columns[column], specs, CheckOptions(**settings)
+    ).run()
 
 
 def softmax(x):
@@ -185,5 +187,5 @@ def test_every_later_bundled_column_passes():
         for name, x in specs.operators.items()
         if x.columns[1:]
     }
-    outcomes = check_kernels(replace(specs, operators=later), Settings())
+    outcomes = check_kernels(replace(specs, operators=later), CheckOptions())
     assert [(x.operator.name, x.column.number, x.failures) for x in outcomes if x.failures] == []

@@ -4,7 +4,7 @@ import numpy as np
 from formulas import spec_text
 
 from npugen.spec import specs_from_text
-from npugen.workflows.testing import ColumnTest, Settings
+from npugen.workflows.testing import CheckOptions, ColumnTest
 
 INPUT = {"shape": ["...", "M", "N"], "dtype": "int32", "broadcast": True}
 SPECS = specs_from_text(
@@ -19,7 +19,7 @@ SPECS = specs_from_text(
 
 def failures_of(kernel):
     operator = SPECS.operators["f"]
-    return ColumnTest(kernel, operator, operator.columns[0], SPECS, Settings()).run().failures
+    return ColumnTest(kernel, operator, operator.columns[0], SPECS, CheckOptions()).run().failures
 
 
 def test_inputs_get_axes_of_1_and_lose_leading_ones():

@@ -12,7 +12,7 @@ from npugen.resources import OPS
 from npugen.spec import Report, Specs, load_specs
 from npugen.spec.source import Text
 from npugen.workflows.samples import Sampler
-from npugen.workflows.testing import ColumnTest, Settings
+from npugen.workflows.testing import CheckOptions, ColumnTest
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
 BUNDLED = load_specs([OPS])
@@ -88,7 +88,7 @@ def test_the_first_column_and_its_gradient_pass_npugen_test(library, name):
     first = Specs({name: replace(spec, columns=spec.columns[:1])}, BUNDLED.reducers)
     specs = with_gradients(first, Report())
     for x in specs.operators.values():
-        settings = Settings(cases=12 if x.name == name else 5)
+        settings = CheckOptions(cases=12 if x.name == name else 5)
         assert ColumnTest(library[x.name], x, x.columns[0], specs, settings).run().failures == []
 
 

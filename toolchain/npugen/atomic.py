@@ -43,3 +43,14 @@ def replacing(path: Path, *, is_durable: bool = True) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise NpugenError(f"cannot write {path}: {error.strerror}") from error
+
+
+def write_new(path: Path, content: bytes) -> bool:
+    """Write a file unless something has its name, and say whether it was written."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+    except FileExistsError:
+        return False
+    return True

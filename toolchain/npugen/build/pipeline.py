@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 import npugen
@@ -15,6 +16,7 @@ from npugen.build.jobs import Jobs
 from npugen.build.kernels import Kernel, KernelBuilder, source_name
 from npugen.build.output import Output, open_output
 from npugen.gradient.link import with_gradients
+from npugen.ir import memo
 from npugen.runtime import _native
 from npugen.runtime.cpu import usable_targets
 from npugen.runtime.manifest import Json, digest, sealed
@@ -74,8 +76,10 @@ def build(
             finished.append(was_compiled)
             progress(len(finished), len(kernels))
 
-        for kernel in kernels:
-            builder.make(kernel, queue, count, has_spare_core=2 * len(kernels) <= jobs)
+        for _, of_operator in groupby(kernels, lambda kernel: kernel.program.name):
+            for kernel in of_operator:
+                builder.make(kernel, queue, count, has_spare_core=2 * len(kernels) <= jobs)
+            memo.forget()
         queue.finish()
         libraries = build_hosts(host_names, entries, chosen, folder, queue)
         queue.finish()

@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from npugen.cli import output
-from npugen.cli.options import AsJson
-from npugen.cli.scopes import ModelPath
+from npugen.cli.options import AsJson, ModelPath
 
 
 def extract(

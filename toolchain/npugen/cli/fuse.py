@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from npugen.cli import output
-from npugen.cli.options import AsJson
-from npugen.cli.scopes import ModelPath
+from npugen.cli.options import AsJson, ModelPath
 
 if TYPE_CHECKING:
     from npugen.graph.fuse import FuseReport

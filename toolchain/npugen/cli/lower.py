@@ -5,11 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from npugen.cli import output
-from npugen.cli.options import AsJson, OperatorNames, SpecPaths, spec_paths
+from npugen.cli.options import AsJson, OperatorNames, SpecPaths, check_choice, spec_paths
 
 if TYPE_CHECKING:
-    from collections.abc import Collection
-
     from npugen.ir.program import Program
     from npugen.runtime.targets import Target
 
@@ -36,9 +34,9 @@ def lower(
     from npugen.runtime.targets import TARGETS
     from npugen.workflows.validate import validate_operators
 
-    _check_choice("--after", after, PASS_NAMES)
+    check_choice("--after", after, PASS_NAMES)
     if target is not None:
-        _check_choice("--target", target, TARGETS)
+        check_choice("--target", target, TARGETS)
     chosen = TARGETS[target or usable_targets()[0]]
     reports = []
     for name, plan in validate_operators(spec_paths(specs), names or ()).plans.items():
@@ -55,11 +53,6 @@ def lower(
         output.print_json(reports[0] if len(reports) == 1 else {"operators": reports})
     else:
         output.echo("\n\n".join(map(_text, reports)))
-
-
-def _check_choice(option: str, value: str, choices: Collection[str]) -> None:
-    if value not in choices:
-        raise typer.BadParameter(f"choose one of {', '.join(choices)}", param_hint=option)
 
 
 def _report(

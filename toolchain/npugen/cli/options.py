@@ -1,6 +1,7 @@
 """Arguments and options that several commands take."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +13,12 @@ if TYPE_CHECKING:
 SpecPaths = Annotated[
     list[Path] | None,
     typer.Argument(metavar="SPECS", help="Spec files or folders.", show_default="ops"),
+]
+ModelPath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL", help="An ONNX model, or a TensorFlow GraphDef or MetaGraphDef."
+    ),
 ]
 OperatorNames = Annotated[
     list[str] | None,
@@ -58,9 +65,13 @@ def host_names(given: list[str] | None) -> list[str]:
 def _names(given: list[str] | None, known: list[str], option: str) -> list[str]:
     names = [name.strip() for item in given or () for name in item.split(",")]
     for name in names:
-        if name not in known:
-            raise typer.BadParameter(f"{name!r} is none of {', '.join(known)}", param_hint=option)
+        check_choice(option, name, known)
     return names
+
+
+def check_choice(option: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise typer.BadParameter(f"{name!r} is none of {', '.join(known)}", param_hint=option)
 
 
 def spec_paths(given: list[Path] | None) -> list[Path]:

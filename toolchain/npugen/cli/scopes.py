@@ -1,22 +1,14 @@
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from npugen.cli import output
-from npugen.cli.options import AsJson
+from npugen.cli.options import AsJson, ModelPath
 
 if TYPE_CHECKING:
     from npugen.graph.scopes import Scope, ScopeTree
-
-ModelPath = Annotated[
-    Path,
-    typer.Argument(
-        metavar="MODEL", help="An ONNX model, or a TensorFlow GraphDef or MetaGraphDef."
-    ),
-]
 
 
 def scopes(

@@ -30,13 +30,13 @@ def test(
 ) -> None:
     """Compile every column, and check it against the reference, examples and finite differences."""
     from npugen.workflows.oracle import load_oracle
-    from npugen.workflows.testing import Settings, check_kernels
+    from npugen.workflows.testing import CheckOptions, check_kernels
     from npugen.workflows.validate import validate_operators
 
     validation = validate_operators(spec_paths(specs), names or (), gradients=not against)
     output.print_diagnostics(validation.diagnostics)
     chosen = _meant_by(against, validation.specs) if against else validation.specs
-    settings = Settings(cases, seed, load_oracle(against) if against else None, rtol, atol)
+    settings = CheckOptions(cases, seed, load_oracle(against) if against else None, rtol, atol)
     with output.progress("Compiling and testing") as progress:
         outcomes = check_kernels(chosen, settings, progress)
     failed = sum(bool(outcome.failures) for outcome in outcomes)

@@ -12,7 +12,7 @@ from npugen.gradient.expressions import Expressions
 from npugen.gradient.normal import normalised
 from npugen.gradient.reverse import Reversal
 from npugen.gradient.shifts import stabilisers
-from npugen.gradient.statements import Formula
+from npugen.gradient.statements import WrittenFormula
 from npugen.gradient.terms import REAL, smooth_reads
 from npugen.gradient.tidy import tidied
 from npugen.gradient.workspace import Workspace, no_gradient, unused
@@ -96,7 +96,7 @@ class Derivation:
             if any(UNKNOWN in size.free for size in space.tensors[tape].shape):
                 message = "nothing says how many turns its loop can take, so they cannot be kept"
                 raise no_gradient(message, reversal.served[tape].span, "clip the range to a size")
-        formula = Formula(space, block, program.words, results)
+        formula = WrittenFormula(space, block, program.words, results)
         requires = (Expressions(space, {}, ()).text(x, {}) for x in dict.fromkeys(space.requires))
         saved = (name for name in savable if any(name in x.reads for x in block))
         return _Derived(formula.text, formula.locals, tuple(requires), tuple(saved))

@@ -39,6 +39,7 @@ from npugen.ir.expr import (
     Read,
     Turn,
     Var,
+    free_in,
     rewriter,
     substitute,
 )
@@ -304,7 +305,7 @@ def _scatter(space: Workspace, term: Term, turns: Sequence[Turn], span: Span | N
     controls = [*term.read.subscripts]
     for step in term.steps:
         controls += [step.start, step.stop] if isinstance(step, Axis) else [step]
-    used = frozenset[Var]({BATCH_INDEX}).union(*(x.free for x in controls))
+    used = free_in([BATCH_INDEX, *controls])
     axes, summed, conditions = list[Axis](), list[Axis](), list[Expr]()
     for step in term.steps:
         if isinstance(step, Expr):

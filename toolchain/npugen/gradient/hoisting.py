@@ -21,6 +21,7 @@ from npugen.ir.expr import (
     Reduction,
     Turn,
     Var,
+    free_in,
     substitute,
     walk,
 )
@@ -90,7 +91,7 @@ class Hoister:
         return replace(stage.target, subscripts=frame.place)
 
     def _frame(self, values: Sequence[Expr], place: Place) -> Frame:
-        used = set[Var]().union(*(x.free for x in (*values, *place.guards)))
+        used = free_in([*values, *place.guards])
         for axis in reversed(place.axes):
             # Where any axis is empty, the values may read out of range.
             if axis.var in used or not is_fixed(axis.start, axis.stop):

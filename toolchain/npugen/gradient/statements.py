@@ -8,12 +8,23 @@ from npugen.gradient.blocks import Assignment, Block, How, Loop, assignments
 from npugen.gradient.expressions import Expressions, Indices
 from npugen.gradient.workspace import Workspace, same
 from npugen.ir.arith.algebra import ZERO
-from npugen.ir.expr import BATCH_INDEX, BATCH_SIZE, TRUE, Axis, Call, Expr, Read, Turn, Var, walk
+from npugen.ir.expr import (
+    BATCH_INDEX,
+    BATCH_SIZE,
+    TRUE,
+    Axis,
+    Call,
+    Expr,
+    Read,
+    Turn,
+    free_in,
+    walk,
+)
 
 _INDENT = "    "
 
 
-class Formula:
+class WrittenFormula:
     """`outputs` have their shapes declared anyway."""
 
     def __init__(
@@ -85,7 +96,7 @@ class Formula:
         if self.space.is_whole(update):
             return []
         uses = update.when, update.target, update.value
-        named = frozenset[Var]().union(*(x.free for x in uses[: 2 + (update.how is How.ADD)]))
+        named = free_in(uses if update.how is How.ADD else uses[:2])
         looped = {x.var for x in update.axes if x.var not in named or not self._is_told(x, uses)}
         for axis in reversed(update.axes):
             looped |= axis.start.free | axis.stop.free if axis.var in looped else set()

@@ -64,7 +64,7 @@ class Constraint:
 
     def _follows(self, inference: Inference, tensors: Mapping[str, str]) -> bool:
         """Whether the rest of the graph asks for it too, as far as that has been worked out."""
-        if "sizes" not in vars(inference):
+        if not inference.has_sizes:
             return False
         shapes = ((inference.sizes.of(tensors[port]), axis) for port, axis in self.ports)
         known = [shape[axis] for shape, axis in shapes if shape and axis is not None]

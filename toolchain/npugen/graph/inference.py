@@ -49,6 +49,11 @@ class Inference:
         """Of the graph as it is when first asked. Sizes are not followed through fused nodes."""
         return EqualSizes(self.graph, self.table, self.type, self.constant)
 
+    @property
+    def has_sizes(self) -> bool:
+        """Whether `sizes`, which takes long on a large graph, has been worked out."""
+        return "sizes" in vars(self)
+
     def _ask(self, question: Callable[[str], _Answer], tensor: str) -> Any:
         stack: list[tuple[dict[str, Any], str, _Answer]] = []
         while True:

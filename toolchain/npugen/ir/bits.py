@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from npugen.ir.expr import Call, Const, Expr, Read, walk
-from npugen.ir.program import Program, Role
+from npugen.ir.expr import Call, Const, Expr, Read
+from npugen.ir.program import Program, Role, tensors_in
 from npugen.runtime.dtypes import DType
 
 
@@ -63,7 +63,7 @@ def _copied_tensors(program: Program) -> dict[str, DType]:
                 elif not (is_copied and _is_zero(part)):
                     inspected.append(part)
                     computed |= {result.tensor} if is_copied else set()
-    computed |= {node.tensor for node in walk(inspected) if isinstance(node, Read)}
+    computed |= tensors_in(*inspected)
     bits = {}
     for name, group in groups.items():
         dtypes = {tensor.dtype for tensor in program.arguments if tensor.name in group}

@@ -20,6 +20,7 @@ from npugen.ir.expr import (
     Reducer,
     Reduction,
     Var,
+    free_in,
     integer,
 )
 from npugen.ir.numbers import Value
@@ -95,7 +96,7 @@ def unused_name(base: str, taken: Iterable[str]) -> str:
 
 def count_of(axes: Sequence[Axis], when: Expr) -> Expr:
     """How many tuples a generator gives."""
-    limits = frozenset[Var]().union(*(axis.start.free | axis.stop.free for axis in axes))
+    limits = free_in(limit for axis in axes for limit in (axis.start, axis.stop))
     if when is TRUE and limits.isdisjoint(axis.var for axis in axes):
         return product(call("max", sub(axis.stop, axis.start), 0) for axis in axes)
     ones = Reduction(Reducer("sum", (ZERO,)), tuple(axes), when, (ONE,))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 from npugen.ir.expr import Call, Cast, Component, Const, Expr, Read
+from npugen.ir.memo import memoized
 from npugen.ir.operations import OPERATIONS, SIMPLE_CYCLES
 
 
@@ -30,7 +29,7 @@ def is_slow(node: Expr) -> bool:
     return node.dtype.is_float and cycles_of(node) > 1
 
 
-@lru_cache(maxsize=1 << 12)
+@memoized
 def is_indexing(node: Expr) -> bool:
     on_indices = not node.dtype.is_float and not isinstance(node, Read | Component)
     return on_indices and all(map(is_indexing, node.operands))

@@ -56,7 +56,7 @@ class Expr(Node):
     @cached_property
     def free(self) -> frozenset[Var]:
         """The variables that the value depends on."""
-        return frozenset().union(*(operand.free for operand in self.operands))
+        return free_in(self.operands)
 
 
 class Const(Expr):
@@ -84,6 +84,16 @@ class Var(Expr):
     @cached_property
     def free(self) -> frozenset[Var]:
         return frozenset({self})
+
+    @property
+    def is_data(self) -> bool:
+        """Whether a kernel's tensors decide it, and not its sizes and counters alone."""
+        return self.kind in (Kind.POINTER, Kind.VALUE)
+
+    @property
+    def is_outer_batch(self) -> bool:
+        """Whether it counts through the outer axes of `...`, which have no stride."""
+        return self.name == OUTER_INDEX.name
 
 
 class Presence(Var):
@@ -206,8 +216,7 @@ class Component(Expr):
 
     @cached_property
     def free(self) -> frozenset[Var]:
-        used = frozenset[Var]().union(*(operand.free for operand in self.operands))
-        return used - {axis.var for axis in self.reduction.axes}
+        return free_in(self.operands) - {axis.var for axis in self.reduction.axes}
 
 
 # A reduction by one of these puts its tuples in the order of their last members.
@@ -242,6 +251,11 @@ OUTER_SIZE = Var(DType.INT64, "...outer", Kind.SIZE)
 
 def integer(value: int) -> Const:
     return Const(DType.INT64, value)
+
+
+def free_in(exprs: Iterable[Expr]) -> frozenset[Var]:
+    """The variables that any of them depends on."""
+    return frozenset().union(*(expr.free for expr in exprs))
 
 
 def walk(roots: Iterable[Expr]) -> Iterator[Expr]:

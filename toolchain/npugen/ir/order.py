@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 
 from npugen.ir import pieces
 from npugen.ir.arith.algebra import call, simplify
 from npugen.ir.arith.prover import in_range, proves
 from npugen.ir.expr import Axis, Expr, Kind, Read, Turn, Var, substitute
+from npugen.ir.memo import memoized
 from npugen.ir.places import evaluations
 from npugen.ir.printer import format_expr
 from npugen.ir.program import Result, Stage
@@ -81,7 +82,7 @@ def find_order(uses: list[Use], axes: Sequence[Axis]) -> list[Turn] | None:
     return None
 
 
-@lru_cache(maxsize=1 << 12)
+@memoized
 def tamed(expr: Expr) -> Expr:
     """With integer attributes taken to be too small to overflow, as the prover needs."""
     attrs = (x for x in expr.free if x.kind is Kind.ATTR and x.dtype is DType.INT64)

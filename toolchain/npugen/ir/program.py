@@ -6,11 +6,11 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import lru_cache
 from itertools import groupby
 from typing import Any, TypeVar
 
 from npugen.ir.expr import BATCH_SIZE, TRUE, Axis, Call, Component, Expr, Read, Turn, Var, walk
+from npugen.ir.memo import memoized
 from npugen.runtime.dtypes import DType
 from npugen.runtime.formats import Format, StoredAxis
 from npugen.spec.diagnostics import Span
@@ -126,7 +126,7 @@ def reads(stage: Stage) -> list[Read]:
     return [node for node in stage_nodes(stage) if isinstance(node, Read)]
 
 
-@lru_cache(maxsize=1 << 12)
+@memoized
 def tensors_read(stage: Stage) -> frozenset[str]:
     return frozenset(read.tensor for read in reads(stage))
 

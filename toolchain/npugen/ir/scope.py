@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 
 from npugen.ir import numbers
+from npugen.ir.arith.algebra import conjuncts
 from npugen.ir.expr import (
     TRUE,
     Axis,
@@ -170,7 +171,7 @@ class Scope:
         """A call is excused if it fails one of the guards that the caller can evaluate."""
         if condition is TRUE:
             return
-        known = filter(None, map(self.for_caller, _conjuncts(guards)))
+        known = filter(None, (self.for_caller(x) for guard in guards for x in conjuncts(guard)))
         excuses = [numbers.call(BOOL, "not", guard) for guard in known]
         condition = reduce(lambda a, b: numbers.call(BOOL, "or", a, b), [*excuses, condition])
         check_size([condition], None)
@@ -185,14 +186,3 @@ def _fits(dtype: DType, value: Expr) -> Expr:
     above = numbers.call(BOOL, "ge", value, integer(int(dtype.lowest)))
     below = numbers.call(BOOL, "le", value, integer(int(min(dtype.highest, INT64.highest))))
     return numbers.call(BOOL, "and", above, below)
-
-
-def _conjuncts(conditions: list[Expr]) -> list[Expr]:
-    found, pending = [], conditions[::-1]
-    while pending:
-        condition = pending.pop()
-        if isinstance(condition, Call) and condition.op == "and":
-            pending += condition.operands[::-1]
-        else:
-            found.append(condition)
-    return found

@@ -7,6 +7,7 @@ from dataclasses import replace
 from npugen.ir.arith.algebra import ZERO
 from npugen.ir.expr import Expr, Kind, Var, rewriter
 from npugen.loops.blocks import map_exprs
+from npugen.loops.nest import twin
 from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 
@@ -39,6 +40,10 @@ class Derived(Var):
     """A size that stands for `value`, which would clutter the loops and the proofs about them."""
 
     value: Expr = ZERO
+
+
+def derived(name: str, value: Expr) -> Derived:
+    return twin(Derived(DType.INT64, name, Kind.SIZE, value=value))
 
 
 def define_sizes(plan: Plan) -> Plan:

@@ -42,6 +42,10 @@ def declared(block: Block) -> list[Var]:
     return list(dict.fromkeys(var for targets in found for var in targets))
 
 
+def changed_in(block: Block) -> frozenset[Var]:
+    return frozenset().union(*(statement.changes for statement in block))
+
+
 def outer_states(block: Block) -> set[Var]:
     """The variables that `block` updates, and that come from outside it."""
     updated = {var for x in statements(block) if isinstance(x, Assign) for var in x.vars}

@@ -18,6 +18,7 @@ from npugen.ir.expr import (
     Expr,
     Reduction,
     Var,
+    free_in,
     substitute,
     walk,
 )
@@ -128,7 +129,7 @@ def _partitioned(
 
     def uses(exprs: Iterable[Expr]) -> frozenset[Var]:
         shown = (substitute(x, dict.fromkeys(hidden, ZERO)) for x in exprs)
-        return own.intersection(frozenset[Var]().union(*(x.free for x in shown)))
+        return own & free_in(shown)
 
     factors = factors_of(term)
     ways = [(term.args[:1], term.args[1:])]

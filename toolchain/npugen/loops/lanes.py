@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 from npugen.ir.arith.algebra import ZERO, add, call, is_tame, replace_in, simplify, sub
 from npugen.ir.arith.polynomial import polynomial, slope
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, rewriter
+from npugen.ir.memo import memoized
 from npugen.loops.blocks import declared, loops, rename, replaced, statements, transform
 from npugen.loops.nest import (
     Allocate,
@@ -162,7 +162,7 @@ class Lanes:
         return _step(offset, var, self.width, aligned)
 
 
-@lru_cache(maxsize=1 << 14)
+@memoized
 def _step(offset: Expr, var: Var, width: int, aligned: frozenset[Var]) -> Expr | None:
     if (plain := slope(offset, var)) is not None:
         return plain

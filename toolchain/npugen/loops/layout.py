@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import lru_cache
 
 from npugen.ir.arith.algebra import ONE, ZERO, add, call, constant, mul
 from npugen.ir.expr import OUTER_SIZE, Expr, Kind, Var, integer
+from npugen.ir.memo import memoized
 from npugen.ir.program import Role, Tensor
 from npugen.loops.blocks import transform
 from npugen.loops.nest import Block, Buffer, Load, Statement, Store
@@ -100,7 +100,7 @@ def flattened(block: Block) -> Block:
     return transform(block, rule)
 
 
-@lru_cache(maxsize=1 << 14)
+@memoized
 def _flat(node: Expr) -> Expr:
     node = node.with_operands(tuple(map(_flat, node.operands)))
     if isinstance(node, Load):

@@ -19,7 +19,7 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from npugen.ir.arith.algebra import ONE, ZERO, add, call, is_call_wide, mul, replace_in, select, sub
-from npugen.ir.expr import TRUE, Axis, Expr, Kind, Reducer, Var, walk
+from npugen.ir.expr import TRUE, Axis, Expr, Kind, Reducer, Var, free_in, walk
 from npugen.ir.program import Role
 from npugen.runtime.dtypes import DType
 from npugen.runtime.formats import Format, StoredAxis
@@ -144,8 +144,7 @@ class Statement:
 
     @cached_property
     def mentions(self) -> frozenset[Var]:
-        own = (expr.free for expr in self.exprs)
-        return frozenset[Var]().union(*own, *(child.mentions for child in self.children))
+        return free_in(self.exprs).union(*(child.mentions for child in self.children))
 
     @cached_property
     def accesses(self) -> tuple[Load | Store, ...]:

@@ -57,6 +57,10 @@ class Plan:
         known = {**self.program.tensors, **{tensor.name: tensor for tensor in tensors}}
         return replace(self, program=replace(self.program, stages=tuple(stages), tensors=known))
 
+    def replacing_stage(self, old: Stage, *new: Stage, tensors: Iterable[Tensor] = ()) -> Plan:
+        stages = (y for x in self.program.stages for y in (new if x is old else (x,)))
+        return self.with_stages(stages, tensors)
+
     def replacing(self, old: Statement, *new: Statement) -> Plan:
         return replace(self, body=replaced(self.body, old, new))
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from npugen.ir.arith.algebra import is_call_wide
-from npugen.ir.expr import Component, Expr, Read, Var
+from npugen.ir.expr import Component, Expr, Read, Var, free_in
+from npugen.ir.memo import memoized
 from npugen.ir.program import Role
 from npugen.loops.blocks import declared, outer_states, statements
 from npugen.loops.nest import (
@@ -70,8 +70,7 @@ class _Verifier:
                 self.block(statement.children, scope, vector)
 
     def _undefined(self, statement: Statement, scope: set[Var]) -> Iterator[str]:
-        used = frozenset[Var]().union(*(expr.free for expr in statement.exprs))
-        for var in used - scope - self.lazy:
+        for var in free_in(statement.exprs) - scope - self.lazy:
             # Until storage is planned, no local has an `Allocate`.
             is_given = isinstance(var, Buffer) and var not in self.allocated
             if not (is_given or is_call_wide(var)):
@@ -102,7 +101,7 @@ def _mistyped(statement: Statement) -> Iterator[str]:
     yield from filter(None, map(_fault_in, statement.exprs))
 
 
-@lru_cache(maxsize=1 << 14)
+@memoized
 def _fault_in(node: Expr) -> str | None:
     if isinstance(node, Read | Component):
         return f"a {type(node).__name__} is left over from the stages"

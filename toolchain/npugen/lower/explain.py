@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from npugen.ir.arith.algebra import all_of
-from npugen.ir.expr import OUTER_INDEX, TRUE
+from npugen.ir.expr import TRUE
 from npugen.ir.program import Program, Role, written
 from npugen.loops.blocks import loops, statements
 from npugen.loops.nest import (
@@ -66,7 +66,7 @@ def _path(block: Block, name: str) -> list[Statement]:
 
 
 def _listed(nest: Sequence[Loop]) -> str:
-    return ", ".join(f"`{loop.var.name}`" for loop in nest if loop.var.name != OUTER_INDEX.name)
+    return ", ".join(f"`{loop.var.name}`" for loop in nest if not loop.var.is_outer_batch)
 
 
 def _inside(around: Sequence[Loop]) -> str:

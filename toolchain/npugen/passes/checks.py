@@ -38,7 +38,7 @@ from npugen.ir.expr import (
     Kind,
     Ranked,
     Read,
-    Var,
+    free_in,
     rewriter,
     walk,
 )
@@ -203,7 +203,7 @@ def _within(subscript: Expr, size: Expr, upper: bool) -> Expr:
 
 def _check_stage(values: Sequence[Expr], axes: Sequence[Axis]) -> CheckStage:
     """Loops only over what the condition depends on; an empty other axis excuses it."""
-    used = set[Var]().union(*(value.free for value in values))
+    used = free_in(values)
     kept: list[Axis] = []
     excuses = []
     for axis in reversed(axes):

@@ -102,7 +102,7 @@ def _is_picked(subscript: Expr) -> bool:
     is_counted = any(
         isinstance(x, Var) and x.kind is Kind.INDEX for x in polynomial(subscript).atoms
     )
-    return not is_counted and any(x.kind in (Kind.POINTER, Kind.VALUE) for x in subscript.free)
+    return not is_counted and any(x.is_data for x in subscript.free)
 
 
 def _without_needless_select(node: Expr) -> Expr:

@@ -27,6 +27,7 @@ from npugen.ir.expr import (
     Expr,
     Reduction,
     Var,
+    free_in,
     rewriter,
     substitute,
     walk,
@@ -175,8 +176,7 @@ def best_of(
     """
     label, value = reduction.values
     extents = [call("max", sub(axis.stop, axis.start), 0) for axis in reduction.axes]
-    inner_limits = frozenset[Var]().union(*(extent.free for extent in extents[1:]))
-    numbered = inner_limits.isdisjoint(axis.var for axis in reduction.axes)
+    numbered = free_in(extents[1:]).isdisjoint(axis.var for axis in reduction.axes)
     position: Expr = ZERO
     for axis, extent in zip(reduction.axes, extents, strict=True) if numbered else ():
         position = add(mul(position, extent), sub(axis.var, axis.start))

@@ -52,7 +52,7 @@ class Nesting:
         return names.index(str(name))
 
     def _names(self, is_legal: Callable[[Loop], bool]) -> list[str]:
-        return [x.var.name for x in self.loops if is_legal(x) and x.var.name != OUTER_INDEX.name]
+        return [x.var.name for x in self.loops if is_legal(x) and not x.var.is_outer_batch]
 
     def _unmarked(self, directive: Directive, name: str | int) -> int:
         at = self.find(directive, name)
@@ -186,7 +186,7 @@ class Nesting:
 
 
 def _can_fuse(outer: Loop, inner: Loop) -> bool:
-    named = outer.var.name != OUTER_INDEX.name
+    named = not outer.var.is_outer_batch
     return named and outer.order is inner.order and outer.var not in inner.control
 
 

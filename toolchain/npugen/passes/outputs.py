@@ -75,7 +75,9 @@ def _light_and_shared(program: Program) -> set[str]:
 
     They are made in any call, since stages under different conditions could not share loops.
     """
-    heavy = {x for stage in program.stages if _is_heavy(program, stage) for x in written(stage)}
+    heavy = {
+        x for stage in program.stages if _has_contraction(program, stage) for x in written(stage)
+    }
     size = 0
     while size < (size := len(heavy)):
         heavy.update(x for y in program.stages if heavy & tensors_read(y) for x in written(y))
@@ -85,7 +87,7 @@ def _light_and_shared(program: Program) -> set[str]:
     return {x for x in names if len(needs[x]) > 1 or (needs[x] and x in looped)} - heavy
 
 
-def _is_heavy(program: Program, stage: Stage) -> bool:
+def _has_contraction(program: Program, stage: Stage) -> bool:
     """Whether it has more loops than any tensor that it touches has axes."""
     touched = program.tensors.keys() & {*written(stage), *tensors_read(stage)}
     rank = max((len(program.tensors[name].shape) for name in touched), default=0)

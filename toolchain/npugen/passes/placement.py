@@ -11,9 +11,9 @@ from npugen.ir.arith.algebra import ZERO, add, call, is_tame, replace_in, sub
 from npugen.ir.arith.intervals import bound, greatest
 from npugen.ir.arith.prover import in_range, proves
 from npugen.ir.expr import TRUE, Axis, Expr, Kind, Turn, Var
-from npugen.ir.program import Directive, Program, Result, Role, Stage, reads, tensors_read, written
+from npugen.ir.program import Directive, Program, Result, Role, Stage, tensors_read, written
 from npugen.loops.arguments import STORE_IS_NEW
-from npugen.loops.blocks import loops, nodes, redirected, rename, transform
+from npugen.loops.blocks import changed_in, loops, nodes, redirected, rename, transform
 from npugen.loops.nest import (
     Allocate,
     Block,
@@ -81,7 +81,7 @@ class _Placer:
         wishes: dict[Stage, Directive] = {}
         for stage in (stage for stage in self.stages if not isinstance(stage, CheckStage)):
             places = [d for d in directives_of(self.plan.program, stage) if is_placement(d)]
-            used = {read.tensor for read in reads(stage)}
+            used = tensors_read(stage)
             followed = [wish for other, wish in wishes.items() if used & set(written(other))]
             followed = followed if why_fixed(self.plan.program, stage) is None else []
             for wish in places or [d for d in followed if d.args[0] not in written(stage)]:
@@ -165,7 +165,7 @@ class _Placer:
     def _region(self, stage: Stage, site: list[Loop]) -> dict[Var, tuple[Expr, Expr]]:
         """The start and extent of each axis that one iteration of the site needs only part of."""
         inner = [loop.axis for loop in loops(site[-1].body)]
-        unknown = frozenset[Var]().union(*(statement.changes for statement in site[-1].body))
+        unknown = changed_in(site[-1].body)
         unknown |= {self.buffers[name] for name in written(stage)}
         known = [*self.plan.facts, *(fact for loop in site for fact in in_range(loop.axis))]
         found = [node for node in nodes(site[-1].body) if isinstance(node, Load)]
@@ -213,19 +213,20 @@ def _extreme(
     for subscript in subscripts:
         end = bound(subscript, inner, upper=upper)
         # A region must not depend on data, which may itself be computed somewhere inside.
-        if end is None or not is_tame(end) or end.free & unknown or any(map(_is_data, end.free)):
+        if (
+            end is None
+            or not is_tame(end)
+            or end.free & unknown
+            or any(x.is_data for x in end.free)
+        ):
             return None
         best = end if best is None else call("max" if upper else "min", best, end)
     return best
 
 
-def _is_data(var: Var) -> bool:
-    return var.kind in (Kind.POINTER, Kind.VALUE)
-
-
 def _largest(extent: Expr, size: Expr, around: Sequence[Axis]) -> Expr:
     """A size for the buffer that serves every iteration."""
-    most = greatest(extent, around, lambda var: var in size.free or not _is_data(var))
+    most = greatest(extent, around, lambda var: var in size.free or not var.is_data)
     if most is None:
         return size
     # A fixed size lets a small buffer live in registers.
@@ -270,7 +271,7 @@ def _continues(first: Stage, second: Stage) -> bool:
     same_axes = [(a.var.name, a.stop) for a in first.axes] == [
         (a.var.name, a.stop) for a in second.axes
     ]
-    independent = names.isdisjoint(read.tensor for read in reads(second))
+    independent = names.isdisjoint(tensors_read(second))
     is_plain = all(type(x) is Stage and (x.turns, x.when) == ((), TRUE) for x in (first, second))
     return is_plain and same_axes and independent and names == set(written(second))
 

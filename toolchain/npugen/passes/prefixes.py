@@ -26,7 +26,18 @@ from npugen.ir.arith.algebra import (
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.arith.prover import in_range, proves
 from npugen.ir.builder import Builder
-from npugen.ir.expr import TRUE, Axis, Cast, Component, Expr, Reduction, Turn, Var, substitute
+from npugen.ir.expr import (
+    TRUE,
+    Axis,
+    Cast,
+    Component,
+    Expr,
+    Reduction,
+    Turn,
+    Var,
+    free_in,
+    substitute,
+)
 from npugen.ir.places import evaluations
 from npugen.ir.program import Result, Stage, map_stage, shared_turns, tensors_in, written
 from npugen.ir.reducers import ARG_EXTREMA
@@ -79,7 +90,7 @@ def _prefix(plan: Plan, stage: Stage, fold: Reduction, around: Sequence[Axis]) -
     if len(fold.axes) > 1 or fold.reducer.sorts or isinstance(fold.reducer, Monoid):
         return None
     (own,), whole = fold.axes, Component(fold.values[0].dtype, fold, 0)
-    terms = frozenset[Var]().union(*(x.free for x in (fold.when, *fold.values)))
+    terms = free_in([fold.when, *fold.values])
     tensors = tensors_in(whole)
     depth = turns_needed(plan.program.stages, stage, tensors)
     axes = [x for x in around[depth:] if x.var in whole.free]

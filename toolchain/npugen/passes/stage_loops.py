@@ -8,7 +8,6 @@ from dataclasses import replace
 from npugen.ir.arith.algebra import ZERO, add, all_of, call, conjuncts, constant, is_fixed, select
 from npugen.ir.arith.intervals import bound
 from npugen.ir.expr import (
-    OUTER_INDEX,
     TRUE,
     Axis,
     Component,
@@ -106,7 +105,7 @@ def memory_order(
     def key(axis: Axis) -> tuple[bool, int, bool, int]:
         is_short = not inner and 0 < (constant(axis.stop) or 0) <= SHORT_AXIS
         unsorted = sum(axis.var not in x.free for x in sorts)
-        return axis.var.name != OUTER_INDEX.name, unsorted, is_short, best.get(axis.var, -1)
+        return not axis.var.is_outer_batch, unsorted, is_short, best.get(axis.var, -1)
 
     return tuple(sorted(axes, key=key))
 

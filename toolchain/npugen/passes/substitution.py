@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from npugen.ir.arith.algebra import all_of, call, replace_in, select, simplify
 from npugen.ir.expr import Axis, Component, Const, Expr, Read, Reduction, Var, rewriter, walk
-from npugen.ir.program import Program, Result, Role, Stage, tensors_read, written
+from npugen.ir.program import Program, Result, Role, Stage, tensors_in, tensors_read, written
 from npugen.loops.nest import twin
 
 # Passes recurse over expressions, so a chain of stages may not grow into one of any depth.
@@ -27,11 +27,11 @@ def expander(program: Program) -> Callable[[Expr], Expr]:
     steps = [(written(stage), inliner([stage], set())) for stage in reversed(plain)]
 
     def expand(expr: Expr) -> Expr:
-        used = {node.tensor for node in walk([expr]) if isinstance(node, Read)}
+        used = tensors_in(expr)
         for names, step in steps:
             if expr.depth <= DEEPEST and not used.isdisjoint(names):
                 expr = step(expr)
-                used = {node.tensor for node in walk([expr]) if isinstance(node, Read)}
+                used = tensors_in(expr)
         return expr
 
     return expand

@@ -23,7 +23,7 @@ from npugen.ir.arith.algebra import (
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.arith.prover import in_range, proves
 from npugen.ir.builder import Builder, copy_stage, fold, unused_name
-from npugen.ir.expr import Axis, Call, Expr, Read, Turn, Var, walk
+from npugen.ir.expr import Axis, Call, Expr, Read, Turn, Var, free_in, walk
 from npugen.ir.places import Place, evaluations
 from npugen.ir.printer import format_expr
 from npugen.ir.program import (
@@ -77,7 +77,7 @@ def _as_sum(stage: Stage) -> Stage:
             pass
         case _:
             return stage
-    own = frozenset[Var]().union(stage.when.free, *(x.free for x in result.subscripts))
+    own = free_in([stage.when, *result.subscripts])
     depth = [x for x in stage.axes if x.var not in own]
     is_plain = (
         old is result.element and old.dtype.is_float and result.tensor not in tensors_in(term)

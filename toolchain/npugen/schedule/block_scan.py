@@ -7,16 +7,15 @@ from functools import partial
 
 from npugen.ir.arith.algebra import ZERO, add, call, cast, constant, mul, sub
 from npugen.ir.builder import Builder, Element
-from npugen.ir.expr import TRUE, Axis, Component, Expr, Kind, integer, substitute, walk
+from npugen.ir.expr import TRUE, Axis, Component, Expr, integer, substitute, walk
 from npugen.ir.places import outermost_folds
 from npugen.ir.program import Stage, Update, map_stage, stage_nodes, written
-from npugen.loops.arguments import Derived
-from npugen.loops.nest import fresh, twin
+from npugen.loops.arguments import derived
+from npugen.loops.nest import fresh
 from npugen.loops.plan import Plan, fixed_part, has_sort, is_rectangular
 from npugen.passes.monoids import COMBINERS, may_reorder_to_nan
 from npugen.passes.prefixes import widened_sum
 from npugen.passes.substitution import Instantiation, with_fresh_indices
-from npugen.runtime.dtypes import DType
 from npugen.schedule.transformation import (
     Illegal,
     Level,
@@ -35,7 +34,7 @@ def block_scan(plan: Plan, stage: Stage, length: int) -> Plan:
     along, folds = _prefixes(stage)
     # The last block is never empty, so a total has no term that an exclusive prefix would not.
     whole = call("floordiv", call("max", sub(along.stop, 1), 0), length)
-    block = _axis("block", twin(Derived(DType.INT64, "BLOCKS", Kind.SIZE, value=whole)))
+    block = _axis("block", derived("BLOCKS", whole))
     covered = mul(block.stop, length)
     builder = Builder(plan.program)
     earlier = {x: _earlier(builder, widened_sum(x), stage.axes, block, length) for x in folds}
@@ -57,10 +56,9 @@ def block_scan(plan: Plan, stage: Stage, length: int) -> Plan:
         piece(block.var, block, _axis(name, integer(length))),
         piece(block.stop, _axis(name, sub(along.stop, covered))),
     ]
-    new = [*map(with_fresh_indices, new)]
-    stages = [x for each in plan.program.stages for x in (new if each is stage else [each])]
     results = (replace(builder.tensors[x], mutable=True) for x in written(stage))
-    plan = plan.with_stages(stages, [*builder.tensors.values(), *results])
+    tensors = [*builder.tensors.values(), *results]
+    plan = plan.replacing_stage(stage, *map(with_fresh_indices, new), tensors=tensors)
     return plan.assuming([call("lt", covered, along.stop)])
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from npugen.ir.arith.algebra import ZERO, add, call, ceildiv, mul, sub
-from npugen.ir.expr import FALSE, OUTER_INDEX, TRUE, Expr, integer
+from npugen.ir.expr import FALSE, TRUE, Expr, integer
 from npugen.loops.blocks import copy_of, loops, rename
 from npugen.loops.nest import (
     Allocate,
@@ -47,7 +47,7 @@ def rows_of(columns: Loop) -> Loop | None:
 
 def _outer_batch(fold: Fold) -> Loop | None:
     match fold.body:
-        case [Loop(mode=Mode.SERIAL, body=[Loop()]) as loop] if loop.var.name == OUTER_INDEX.name:
+        case [Loop(mode=Mode.SERIAL, body=[Loop()]) as loop] if loop.var.is_outer_batch:
             return loop if loop.when is TRUE else None
     return None
 

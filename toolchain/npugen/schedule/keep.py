@@ -11,7 +11,6 @@ from npugen.loops.arguments import STORE_IS_NEW, AttrValue, Constancy
 from npugen.loops.plan import Packing, Plan
 from npugen.runtime.dtypes import DType
 from npugen.schedule.inline import is_local
-from npugen.schedule.tiling import with_stage
 from npugen.schedule.transformation import Level, require, transformation
 
 
@@ -41,4 +40,4 @@ def keep(plan: Plan, stage: Stage) -> Plan:
     is_whole = all(not x.broadcast and x.shape[:1] != (OUTER_SIZE,) for x in inputs)
     require(inputs and is_settled and is_whole, "sizes that its own inputs give")
     facts = (Constancy(DType.BOOL, f"{x.name}_constant", Kind.ATTR, tensor=x.name) for x in inputs)
-    return with_stage(plan, stage, replace(stage, when=STORE_IS_NEW)).assuming(facts)
+    return plan.replacing_stage(stage, replace(stage, when=STORE_IS_NEW)).assuming(facts)

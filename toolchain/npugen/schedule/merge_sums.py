@@ -27,7 +27,7 @@ def merge_sums(plan: Plan, stage: Stage, fold: Expr) -> Plan:
     )
     whole = replace(part, axes=outer.axes + part.axes, when=call("and", outer.when, part.when))
     new = map_stage(stage, partial(substitute, values={fold: replace(fold, reduction=whole)}))
-    return plan.with_stages(new if x is stage else x for x in plan.program.stages)
+    return plan.replacing_stage(stage, new)
 
 
 def _is_sum(value: Expr | None) -> TypeGuard[Component]:

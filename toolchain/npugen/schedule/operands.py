@@ -31,7 +31,7 @@ from npugen.ir.arith.algebra import (
 from npugen.ir.arith.intervals import bound
 from npugen.ir.arith.polynomial import Polynomial, polynomial, sort_key
 from npugen.ir.arith.prover import in_range, proves
-from npugen.ir.expr import Axis, Expr, Kind, Read, Turn, Var, walk
+from npugen.ir.expr import Axis, Expr, Kind, Read, Turn, Var, free_in, walk
 from npugen.ir.program import Result, Stage
 from npugen.loops.names import stem_of
 from npugen.loops.nest import fresh
@@ -57,7 +57,7 @@ def readable_if(
     blocked = {x.axis for x in tensor.stored_axes if x.part != "whole"}
 
     def is_mixed(*exprs: Expr) -> bool:
-        used = frozenset[Var]().union(*(x.free for x in exprs))
+        used = free_in(exprs)
         return all(any(x.var in used for x in axes) for axes in (own, depth))
 
     assumed = []
@@ -116,7 +116,7 @@ def packed(
 
 
 def _indices(window: Polynomial) -> frozenset[Var]:
-    return frozenset[Var]().union(*(atom.free for atom in window.atoms))
+    return free_in(window.atoms)
 
 
 def _name_of(window: Polynomial, indices: Collection[Var]) -> str:

@@ -25,7 +25,7 @@ from npugen.ir.program import Stage, map_stage
 from npugen.loops.names import stem_of
 from npugen.loops.nest import twin
 from npugen.loops.plan import Phase, Plan, is_rectangular
-from npugen.schedule.tiling import require_open, with_stage
+from npugen.schedule.tiling import require_open
 from npugen.schedule.transformation import Fixed, Level, require, require_within, transformation
 
 
@@ -50,7 +50,7 @@ def split_phases(plan: Plan, stage: Stage, period: Fixed, axis: int) -> Plan:
     part = Axis(old.var, ZERO, ceildiv(sub(old.stop, phase.var), period))
     axes = tuple(part if x.var is old.var else x for x in new.axes)
     new = replace(new, axes=axes, turns=(*new.turns, phase))
-    return with_stage(plan, stage, new).assuming([call("ge", period, 1)])
+    return plan.replacing_stage(stage, new).assuming([call("ge", period, 1)])
 
 
 def _stepped(expr: Expr, index: Var, period: Expr, first: Expr) -> Expr:

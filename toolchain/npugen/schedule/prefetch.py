@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from npugen.ir.arith.algebra import ZERO, add, call, ceildiv, mul, product, replace_in, select, sub
 from npugen.ir.arith.polynomial import polynomial, slope
-from npugen.ir.expr import FALSE, TRUE, Expr, Var, integer, walk
+from npugen.ir.expr import FALSE, TRUE, Expr, integer, walk
 from npugen.ir.program import Role
-from npugen.loops.blocks import accesses, loops, loops_around
+from npugen.loops.blocks import accesses, changed_in, loops, loops_around
 from npugen.loops.layout import Stride
 from npugen.loops.nest import If, Load, Loop, Mode, Order, Prefetch
 from npugen.loops.plan import Plan
@@ -74,7 +74,7 @@ def _as_one_stream(offset: Expr, rows: Loop, host: Loop, lanes: int) -> Expr:
 
 def loads_of(loop: Loop) -> list[Load]:
     """Of inputs, where the place is known as a turn starts, and not those of loops inside."""
-    inner = frozenset[Var]().union(*(statement.changes for statement in loop.body))
+    inner = changed_in(loop.body)
     found = (x for x in accesses(loop.body) if isinstance(x, Load) and x.buffer.role is Role.INPUT)
     return [x for x in found if loop.var in x.free and inner.isdisjoint(x.free)]
 

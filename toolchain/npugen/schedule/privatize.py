@@ -7,7 +7,7 @@ from functools import partial
 
 from npugen.ir.arith.algebra import add, call, is_fixed, mul, product
 from npugen.ir.builder import Builder, copy_stage, index, unused_name
-from npugen.ir.expr import TRUE, Call, Component, Expr, Kind, Read, Reduction, substitute
+from npugen.ir.expr import TRUE, Call, Component, Expr, Read, Reduction, substitute
 from npugen.ir.numbers import Value
 from npugen.ir.program import (
     Result,
@@ -21,12 +21,11 @@ from npugen.ir.program import (
 )
 from npugen.ir.promotion import Type
 from npugen.ir.reducers import built_in
-from npugen.loops.arguments import Derived
+from npugen.loops.arguments import derived
 from npugen.loops.nest import twin
 from npugen.loops.plan import Plan, fixed_part, is_rectangular
 from npugen.passes.monoids import plain_monoid
 from npugen.passes.substitution import with_fresh_indices
-from npugen.runtime.dtypes import DType
 from npugen.schedule.transformation import Illegal, Level, require, transformation
 
 _REDUCERS = {"add": "sum", "min": "min", "max": "max"}
@@ -45,8 +44,8 @@ def privatize(plan: Plan, stage: Stage) -> Plan:
     room = call(
         "floordiv", updates, mul(call("max", product(target.shape), 1), _UPDATES_AN_ELEMENT)
     )
-    count = _size("PARTS", call("min", call("max", room, 1), _MOST_PARTS))
-    length = _size("PART", call("floordiv", call("max", turn.stop, 0), count.value))
+    count = derived("PARTS", call("min", call("max", room, 1), _MOST_PARTS))
+    length = derived("PART", call("floordiv", call("max", turn.stop, 0), count.value))
     part, typed = index("part", count), built_in(_REDUCERS[op], (Value(term, Type(term.dtype)),))
     require(typed.values == (term,), "terms that add up in their own type")
 
@@ -70,8 +69,7 @@ def privatize(plan: Plan, stage: Stage) -> Plan:
     rest = replace(stage, turns=(replace(turn, start=mul(count, length)),))
     first, last = (replace(x, when=fixed_part(stage.when)) for x in (cleared, merged))
     new = [*map(with_fresh_indices, (first, parts, last)), rest]
-    stages = [x for each in plan.program.stages for x in (new if each is stage else [each])]
-    return plan.with_stages(stages, [copies]).assuming([call("ge", room, 2)])
+    return plan.replacing_stage(stage, *new, tensors=[copies]).assuming([call("ge", room, 2)])
 
 
 def _accumulation(plan: Plan, stage: Stage) -> tuple[str, Expr]:
@@ -87,7 +85,3 @@ def _accumulation(plan: Plan, stage: Stage) -> tuple[str, Expr]:
             if old is result.element and result.tensor not in others and is_sized:
                 return op, term
     raise Illegal("an update along one axis that only adds, or takes a minimum or a maximum")
-
-
-def _size(name: str, value: Expr) -> Derived:
-    return twin(Derived(DType.INT64, name, Kind.SIZE, value=value))

@@ -7,9 +7,9 @@ from functools import partial
 
 from npugen.ir.arith.algebra import ONE, add, mul, replace_in, sub
 from npugen.ir.arith.polynomial import polynomial
-from npugen.ir.expr import Cast, Expr, Var, integer
+from npugen.ir.expr import Cast, Expr, integer
 from npugen.ir.program import Role
-from npugen.loops.blocks import accesses
+from npugen.loops.blocks import accesses, changed_in
 from npugen.loops.layout import MOST_FIELDS, field_count, stride
 from npugen.loops.nest import (
     Allocate,
@@ -52,7 +52,7 @@ def _through_records(block: Block, moves: Moves) -> Block:
     inner = partial(_through_records, moves=moves)
     block = tuple(x.map_blocks(inner) if isinstance(x, Fold) else x for x in block)
     for locate in (_in_pair, _in_record):
-        changed = frozenset[Var]().union(*(statement.changes for statement in block))
+        changed = changed_in(block)
         groups: dict[_Record, dict[int, Load | Store]] = {}
         for access in accesses(tuple(x for x in block if not x.children)):
             if moves.is_movable(access) and (found := locate(access, moves)):

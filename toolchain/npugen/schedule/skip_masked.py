@@ -24,14 +24,24 @@ from npugen.ir.arith.algebra import (
 )
 from npugen.ir.arith.intervals import bound
 from npugen.ir.arith.polynomial import slope
-from npugen.ir.expr import TRUE, Axis, Call, Component, Const, Expr, Reduction, Var, substitute
+from npugen.ir.expr import (
+    TRUE,
+    Axis,
+    Call,
+    Component,
+    Const,
+    Expr,
+    Reduction,
+    free_in,
+    substitute,
+)
 from npugen.ir.places import outermost_folds
 from npugen.ir.program import Stage, map_stage, tensors_in
 from npugen.loops.contraction import multiplied, term_of
 from npugen.loops.plan import Plan, is_rectangular
 from npugen.passes.substitution import definition
 from npugen.schedule.tile_stages import TileStages, is_finite
-from npugen.schedule.tiling import require_open, with_stage
+from npugen.schedule.tiling import require_open
 from npugen.schedule.transformation import Illegal, Level, require, transformation
 
 _NEED = "a sum or a maximum over one axis, with a mask that cuts off an end of its range"
@@ -62,8 +72,8 @@ def skip_masked(plan: Plan, stage: Stage, fold: Expr) -> Plan:
     if skipped is not None:
         is_cut = call("lt", call("max", sub(part.stop, part.start), 0), sub(axis.stop, axis.start))
         values[fold] = call("add", values[fold], select(is_cut, skipped, number(fold.dtype, 0)))
-    return with_stage(
-        plan, stage, *checks.stages, map_stage(stage, partial(substitute, values=values))
+    return plan.replacing_stage(
+        stage, *checks.stages, map_stage(stage, partial(substitute, values=values))
     )
 
 
@@ -121,7 +131,7 @@ def _mask_of_a_sum(
 
     value = skipped(term_of(over))
     cuts = (x for x in masks if _narrowed(axis, [x]) is not axis)
-    rows = frozenset[Var]().union(*(x.free for x in cuts)) & {x.var for x in stage.axes}
+    rows = free_in(cuts) & {x.var for x in stage.axes}
     # Otherwise the check would take as long as the terms that it saves.
     is_cheap = is_rectangular(axis) and all(rows.isdisjoint(x.free) for x in varying)
     require(is_cheap or not varying, "other factors that are the same for all rows of the mask")

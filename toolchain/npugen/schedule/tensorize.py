@@ -21,7 +21,7 @@ from npugen.passes.substitution import Instantiation
 from npugen.runtime.dtypes import DType
 from npugen.schedule.operands import packed, readable_if
 from npugen.schedule.tile_stages import TileStages, folded, highest, is_finite
-from npugen.schedule.tiling import longest, require_open, with_stage
+from npugen.schedule.tiling import longest, require_open
 from npugen.schedule.transformation import Illegal, Level, require, transformation
 
 SMALL_INTEGERS = (DType.INT8, DType.UINT8, DType.INT16)
@@ -75,7 +75,7 @@ def tensorize(plan: Plan, stage: Stage, fold: Expr) -> Plan:
     new.add(Product(axes, (result,), turns=stage.turns))
     if fold.dtype.is_float:
         _watch(new, found, result.element, elements, axes, depth, stage.turns)
-    done = with_stage(plan, stage, *new.stages, *rest, tensors=new.tensors.values())
+    done = plan.replacing_stage(stage, *new.stages, *rest, tensors=new.tensors.values())
     return done.assuming(assumed)
 
 

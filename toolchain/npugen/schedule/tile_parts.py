@@ -21,7 +21,7 @@ from npugen.ir.expr import (
     Expr,
     Read,
     Reduction,
-    Var,
+    free_in,
     substitute,
 )
 from npugen.ir.places import evaluations, outermost_folds
@@ -32,7 +32,7 @@ from npugen.loops.plan import Plan
 from npugen.passes.substitution import Instantiation
 from npugen.runtime.dtypes import DType
 from npugen.schedule.tile_stages import TileStages, folded, highest, is_finite
-from npugen.schedule.tiling import require_open, site_for, tiled_producers, with_stage
+from npugen.schedule.tiling import require_open, site_for, tiled_producers
 from npugen.schedule.transformation import Illegal, Level, require, transformation
 
 # An exponential of this much is finite in every float type.
@@ -66,7 +66,7 @@ def rfactor_tiles(plan: Plan, stage: Stage, value: Expr) -> Plan:
     # Other reductions stay as they are, even if they hold this value.
     values = {x: x for x in outermost_folds(stage)} | values
     new = map_stage(stage, partial(substitute, values=values))
-    stages = list(with_stage(plan, stage, *parts.after.stages, new).program.stages)
+    stages = list(plan.replacing_stage(stage, *parts.after.stages, new).program.stages)
     stages[parts.site.position : parts.site.position] = parts.inside.stages
     return plan.with_stages(stages, parts.inside.tensors.values())
 
@@ -154,7 +154,7 @@ class _Parts:
 
     def _placed(self, values: Sequence[Expr]) -> tuple[Axis, ...]:
         """The stage's axes that a stage for `values` runs over: those it uses, and those cut."""
-        used = frozenset[Var]().union(self.site.cuts, *(x.free for x in values))
+        used = free_in([*self.site.cuts, *values])
         return tuple(x for x in self.stage.axes if x.var in used)
 
     def _stored(self, stem: str, values: Sequence[Expr]) -> list[Expr]:

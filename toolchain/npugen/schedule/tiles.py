@@ -11,7 +11,7 @@ from dataclasses import replace
 from npugen.ir.arith.algebra import ONE, ZERO, add, call, replace_in, sub
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.expr import TRUE, Expr, Var, integer
-from npugen.loops.blocks import accesses, copy_of, loops, rename, strip_mined
+from npugen.loops.blocks import accesses, changed_in, copy_of, loops, rename, strip_mined
 from npugen.loops.nest import (
     Allocate,
     Block,
@@ -38,7 +38,7 @@ def runs_in(loop: Loop, moves: Moves) -> list[Load | Store]:
     """The accesses that a tile can take."""
     if loop.mode is Mode.VECTOR or any(x.when is not TRUE for x in loops([loop])):
         return []
-    inner = frozenset[Var]().union(*(statement.changes for statement in loop.body))
+    inner = changed_in(loop.body)
     found = accesses(loop.body)
 
     def is_run(access: Load | Store) -> bool:

@@ -26,11 +26,10 @@ from npugen.ir.arith.algebra import (
 )
 from npugen.ir.arith.intervals import bound, greatest
 from npugen.ir.arith.prover import in_range, proves
-from npugen.ir.expr import Axis, Const, Expr, Kind, Read, Turn, Var, substitute, walk
+from npugen.ir.expr import Axis, Const, Expr, Read, Turn, Var, free_in, substitute, walk
 from npugen.ir.places import evaluations
 from npugen.ir.program import (
     Stage,
-    Tensor,
     map_stage,
     shared_turns,
     stage_nodes,
@@ -38,7 +37,7 @@ from npugen.ir.program import (
     tensors_read,
     written,
 )
-from npugen.loops.arguments import Derived
+from npugen.loops.arguments import Derived, derived
 from npugen.loops.names import stem_of
 from npugen.loops.nest import twin
 from npugen.loops.plan import Phase, Plan, Tile, has_sort
@@ -108,7 +107,7 @@ def tile(plan: Plan, stage: Stage, size: Fixed, *axes: int) -> Plan:
             at -= 1
         new = replace(new, turns=(*new.turns[:at], turn, *new.turns[at:]))
     new = _with_quotients(new, {chosen[0].var: [turn]})
-    return with_stage(plan, stage, new).assuming([call("ge", size, 1)] if divides else [])
+    return plan.replacing_stage(stage, new).assuming([call("ge", size, 1)] if divides else [])
 
 
 def _with_quotients(stage: Stage, cuts: Mapping[Var, Sequence[Tile]]) -> Stage:
@@ -122,14 +121,7 @@ def _with_quotients(stage: Stage, cuts: Mapping[Var, Sequence[Tile]]) -> Stage:
 
 
 def _derived(axis: Axis, suffix: str, value: Expr) -> Derived:
-    return twin(
-        Derived(DType.INT64, f"{stem_of(axis.var).upper()}_{suffix}", Kind.SIZE, value=value)
-    )
-
-
-def with_stage(plan: Plan, old: Stage, *new: Stage, tensors: Iterable[Tensor] = ()) -> Plan:
-    stages = (y for x in plan.program.stages for y in (new if x is old else (x,)))
-    return plan.with_stages(stages, tensors)
+    return derived(f"{stem_of(axis.var).upper()}_{suffix}", value)
 
 
 @dataclass(frozen=True)
@@ -193,7 +185,7 @@ def site_for(plan: Plan, stage: Stage, values: Sequence[Expr], indices: Collecti
             pairs = zip(result.subscripts, read.subscripts, strict=True)
             for made, index in pairs if read.tensor == result.tensor else ():
                 starts = (own[var].start for var in made.free & own.keys())
-                used = frozenset[Var]().union(*(x.free for x in starts))
+                used = free_in(starts)
                 if cutting := [turn for turn in tiles if turn.var in used]:
                     if not (isinstance(made, Var) and isinstance(index, Var) and index in indices):
                         raise Illegal(_NEED_PLAIN)
@@ -246,4 +238,4 @@ def trim(plan: Plan, stage: Stage) -> Plan:
     is_plain = all(isinstance(x, Var | Const) for r in stage.results for x in r.subscripts)
     axes = tuple(Axis(x.var, limit(x, False), limit(x, True)) for x in stage.axes if is_plain)
     require(is_plain and axes != stage.axes, "readers that leave out a part of the tile")
-    return with_stage(plan, stage, replace(stage, axes=axes))
+    return plan.replacing_stage(stage, replace(stage, axes=axes))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from npugen.ir.expr import OUTER_INDEX, OUTER_SIZE, TRUE, Var
+from npugen.ir.expr import OUTER_SIZE, TRUE, free_in
 from npugen.loops.blocks import (
     loops,
     loops_around,
@@ -57,7 +57,7 @@ def vectorize(plan: Plan, loop: Loop, *, copies: int = 1, predicated: bool = Fal
 
 
 def can_vectorize(loop: Loop) -> bool:
-    is_plain = loop.mode is Mode.SERIAL and loop.var.name != OUTER_INDEX.name
+    is_plain = loop.mode is Mode.SERIAL and not loop.var.is_outer_batch
     return (
         is_plain and loop.order is not Order.KEPT and not (_calls_out(loop) or _walks_batch(loop))
     )
@@ -66,7 +66,7 @@ def can_vectorize(loop: Loop) -> bool:
 def _walks_batch(loop: Loop) -> bool:
     """The outer axes of `...` have no stride, so lanes cannot step through them."""
     batched = (x for x in loop.accesses if x.buffer.shape[:1] == (OUTER_SIZE,))
-    places = frozenset[Var]().union(*(x.subscripts[0].free for x in batched))
+    places = free_in(x.subscripts[0] for x in batched)
     return bool(places) and not places.isdisjoint(dependents(loop.body, [loop.var]))
 
 

@@ -9,12 +9,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import reduce
 
 from npugen.ir.arith.algebra import ONE, ZERO, call, cast, ceildiv, constant, is_call_wide
 from npugen.ir.arith.intervals import greatest
 from npugen.ir.costs import cycles_of
 from npugen.ir.expr import OUTER_SIZE, Call, Const, Expr, Kind, Var, integer, walk
+from npugen.ir.memo import memoized
 from npugen.ir.program import Program
 from npugen.loops.blocks import loops, statements
 from npugen.loops.lanes import Lanes, rebase_ragged_loops
@@ -99,7 +100,7 @@ def _guess(extent: Expr, short: frozenset[Expr]) -> float:
     return 1 if extent is OUTER_SIZE else LARGE
 
 
-@lru_cache(maxsize=1 << 10)
+@memoized
 def estimate(block: Block, target: Target) -> Cost:
     """For a nest with its vector loops marked, and before layout. Strides count as dense."""
     counter, plan = _Counter(target), Plan(_NO_STAGES, target, tuned=True, body=flattened(block))

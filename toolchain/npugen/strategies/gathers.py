@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from npugen.ir.arith.algebra import has_data
-from npugen.ir.expr import OUTER_INDEX, Var
+from npugen.ir.expr import free_in
 from npugen.ir.program import Program, Role, reads
 from npugen.loops.plan import CheckStage, Plan
 from npugen.schedule.pack import pack
@@ -26,10 +26,8 @@ def gathered_planes(program: Program) -> Iterator[tuple[str, int]]:
             tensor = program.tensors[read.tensor]
             if tensor.role is not Role.INPUT or not tensor.shape or not tensor.format.as_listed:
                 continue
-            picking = frozenset[Var]().union(*(x.free for x in read.subscripts if has_data(x)))
-            planes = {
-                axis.var for axis in stage.axes if axis.var.name != OUTER_INDEX.name
-            } - picking
+            picking = free_in(filter(has_data, read.subscripts))
+            planes = {axis.var for axis in stage.axes if not axis.var.is_outer_batch} - picking
             if has_data(read.subscripts[-1]):
                 yield from (
                     (tensor.name, at) for at, x in enumerate(read.subscripts) if x in planes

@@ -7,7 +7,7 @@ from itertools import dropwhile
 from npugen.ir.arith.algebra import ZERO, replace_in
 from npugen.ir.arith.polynomial import polynomial, slope
 from npugen.ir.costs import cycles_of
-from npugen.ir.expr import OUTER_INDEX, Var
+from npugen.ir.expr import Var
 from npugen.ir.program import Role
 from npugen.loops.blocks import accesses, is_output_store, loops_around, work_of
 from npugen.loops.lanes import Lanes
@@ -51,14 +51,14 @@ def prefetch_streams(plan: Plan, goal: Goal) -> Plan:
 def _is_stream(load: Load, around: list[Loop], lanes: Lanes) -> bool:
     """What some loop visits again and again is in the cache already."""
     dealers = frozenset[Var]().union(*(x.control for x in around))
-    moving = (x.var for x in around if x.var not in dealers and x.var.name != OUTER_INDEX.name)
+    moving = (x.var for x in around if x.var not in dealers and not x.var.is_outer_batch)
     return load.free.issuperset(moving) and is_unit(lanes.step(load.subscripts[0]))
 
 
 def _fetched(plan: Plan, loop: Loop, load: Load) -> Plan:
     around = [*loops_around(plan.body, loop), loop]
     at, vector = next((at, x) for at, x in enumerate(around) if x.mode is Mode.VECTOR)
-    outside = [x for x in around[:at] if x.var in load.free and x.var.name != OUTER_INDEX.name]
+    outside = [x for x in around[:at] if x.var in load.free and not x.var.is_outer_batch]
     rows = next((x for x in outside if group_size(x) > 1), outside[-1] if outside else vector)
     # The first pass over a row waits for memory, so the one with most else to do fetches the next.
     host = max(passes_over(rows, loop)[1:], key=_cycles, default=loop)

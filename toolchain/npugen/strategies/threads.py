@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from npugen.ir.arith.algebra import call, constant, select
-from npugen.ir.expr import OUTER_INDEX, Const, Expr
+from npugen.ir.expr import Const, Expr
 from npugen.loops.blocks import loops, statements
 from npugen.loops.nest import Check, Loop
 from npugen.loops.plan import Plan
@@ -47,7 +47,7 @@ def slowdowns(plan: Plan) -> Iterator[tuple[Expr, float]]:
         outer = shared_loops(statement)
         inner = loops(outer[-1].body if outer else [statement])
         checks = any(isinstance(x, Check) for x in statements([statement]))
-        axes = [loop for loop in outer if loop.var.name != OUTER_INDEX.name]
+        axes = [loop for loop in outer if not loop.var.is_outer_batch]
         if len(axes) <= 1 and not checks and any(map(_may_be_long, inner)):
             cycles = estimate((statement,), plan.target).expr()
             is_long = call("gt", cycles, Const(DType.FLOAT64, _LONG_CYCLES))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import reduce
 
 from npugen.ir.arith.algebra import ONE, ZERO, constant
 from npugen.ir.arith.polynomial import slope
 from npugen.ir.costs import cycles_of, is_series, is_slow
-from npugen.ir.expr import TRUE, Call, Expr, Kind, Var, walk
+from npugen.ir.expr import TRUE, Call, Expr, Var, walk
+from npugen.ir.memo import memoized
 from npugen.loops.blocks import (
     accesses,
     loops,
@@ -131,7 +132,7 @@ def _as_dots(outer: Loop, aim: _Aim) -> Loop | None:
 def _is_rare_check(loop: Loop) -> bool:
     """It runs only after a NaN, and its vectors would need the operand to be dense."""
     is_check = all(isinstance(x, Abandon) for x in perfect_nest(loop)[-1].body)
-    return is_check and any(x.kind in (Kind.POINTER, Kind.VALUE) for x in loop.stop.free)
+    return is_check and any(x.is_data for x in loop.stop.free)
 
 
 def _as_planes(planes: Loop) -> Loop | None:
@@ -149,7 +150,7 @@ def _as_planes(planes: Loop) -> Loop | None:
     return replace(planes, mode=Mode.JAM, copies=_PLANES, body=(replace(rows, body=(columns,)),))
 
 
-@lru_cache(maxsize=1 << 8)
+@memoized
 def _options(loop: Loop, aim: _Aim) -> tuple[Statement, ...]:
     """Ways to vectorise this loop, or to move it inside the last loop of its nest."""
     if any(x.mode is Mode.VECTOR or x.parallel for x in loops(loop.body)):
@@ -201,7 +202,7 @@ def _vectorised(loop: Loop, aim: _Aim, jam: bool) -> Loop:
     lanes = Lanes.of(loop, target)
     # Where data decides each lane's range, more lanes would only wait longer for the longest.
     ranges = (inner.control for inner in loops(loop.body) if inner.control & lanes.varying)
-    ragged = any(var.kind in (Kind.POINTER, Kind.VALUE) for control in ranges for var in control)
+    ragged = any(var.is_data for control in ranges for var in control)
     checks = any(isinstance(x, Check) for x in statements(loop.body))
     if not aim.tuned or ragged or loop.extent in aim.goal.short:
         return replace(loop, predicated=True)
@@ -213,7 +214,7 @@ def _vectorised(loop: Loop, aim: _Aim, jam: bool) -> Loop:
     if aim.goal.short and not _has_jam(loop) and estimate((loop,), target).has_tiles:
         return replace(loop, predicated=True)
     copies = _copies(loop, lanes, target)
-    if aim.goal.chunked and _is_heavy(list(nodes(loop.body))):
+    if aim.goal.chunked and _has_slow_work(list(nodes(loop.body))):
         copies = min(copies, 2)
     extent = constant(loop.extent)
     return replace(loop, copies=min(copies, max(extent // target.lanes, 1)) if extent else copies)
@@ -272,7 +273,7 @@ def _jammed(loop: Statement, lanes: Lanes) -> Iterator[Statement]:
         loaded = [node for node in hot if isinstance(node, Load) and lanes.varies(node)]
         apart = [node for node in loaded if not own.isdisjoint(node.free)]
         are_shifted = all(_is_shifted(node, loop.var, lanes.loop.var, own) for node in apart)
-        if len(apart) < len(loaded) and are_shifted and not _is_heavy(hot):
+        if len(apart) < len(loaded) and are_shifted and not _has_slow_work(hot):
             states = sum(len(fold.targets) for fold in loop.body if isinstance(fold, Fold))
             rows = _even_share(constant(loop.extent), _MOST_ROWS // states)
             loop = replace(loop, mode=Mode.JAM, copies=rows) if rows > 1 else loop
@@ -291,5 +292,5 @@ def _even_share(count: int | None, most: int) -> int:
     return math.ceil(count / math.ceil(count / most)) if count and count > 0 and most else most
 
 
-def _is_heavy(values: list[Expr]) -> bool:
+def _has_slow_work(values: list[Expr]) -> bool:
     return any(isinstance(node, Call) and is_slow(node) for node in values)

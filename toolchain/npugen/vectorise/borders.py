@@ -21,7 +21,7 @@ from npugen.ir.arith.algebra import (
 from npugen.ir.arith.intervals import bound
 from npugen.ir.arith.polynomial import Polynomial, polynomial
 from npugen.ir.expr import FALSE, TRUE, Axis, Call, Expr, substitute, walk
-from npugen.loops.blocks import loops, map_exprs, nodes
+from npugen.loops.blocks import changed_in, loops, map_exprs, nodes
 from npugen.loops.lanes import LANE, Lanes
 from npugen.loops.nest import Block, Load
 
@@ -38,7 +38,7 @@ def interior(lanes: Lanes) -> Interior:
     loop = lanes.loop
     inner = [x.axis for x in loops(loop.body)]
     spread = Axis(LANE, ZERO, add(0, loop.copies * lanes.width))
-    changing = frozenset().union(*(statement.changes for statement in loop.body))
+    changing = changed_in(loop.body)
     edges = [
         (m, node, value)
         for x, node, value in dict.fromkeys(_edges(lanes))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 
 from npugen.ir.arith.algebra import call, cast, number, select
 from npugen.ir.expr import Call, Cast, Expr, Kind
+from npugen.ir.memo import memoized
 from npugen.loops.blocks import transform
 from npugen.loops.nest import Block, Let, Statement, Store, fresh
 from npugen.loops.plan import Plan
@@ -43,7 +43,7 @@ def _streams_last(block: Block) -> Block:
     return tuple(statement.map_blocks(_streams_last) for statement in ordered)
 
 
-@lru_cache(maxsize=1 << 14)
+@memoized
 def plain(expr: Expr) -> Expr:
     return _primitive(expr.with_operands(tuple(map(plain, expr.operands))))
 

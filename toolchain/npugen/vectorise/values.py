@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
 
 from npugen.ir.arith.algebra import (
     COMPARISONS,
@@ -26,6 +25,7 @@ from npugen.ir.arith.intervals import bound
 from npugen.ir.arith.narrowing import low_word
 from npugen.ir.arith.polynomial import Polynomial, polynomial, slope, sort_key
 from npugen.ir.expr import OUTER_SIZE, TRUE, Axis, Call, Cast, Const, Expr, Kind, Var, integer
+from npugen.ir.memo import memoized
 from npugen.ir.program import Role
 from npugen.loops.lanes import LANE
 from npugen.loops.layout import BatchOffset, Stretch, Stride, stride
@@ -66,7 +66,7 @@ def _less_its_constant(offset: Expr) -> tuple[Expr, int]:
     return offset, 0
 
 
-@lru_cache(maxsize=1 << 16)
+@memoized
 def is_vector(expr: Expr) -> bool:
     if isinstance(expr, Call):
         return expr.op.startswith(_MAKES_VECTORS) or (

@@ -12,15 +12,15 @@ from npugen.graph.files import load_model
 from npugen.graph.inference import Inference
 from npugen.graph.lift import Family, Lifted, Piece, Unliftable, find_pieces, fold_repeats, lift
 from npugen.graph.lift.names import Namer, identifier, unlike_standard
+from npugen.graph.lift.pieces import piece_of
 from npugen.graph.lift.record import Guess
-from npugen.graph.lift.regions import piece_of
 from npugen.graph.match import trace
 from npugen.graph.model import Node
 from npugen.graph.passes import Pass
 from npugen.graph.scopes import Scope, ScopeTree
 from npugen.graph.verify import Verifier
 from npugen.spec import SpecError, specs_from_text
-from npugen.workflows.written import is_users, spec_paths, write_spec
+from npugen.workflows.written import is_users, spec_pair, write_spec
 
 # For tensors of unknown rank, the most general reading first.
 _GUESSES = [Guess(rank, True) for rank in range(4)] + [Guess(rank, False) for rank in range(1, 6)]
@@ -46,7 +46,7 @@ def extract(
     if not name:
         name = Namer()(identifier(scope.stem, identifier(model.stem, "model")))
         name = unlike_standard(name) if extractor.inference.graph.framework == "onnx" else name
-    paths = spec_paths(folder, name)
+    paths = spec_pair(folder, name)
     for path in (path for path in paths if is_users(path, _COMMAND)):
         raise ModelError(
             f"{path} has been changed, or is not from extract; choose another --name or folder"

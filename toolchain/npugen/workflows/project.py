@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from npugen import resources
+from npugen.atomic import write_new
 from npugen.runtime.errors import NpugenError
 from npugen.spec import Report, SpecError, Specs, load_specs, read_specs
 from npugen.spec.diagnostics import error, suggest
@@ -39,17 +40,6 @@ def start_project(folder: Path, bundled: Iterable[str] = ()) -> dict[Path, bool]
     for file in (f"{schema}.schema.json" for schema in _SCHEMAS):
         sources[f"schemas/{file}"] = resources.SCHEMAS / file
     return {folder / name: write_new(folder / name, s.read_bytes()) for name, s in sources.items()}
-
-
-def write_new(path: Path, content: bytes) -> bool:
-    """Write a file unless something has its name, and say whether it was written."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with path.open("xb") as file:
-            file.write(content)
-    except FileExistsError:
-        return False
-    return True
 
 
 def _bundled_files(names: Iterable[str]) -> list[Path]:

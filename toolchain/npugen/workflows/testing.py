@@ -32,7 +32,7 @@ _STEPS = 5_000_000
 
 
 @dataclass(frozen=True)
-class Settings:
+class CheckOptions:
     """`rtol` and `atol` are allowed on top of rounding."""
 
     cases: int = 12
@@ -56,7 +56,7 @@ class Outcome:
 
 def check_kernels(
     specs: Specs,
-    settings: Settings,
+    settings: CheckOptions,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[Outcome]:
     """Builds in a temporary folder. Compiling and testing each count as half of the progress."""
@@ -83,7 +83,7 @@ class ColumnTest:
         operator: Operator,
         column: Column,
         specs: Specs,
-        settings: Settings,
+        settings: CheckOptions,
     ) -> None:
         self.kernel, self.operator, self.column = kernel, operator, column
         self.specs, self.settings = specs, settings

@@ -14,7 +14,7 @@ def _header(command: str, body: str) -> str:
     return _HEADER.format(command, hashlib.sha256(body.encode()).hexdigest()[:12])
 
 
-def spec_paths(folder: Path, name: str) -> tuple[Path, Path]:
+def spec_pair(folder: Path, name: str) -> tuple[Path, Path]:
     """Those of an operator and of its fusion."""
     return folder / f"{name}.yaml", folder / f"{name}.fusion.yaml"
 

@@ -49,22 +49,30 @@ def arange(start: Any, stop: Any, step: Any) -> Any:
     return np.arange(*(concrete(value) for value in (start, stop, step)), dtype=start.dtype)
 
 
-def _of(module: object, names: str) -> Functions:
-    return {name: getattr(module, name) for name in names.split()}
+def _named(*functions: Callable[..., Any]) -> Functions:
+    return {function.__name__: function for function in functions}
 
 
 # These leave each element where it is, or only ask about types.
 POINTWISE: Functions = {
     **pointwise.through(pointwise.elementwise),
-    **_of(pointwise, "cast saturate power if_nan unsupported"),
-    **_of(pointwise, "dtype is_float is_unsigned largest number"),
+    **_named(
+        pointwise.cast, pointwise.saturate, pointwise.power, pointwise.if_nan, pointwise.unsupported
+    ),
+    **_named(
+        pointwise.dtype,
+        pointwise.is_float,
+        pointwise.is_unsigned,
+        pointwise.largest,
+        pointwise.number,
+    ),
 }
 # These do the same at every size.
 SIZE_BLIND: Functions = {
     **POINTWISE,
     **{name: partial(folds.reduction, name) for name in ("sum", "prod", "argmax", "argmin")},
-    **_of(folds, "count matmul einsum prefix"),
-    **_of(indexing, "transpose expand_dims move_axis at_least_one"),
+    **_named(folds.count, folds.matmul, folds.einsum, folds.prefix),
+    **_named(indexing.transpose, indexing.expand_dims, indexing.move_axis, indexing.at_least_one),
     "amax": partial(folds.reduction, "max"),
     "amin": partial(folds.reduction, "min"),
     "logsumexp": partial(folds.reduction, "logsumexp"),
@@ -75,18 +83,63 @@ SIZE_BLIND: Functions = {
 }
 FUNCTIONS: Functions = {
     **SIZE_BLIND,
-    **{each.__name__: each for each in (shape, static, vector, arange, from_start, full, gather)},
-    **_of(indexing, "squeeze reshape broadcast split concat element strided_slice"),
-    **_of(gathers, "take take_along take_tuples put_along put_tuples put_rows positions"),
-    **_of(gathers, "pad crop_or_pad tile reverse_sequences interleave"),
-    **_of(gathers, "depth_to_space space_to_depth group_channels per_channel"),
-    **_of(gathers, "per_axis less_zero_point"),
-    **_of(windows, "Window channels_last_window convolve convolve_transposed"),
-    **_of(windows, "pool pooled_count pooled_positions unpool columns_to_image"),
-    **_of(resampling, "Resampler resize grid_sample affine_grid roi_align convolve_deformed"),
-    **_of(attention, "split_heads join_heads share_heads mask_bias visible"),
-    **_of(fourier, "dft frames"),
-    **_of(folds, "ranking class_loss"),
+    **_named(shape, static, vector, arange, from_start, full, gather),
+    **_named(
+        indexing.squeeze,
+        indexing.reshape,
+        indexing.broadcast,
+        indexing.split,
+        indexing.concat,
+        indexing.element,
+        indexing.strided_slice,
+    ),
+    **_named(
+        gathers.take,
+        gathers.take_along,
+        gathers.take_tuples,
+        gathers.put_along,
+        gathers.put_tuples,
+        gathers.put_rows,
+        gathers.positions,
+    ),
+    **_named(
+        gathers.pad,
+        gathers.crop_or_pad,
+        gathers.tile,
+        gathers.reverse_sequences,
+        gathers.interleave,
+    ),
+    **_named(
+        gathers.depth_to_space, gathers.space_to_depth, gathers.group_channels, gathers.per_channel
+    ),
+    **_named(gathers.per_axis, gathers.less_zero_point),
+    **_named(
+        windows.Window, windows.channels_last_window, windows.convolve, windows.convolve_transposed
+    ),
+    **_named(
+        windows.pool,
+        windows.pooled_count,
+        windows.pooled_positions,
+        windows.unpool,
+        windows.columns_to_image,
+    ),
+    **_named(
+        resampling.Resampler,
+        resampling.resize,
+        resampling.grid_sample,
+        resampling.affine_grid,
+        resampling.roi_align,
+        resampling.convolve_deformed,
+    ),
+    **_named(
+        attention.split_heads,
+        attention.join_heads,
+        attention.share_heads,
+        attention.mask_bias,
+        attention.visible,
+    ),
+    **_named(fourier.dft, fourier.frames),
+    **_named(folds.ranking, folds.class_loss),
     "recur": cells.recur,
     "slice": indexing.slice_,
 }

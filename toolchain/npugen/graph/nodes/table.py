@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -92,6 +92,9 @@ class NodeTable:
 
     def is_contraction(self, node: Node) -> bool:
         return node.type in self._types and self._types[node.type].contraction
+
+    def has_contraction(self, nodes: Iterable[Node]) -> bool:
+        return any(map(self.is_contraction, nodes))
 
     def apply(
         self,

@@ -14,8 +14,8 @@ from torch.autograd import forward_ad
 from npugen.hosts.pytorch import autograd
 from npugen.hosts.pytorch.autocast import cast_to_a_column
 from npugen.hosts.pytorch.batching import batched
+from npugen.hosts.pytorch.compile_cache import FINGERPRINTS, tag_compile_cache
 from npugen.hosts.pytorch.kernel import Kernel, tensors_among
-from npugen.hosts.pytorch.library import FINGERPRINTS, tag_compile_cache
 from npugen.hosts.pytorch.onnx import export_node, refuse_unknown_size, register_script_export
 from npugen.hosts.pytorch.schema import parameters
 from npugen.hosts.pytorch.shapes import output_shapes

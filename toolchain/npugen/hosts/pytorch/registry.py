@@ -9,8 +9,8 @@ import torch
 
 from npugen.hosts.columns import NameClashError, hosted_entries
 from npugen.hosts.pytorch.autograd import Gradient
+from npugen.hosts.pytorch.compile_cache import FINGERPRINTS, forget_compiled_graphs
 from npugen.hosts.pytorch.kernel import Kernel
-from npugen.hosts.pytorch.library import FINGERPRINTS, forget_compiled_graphs
 from npugen.hosts.pytorch.operators import Functional, InPlace, Partial, TorchOperator
 from npugen.runtime.folder import BuildFolder
 from npugen.runtime.manifest import Json

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import TypeVar
 
 from npugen.ir.arith.polynomial import Polynomial, polynomial, wrap
@@ -27,6 +27,7 @@ from npugen.ir.expr import (
     integer,
     substitute,
 )
+from npugen.ir.memo import memoized
 from npugen.ir.operations import OPERATIONS, Typing, interval
 from npugen.runtime.dtypes import DType
 
@@ -42,7 +43,7 @@ COMPARISONS = {
 _ORDERS = {"ge": (1, 0), "gt": (1, -1), "le": (-1, 0), "lt": (-1, -1)}
 
 
-@lru_cache(maxsize=1 << 16)
+@memoized
 def call(op: str, *operands: Expr | int) -> Expr:
     args = tuple(integer(a) if isinstance(a, int) else a for a in operands)
     result = OPERATIONS[op].result if op in OPERATIONS else None
@@ -101,7 +102,7 @@ def is_call_wide(var: Var) -> bool:
     return var.kind in (Kind.SIZE, Kind.SMALL, Kind.ATTR)
 
 
-@lru_cache(maxsize=1 << 16)
+@memoized
 def has_data(expr: Expr) -> bool:
     return isinstance(expr, Read | Component) or any(map(has_data, expr.operands))
 
@@ -112,12 +113,13 @@ def is_fixed(*exprs: Expr) -> bool:
 
 
 def conjuncts(condition: Expr) -> Iterator[Expr]:
-    match condition:
-        case Call(op="and", args=args):
-            for arg in args:
-                yield from conjuncts(arg)
-        case _ if condition is not TRUE:
-            yield condition
+    pending = [condition]
+    while pending:
+        match pending.pop():
+            case Call(op="and", args=args):
+                pending += reversed(args)
+            case part if part is not TRUE:
+                yield part
 
 
 def slack(condition: Expr) -> Polynomial | None:
@@ -134,7 +136,7 @@ def is_tame(expr: Expr) -> bool:
     return expr.dtype is DType.INT64 and _bounds(expr).magnitude < 1 << 62
 
 
-@lru_cache(maxsize=1 << 16)
+@memoized
 def _bounds(expr: Expr) -> Bounds:
     found = None
     match expr:
@@ -164,7 +166,7 @@ def _is_nonnegative_atom(atom: Expr) -> bool:
     return isinstance(atom, Var) and atom.kind is Kind.SIZE
 
 
-@lru_cache(maxsize=1 << 16)
+@memoized
 def simplify(expr: Expr) -> Expr:
     operands = tuple(map(simplify, expr.operands))
     return _simplify_node(expr if operands == expr.operands else expr.with_operands(operands))
@@ -179,7 +181,7 @@ def replace_in(expr: Expr, values: Mapping[_Key, Expr]) -> Expr:
     return simplify(substitute(expr, values))
 
 
-@lru_cache(maxsize=1 << 16)
+@memoized
 def _simplify_node(expr: Expr) -> Expr:
     match expr:
         case Cast():

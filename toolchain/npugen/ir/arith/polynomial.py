@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any
 
 from npugen.ir.expr import Call, Const, Expr, Kind, Var, integer
+from npugen.ir.memo import memoized
 from npugen.runtime.dtypes import DType
 
 Monomial = tuple[Expr, ...]
@@ -16,7 +17,7 @@ _MOST_TERMS = 32
 _MOST_FACTORS = 4
 
 
-@lru_cache(maxsize=1 << 16)
+@memoized
 def sort_key(expr: Expr) -> tuple[Any, ...]:
     """An order that is the same in every run, with what changes in inner loops last."""
     newest = max((var.serial for var in expr.free if var.kind is Kind.INDEX), default=0)
@@ -27,7 +28,7 @@ def sort_key(expr: Expr) -> tuple[Any, ...]:
     return newest, type(expr).__name__, labels, literal, tuple(map(sort_key, expr.operands))
 
 
-@lru_cache(maxsize=1 << 16)
+@memoized
 def _monomial_key(monomial: Monomial) -> tuple[Any, ...]:
     return not monomial, *map(sort_key, reversed(monomial))
 
@@ -118,7 +119,7 @@ def _product(monomial: Monomial, factor: int) -> Expr:
     return reduce(lambda a, b: Call(DType.INT64, "mul", (a, b)), factors)
 
 
-@lru_cache(maxsize=1 << 16)
+@memoized
 def polynomial(expr: Expr) -> Polynomial:
     match expr:
         case Const(value=value):
@@ -136,7 +137,7 @@ def polynomial(expr: Expr) -> Polynomial:
     return Polynomial.atom(expr)
 
 
-@lru_cache(maxsize=1 << 14)
+@memoized
 def slope(expr: Expr, var: Var) -> Expr | None:
     """How much `expr` grows with each step of `var`, if that is the same for every step."""
     if var not in expr.free:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import chain
 
 from npugen.ir.arith.algebra import call, conjuncts, is_fixed, is_nonnegative, is_tame, replace_in
 from npugen.ir.arith.polynomial import Monomial, Polynomial, polynomial
 from npugen.ir.expr import FALSE, TRUE, Axis, Call, Cast, Const, Expr, Kind, Var, walk
+from npugen.ir.memo import memoized
 from npugen.runtime.dtypes import DType
 
 # Each fact is a polynomial that is at least 0.
@@ -48,7 +48,7 @@ def proves_each_way(known: Sequence[Expr], goal: Expr) -> bool:
     return all(proves_each_way(facts, case) for case, *facts in cases)
 
 
-@lru_cache(maxsize=1 << 12)
+@memoized
 def _given(condition: Expr) -> Facts:
     return tuple(_facts(condition, TRUE))
 
@@ -96,12 +96,12 @@ def _related(seed: Facts, others: Facts) -> Facts:
     return tuple(chosen)
 
 
-@lru_cache(maxsize=1 << 12)
+@memoized
 def _names(fact: Polynomial) -> set[Expr]:
     return {name for atom in fact.atoms for name in (atom, *atom.free)}
 
 
-@lru_cache(maxsize=1 << 12)
+@memoized
 def _impossible(facts: Facts, splits: int, settled: frozenset[Expr] = frozenset()) -> bool:
     rows, atoms = _with_axioms(facts)
     if _eliminate(rows):

@@ -9,10 +9,10 @@ from typing import Any
 
 import yaml
 
+from npugen.atomic import write_new
 from npugen.spec import Report, SpecError, specs_from_data
 from npugen.spec.operators import plain_data
 from npugen.workflows.ascend.prototypes import Draft, read_prototypes
-from npugen.workflows.project import write_new
 
 _HEADING = "# Replace each TODO with the shapes and the formula; `npugen validate` lists them.\n"
 

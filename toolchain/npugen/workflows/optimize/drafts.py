@@ -12,7 +12,7 @@ from npugen.graph.lift import Family, Lifted
 from npugen.graph.lift.names import Namer, unlike_standard
 from npugen.spec import Specs, load_specs
 from npugen.spec.load import SUFFIXES
-from npugen.workflows.written import is_users, spec_paths, write_spec
+from npugen.workflows.written import is_users, spec_pair, write_spec
 
 _COMMAND = "optimize"
 
@@ -34,10 +34,10 @@ class Draft:
 
     @property
     def has_contraction(self) -> bool:
-        return any(map(self.family.inference.table.is_contraction, self.family.members[0].nodes))
+        return self.family.inference.table.has_contraction(self.family.members[0].nodes)
 
     def write(self, folder: Path) -> tuple[Path, Path]:
-        operator, fusion = paths = spec_paths(folder, self.name)
+        operator, fusion = paths = spec_pair(folder, self.name)
         write_spec(operator, _COMMAND, self.family.operator_spec(self.name, self.doc))
         text = self.family.fusion_spec(self.name, only=self.places)
         if self.loss:
@@ -63,7 +63,7 @@ class SpecFolder:
     def _is_copy(self, file: Path) -> bool:
         """Whether a written spec lies elsewhere than it was put, as a backup does."""
         named = re.search(r"^(?:op|fusion): ['\"]?(\w+)", file.read_text("utf-8"), re.MULTILINE)
-        return not named or file not in spec_paths(self.path, named[1])
+        return not named or file not in spec_pair(self.path, named[1])
 
     def drafts(self, families: Iterable[Family], model_name: str) -> list[Draft]:
         drafts = []
@@ -82,9 +82,9 @@ class SpecFolder:
     def publish(self, drafts: Sequence[Draft]) -> Specs:
         """Write these, and remove what an earlier run wrote and nobody has changed."""
         self.path.mkdir(parents=True, exist_ok=True)
-        paths = [path for draft in drafts for path in spec_paths(self.path, draft.name)]
+        paths = [path for draft in drafts for path in spec_pair(self.path, draft.name)]
         for draft in drafts:
-            if not any(map(_is_users, spec_paths(self.path, draft.name))):
+            if not any(map(_is_users, spec_pair(self.path, draft.name))):
                 draft.write(self.path)
         for stale in self._ours:
             if stale not in paths and not _is_users(stale):

@@ -162,7 +162,7 @@ class _Search:
 
     def _is_worthy(self, family: Family) -> bool:
         nodes, least = family.members[0].nodes, _LEAST_SHARE
-        if any(map(family.inference.table.is_contraction, nodes)):
+        if family.inference.table.has_contraction(nodes):
             least = _LEAST_SHARE_OF_CONTRACTIONS
         return self._share(family) >= max(least, _LEAST_LONE_SHARE * (len(nodes) == 1))
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from npugen.graph.lift import Lifted, Piece, Unliftable, find_pieces
-from npugen.graph.lift.regions import piece_of
+from npugen.graph.lift.pieces import piece_of
 from npugen.graph.model import Node
 from npugen.runtime.dtypes import DType
 from npugen.workflows.optimize.survey import Survey

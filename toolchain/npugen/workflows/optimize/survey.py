@@ -67,10 +67,6 @@ class Survey:
         self._ranks = {t: len(shape) for t, shape in self._shapes[0].items() if t not in varying}
         self.liftable = {node: None for node in nodes if self._lifts_alone(node)}
 
-    def share(self, nodes: Sequence[Node]) -> float:
-        """Of the model's time, on the feed where that is most."""
-        return max(run.share_of(nodes) for run in self.runs.values())
-
     def shapes(self, tensor: str) -> list[tuple[int, ...]]:
         return [shapes.get(tensor, ()) for shapes in self._shapes]
 

@@ -103,7 +103,7 @@ class Trials:
     def _trial(self, fused: Fused) -> Trial:
         inference = self._survey.inference
         region = trace(inference, self._survey.live, fused.inputs, fused.outputs)
-        is_heavy = any(map(inference.table.is_contraction, region.nodes))
+        is_heavy = inference.table.has_contraction(region.nodes)
         return Trial(fused, region, _EFFORT_FOR_CONTRACTIONS if is_heavy else EFFORT)
 
     def run(self, advance: Callable[[], None]) -> None:
@@ -195,10 +195,10 @@ class Trials:
         self, region: Region, values: Feed, found: list[Any], expected: list[Any], error: float
     ) -> bool:
         graph, table = self._survey.graph, self._survey.inference.table
-        is_heavy = any(map(table.is_contraction, region.nodes))
-        allowed = (_ROUNDINGS_OF_CONTRACTIONS if is_heavy else _ROUNDINGS) * agreement.rounding(
-            expected
+        roundings = (
+            _ROUNDINGS_OF_CONTRACTIONS if table.has_contraction(region.nodes) else _ROUNDINGS
         )
+        allowed = roundings * agreement.rounding(expected)
         if error <= allowed:
             return True
         weights = (tensor for tensor in region.inputs if tensor and tensor not in values)
