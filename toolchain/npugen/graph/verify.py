@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -53,6 +54,8 @@ class Verifier:
             except Miss as miss:
                 outcome = str(miss)
             self._outcomes[key] = outcome
+            # `fuse` pauses the collector, and a check leaves its arrays in reference cycles.
+            gc.collect(generation=0)
         if isinstance(outcome, str):
             raise Miss(outcome)
         return outcome
