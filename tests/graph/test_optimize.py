@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from graphs import onnx_model, op_types, run_onnx
 from stopwatch import simulate_timings
-from support import ROOT
 from typer.testing import CliRunner
 
 import npugen
@@ -184,11 +183,10 @@ def test_bad_request_gets_a_clear_error(run, tmp_path, arguments, feed, message)
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("name", "dynamo"), [("decoder", True), ("postprocess", False)])
-def test_exported_model_agrees_at_other_sizes(run, tmp_path, monkeypatch, name, dynamo):
+def test_exported_model_agrees_at_other_sizes(run, tmp_path, name, dynamo):
     pytest.importorskip("torch")
     pytest.importorskip("onnxscript")
-    monkeypatch.syspath_prepend(ROOT)
-    from benchmarks.architectures import export, feed
+    from architectures import export, feed
 
     export(name, tmp_path / "exported.onnx", dynamo=dynamo)
     np.savez("feed.npz", **feed(name, 64))

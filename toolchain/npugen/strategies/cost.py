@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -77,8 +77,14 @@ class Cost:
             factors = [cast(DType.FLOAT64, count) for count in counts if count is not ONE]
             return reduce(lambda a, b: call("mul", a, b), [*factors, _number(round(cycles, 2))])
 
-        terms = [term(*pair) for pair in self.terms] or [_number(0.0)]
-        return reduce(lambda a, b: call("add", a, b), terms)
+        return total([term(*pair) for pair in self.terms])
+
+
+def total(cycles: Sequence[Expr]) -> Expr:
+    """Their sum as a balanced tree: passes recurse over it, and a kernel may have hundreds."""
+    if half := len(cycles) // 2:
+        return call("add", total(cycles[:half]), total(cycles[half:]))
+    return cycles[0] if cycles else _number(0.0)
 
 
 def _number(value: float) -> Expr:

@@ -13,7 +13,7 @@ from npugen.loops.plan import Plan
 from npugen.runtime.dtypes import DType
 from npugen.schedule.parallel import most_tasks, parallel, shared_loops
 from npugen.strategies.columns import crowded_columns, interchange_columns
-from npugen.strategies.cost import estimate
+from npugen.strategies.cost import estimate, total
 from npugen.strategies.goal import Goal
 
 _FEW_TASKS = 4
@@ -31,14 +31,14 @@ def share_outer_loops(plan: Plan, goal: Goal) -> Plan:
 
 def with_cycles(plan: Plan) -> Plan:
     """The formula by which a call chooses among variants."""
-    total: Expr = Const(DType.FLOAT64, 0.0)
+    parts = []
     for nest in plan.body:
         cycles = estimate((nest,), plan.target).expr()
         for condition, factor in slowdowns(replace(plan, body=(nest,))):
             factors = (Const(DType.FLOAT64, x) for x in (factor, 1.0))
             cycles = call("mul", cycles, select(condition, *factors))
-        total = call("add", total, cycles)
-    return replace(plan, cycles=total)
+        parts.append(cycles)
+    return replace(plan, cycles=total(parts))
 
 
 def slowdowns(plan: Plan) -> Iterator[tuple[Expr, float]]:

@@ -102,7 +102,7 @@ static inline void *npg_shelf_remove(npg_shelf *shelf, int position) {
     return memory;
 }
 
-/* Without much waste */
+/* Whether the block holds `size` bytes, and wastes at most a quarter as many. */
 static inline bool npg_fits(void *memory, size_t size) {
     size_t capacity = npg_block_of(memory)->capacity;
     return capacity >= size && capacity - size <= size / 4;

@@ -61,7 +61,7 @@ NPG_FLOAT_NUMBER(f64, int)
 NPG_FLOAT_NUMBER(vf32, vbool)
 NPG_FLOAT_NUMBER(hf64, hbool)
 
-/* Whether the bits differ */
+/* Whether the bits differ: 0 and -0 do, and a NaN and its copy do not. */
 NPG_INLINE int differs_f32(f32 a, f32 b) { return __builtin_memcmp(&a, &b, sizeof a) != 0; }
 NPG_INLINE int differs_f64(f64 a, f64 b) { return __builtin_memcmp(&a, &b, sizeof a) != 0; }
 NPG_INLINE vbool differs_vf32(vf32 a, vf32 b) { return ne_vu32((vu32)a, (vu32)b); }

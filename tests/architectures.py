@@ -1,4 +1,4 @@
-"""Three models to export from PyTorch, with seeded weights and dynamic sizes."""
+"""Two models to export from PyTorch, with seeded weights and dynamic sizes."""
 
 from pathlib import Path
 
@@ -59,29 +59,6 @@ class Decoder(nn.Module):
         return self.norm(x)
 
 
-class ConvNeXtBlock(nn.Module):
-    """Version 2, with its global response normalisation."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.spatial = nn.Conv2d(width, width, 7, padding=3, groups=width)
-        self.norm = nn.LayerNorm(width, 1e-6)
-        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
-        self.gamma, self.beta = (nn.Parameter(torch.rand(4 * width)) for _ in range(2))
-
-    def forward(self, x: Tensor) -> Tensor:
-        y = functional.gelu(self.up(self.norm(self.spatial(x).permute(0, 2, 3, 1))))
-        response = y.pow(2).sum((1, 2), keepdim=True).sqrt()
-        y = self.gamma * (y * response / (response.mean(-1, keepdim=True) + 1e-6)) + self.beta + y
-        return x + self.down(y).permute(0, 3, 1, 2)
-
-
-def convnext(width: int) -> nn.Module:
-    first, second = ([ConvNeXtBlock(each) for _ in range(2)] for each in (width, 2 * width))
-    stem, shrink = nn.Conv2d(3, width, 4, 4), nn.Conv2d(width, 2 * width, 2, 2)
-    return nn.Sequential(stem, *first, shrink, *second, nn.AdaptiveAvgPool2d(1))
-
-
 class Postprocess(nn.Module):
     """A detector's last step: decode and clip the boxes, score them, and keep the best."""
 
@@ -97,12 +74,10 @@ class Postprocess(nn.Module):
 
 
 def feed(name: str, size: int) -> dict[str, np.ndarray]:
-    """`size` is the number of tokens, the image's side, or the number of boxes in hundreds."""
+    """`size` is the number of tokens, or of boxes in hundreds."""
     random = np.random.default_rng(size)
     if name == "decoder":
         return {"tokens": random.integers(0, 1000, (1, size))}
-    if name == "convnext":
-        return {"image": random.standard_normal((1, 3, size, size), np.float32)}
     widths = {"offsets": 4, "anchors": 4, "logits": 20}
     return {key: random.standard_normal((size * 100, n), np.float32) for key, n in widths.items()}
 
@@ -111,7 +86,6 @@ def export(name: str, path: Path, *, dynamo: bool = False) -> None:
     torch.manual_seed(0)
     module, axes = {
         "decoder": (lambda: Decoder(256), {0: "batch", 1: "length"}),
-        "convnext": (lambda: convnext(48), {0: "batch", 2: "height", 3: "width"}),
         "postprocess": (Postprocess, {0: "boxes"}),
     }[name]
     example = {key: torch.from_numpy(np.concatenate([a, a])) for key, a in feed(name, 32).items()}
