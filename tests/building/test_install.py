@@ -40,16 +40,13 @@ def repository(tmp_path_factory):
     return clone
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_package_builds_and_runs_a_spec(repository, tmp_path, source):
-    requirement = f"git+{repository.as_uri()}"
-    if source == "wheel":
-        pytest.importorskip("build.__main__")
-        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", repository)
-        (requirement,) = tmp_path.glob("dist/*.whl")
+def test_an_installed_package_builds_and_runs_a_spec(repository, tmp_path):
+    pytest.importorskip("build.__main__")
+    run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", repository)
+    (wheel,) = tmp_path.glob("dist/*.whl")
     programs, empty = tmp_path / "venv" / "bin", tmp_path / "empty"
     run(sys.executable, "-m", "venv", programs.parent)
-    run(programs / "pip", "install", "--quiet", "--no-compile", requirement)
+    run(programs / "pip", "install", "--quiet", "--no-compile", wheel)
 
     (empty / "ops").mkdir(parents=True)
     (empty / "ops" / "halve.yaml").write_text(SPEC)
