@@ -12,16 +12,16 @@ from typing import Any
 from benchmarks import tables
 from benchmarks.compare import compare
 from benchmarks.compiling import fill_caches
+from benchmarks.options import parse_with_cases
 from benchmarks.peers import MODULES, UNPOOLED
 from benchmarks.results import Results
-from benchmarks.workloads import SIZES, WORKLOADS, named
+from benchmarks.workloads import SIZES, WORKLOADS
 from npugen.runtime.cpu import usable_targets
 from npugen.workflows.timing import BandwidthProbe
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"parts of these names: {', '.join(WORKLOADS)}")
     parser.add_argument("--peers", nargs="+", choices=MODULES, default=list(MODULES))
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
@@ -29,10 +29,9 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the timings")
     parser.add_argument("--resume", action="store_true", help="time only what FILE lacks")
     parser.add_argument("--compile-only", action="store_true", help="fill the caches, untimed")
-    options = parser.parse_args()
+    options = parse_with_cases(parser, WORKLOADS)
     if options.resume and not options.json:
         parser.error("--resume needs --json")
-    options.cases = named(options.cases, WORKLOADS) or parser.error("no case has such a name")
     return options
 
 

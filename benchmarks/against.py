@@ -17,10 +17,11 @@ from benchmarks.allocator import GENERATED
 from benchmarks.builds import ROOT, Build, make_all, to_numpy
 from benchmarks.compare import check
 from benchmarks.inputs import placed
+from benchmarks.options import parse_with_cases
 from benchmarks.peers import Prepared
 from benchmarks.sample import take_turns
 from benchmarks.worker import Outcome
-from benchmarks.workloads import SIZES, WORKLOADS, named
+from benchmarks.workloads import SIZES, WORKLOADS
 from npugen.runtime import _native
 from npugen.runtime.cpu import usable_targets
 
@@ -44,15 +45,12 @@ class Row:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.against", description=__doc__)
     parser.add_argument("other", help="a git revision, or a checkout whose extension is built")
-    parser.add_argument("cases", nargs="*", help=f"parts of these names: {', '.join(WORKLOADS)}")
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
     parser.add_argument("--threads", nargs="+", type=int, default=[1])
     parser.add_argument("--target", choices=usable_targets(), help="the instruction set")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the timings")
     parser.add_argument("--compile-only", action="store_true", help="build both sides, untimed")
-    options = parser.parse_args()
-    options.cases = named(options.cases, WORKLOADS) or parser.error("no case has such a name")
-    return options
+    return parse_with_cases(parser, WORKLOADS)
 
 
 def _git(*arguments: str) -> subprocess.CompletedProcess[bytes]:

@@ -15,6 +15,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import npugen
+from benchmarks import tables
 from benchmarks.optimize import race
 from npugen.runtime.cpu import usable_targets
 from npugen.workflows.optimize import agreement, optimize
@@ -127,21 +128,14 @@ def measure(name: str, folder: Path) -> float:
     feed: dict[str, np.ndarray] = {"x": x.numpy()}
     error = agreement.error(ours.run(feed), theirs.run(feed))
     before, after = race([theirs.timed_call(feed), ours.timed_call(feed)], 5, 0.1)
-    cells = [
-        name,
-        count,
-        duration(before),
-        duration(after),
-        f"{before / after:.2f}x",
-        f"{error:.0e}",
-    ]
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    cells = [name, str(count), duration(before), duration(after), f"{before / after:.2f}x"]
+    print(tables.line([*cells, f"{error:.0e}"]), flush=True)
     return before / after
 
 
 def main() -> None:
     argparse.ArgumentParser("python -m benchmarks.blocks", description=__doc__).parse_args()
-    print("| Graph | Fused | ONNX Runtime | npugen | Speed | Error |\n|---|" + "---:|" * 5)
+    print(tables.head(["Graph", "Fused", "ONNX Runtime", "npugen", "Speed", "Error"]))
     gains = []
     for name in BLOCKS:
         with tempfile.TemporaryDirectory() as folder:

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,13 @@ ROOT = Path(__file__).resolve().parents[1]
 @functools.cache
 def specs() -> Specs:
     return load_specs([ROOT / "ops", ROOT / "benchmarks" / "specs"])
+
+
+def first_columns(found: Specs, names: Iterable[str]) -> Specs:
+    """Those operators with one column each, which spares compiling what is not timed."""
+    operators = {name: found.operators[name] for name in names}
+    first = {name: replace(op, columns=op.columns[:1]) for name, op in operators.items()}
+    return Specs(first, found.reducers)
 
 
 class Build:

@@ -13,9 +13,10 @@ import numpy as np
 import npugen
 from benchmarks import tables
 from benchmarks.builds import Build, to_numpy
+from benchmarks.options import parse_with_cases
 from benchmarks.sample import take_turns
 from benchmarks.settings import sampled
-from benchmarks.workloads import SIZES, WORKLOADS, Array, named
+from benchmarks.workloads import SIZES, WORKLOADS, Array
 from npugen.runtime.errors import NpugenError
 from npugen.workflows.samples import Case
 
@@ -98,11 +99,10 @@ def steps(case: str) -> Iterator[tuple[float, str]]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.cliffs", description=__doc__)
     parser.add_argument("kind", choices=("layouts", "sizes"))
-    parser.add_argument("cases", nargs="*", help=f"parts of these names: {', '.join(WORKLOADS)}")
     parser.add_argument("--size", choices=SIZES, default=SIZES[0], help="for the layouts")
     parser.add_argument("--threads", type=int, default=1)
-    options = parser.parse_args()
-    cases = named(options.cases, WORKLOADS) or parser.error("no case has such a name")
+    options = parse_with_cases(parser, WORKLOADS)
+    cases = options.cases
     npugen.set_num_threads(options.threads)
     is_layouts = options.kind == "layouts"
     print(tables.head(["Case", *(LAYOUTS if is_layouts else ["Steps", "The steepest three"])]))

@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 
 import npugen
-from benchmarks import checkpoints
+from benchmarks import checkpoints, tables
 from npugen.workflows.optimize import agreement, optimize
 from npugen.workflows.optimize.feeds import Feed
 from npugen.workflows.optimize.outcome import duration
@@ -117,7 +117,7 @@ def measure(name: str, folder: Path, voice: Path | None, rounds: int) -> float:
         gains.append(before / after)
         cells = [name, count, profiled, size, *map(duration, (before, rival, after))]
         cells += [f"{gains[-1]:.2f}x", *(f"{error:.0e}" for error in errors)]
-        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+        print(tables.line(map(str, cells)), flush=True)
     return geometric_mean(gains)
 
 
@@ -136,11 +136,9 @@ def main() -> None:
     if not set(names) <= SIZES.keys() or ("kokoro" in names and not options.voice):
         parser.error(f"the models are {', '.join(SIZES)}, and kokoro needs --voice")
     options.folder.mkdir(parents=True, exist_ok=True)
-    print(
-        "| Model | Fused | Profiled at | Timed at | ONNX Runtime | OpenVINO | npugen | Speed "
-        "| Error | Without library | Own error |"
-    )
-    print("|---|" + "---:|" * 10)
+    times = ["ONNX Runtime", "OpenVINO", "npugen", "Speed"]
+    errors = ["Error", "Without library", "Own error"]
+    print(tables.head(["Model", "Fused", "Profiled at", "Timed at", *times, *errors]))
     gains = [measure(name, options.folder, options.voice, options.rounds) for name in names]
     print(f"\nGeometric mean: {geometric_mean(gains):.2f}x")
 

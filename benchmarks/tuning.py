@@ -14,9 +14,10 @@ from benchmarks import tables
 from benchmarks.allocator import GENERATED
 from benchmarks.builds import Build, specs
 from benchmarks.inputs import placed
+from benchmarks.options import parse_with_cases
 from benchmarks.sample import take_turns
 from benchmarks.settings import sampled
-from benchmarks.workloads import WORKLOADS, named
+from benchmarks.workloads import WORKLOADS
 from npugen.spec import Report, Specs
 from npugen.spec.load import read_specs
 from npugen.spec.source import Text
@@ -56,11 +57,10 @@ def gain(case: str, schedule: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.tuning", description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"parts of these names: {', '.join(WORKLOADS)}")
     parser.add_argument("--seconds", type=float, default=60, help="for each search")
     parser.add_argument("--no-search", action="store_true", help="time the last winners again")
-    options = parser.parse_args()
-    cases = named(options.cases, WORKLOADS) or parser.error("no case has such a name")
+    options = parse_with_cases(parser, WORKLOADS)
+    cases = options.cases
     with Pool(len(os.sched_getaffinity(0)), take_a_core) as pool:
         searched = [] if options.no_search else cases
         pool.map(functools.partial(search, seconds=options.seconds), searched, 1)

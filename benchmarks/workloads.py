@@ -1,6 +1,6 @@
 """What is timed. Each peer implements an `operator` under that name, with the same arguments."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,11 +30,6 @@ class Workload:
 
     def draw(self, size: str) -> list[Array]:
         return self.inputs(self.n[SIZES.index(size)])
-
-
-def named(parts: Sequence[str], cases: Iterable[str]) -> list[str]:
-    """The cases whose names hold one of `parts`, or all of them."""
-    return [case for case in cases if any(part in case for part in parts or [""])]
 
 
 def normal(*shape: int, seed: int = 0, dtype: DTypeLike = np.float32) -> Array:

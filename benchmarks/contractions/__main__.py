@@ -20,8 +20,8 @@ from benchmarks import allocator, tables
 from benchmarks.contractions import with_onnxruntime, with_torch
 from benchmarks.contractions.cases import CASES, Case
 from benchmarks.inputs import placed
+from benchmarks.options import parse_with_cases
 from benchmarks.sample import take_turns
-from benchmarks.workloads import named
 from npugen.build import build
 from npugen.build.compiler import Compiler
 from npugen.resources import OPS
@@ -142,13 +142,12 @@ def table(library: npugen.Library, cases: dict[str, Case], threads: int, seconds
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.contractions", description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"parts of these names: {', '.join(CASES)}")
     parser.add_argument("--threads", type=int, action="append", help="by default 1, and then 2")
     parser.add_argument("--seconds", type=float, default=1.0, help="for each case")
     parser.add_argument("--without", choices=PEERS, help="a peer to leave out")
-    given = parser.parse_args()
+    given = parse_with_cases(parser, CASES)
     PEERS.pop(given.without, None)
-    names = named(given.cases, CASES) or parser.error("no case has such a name")
+    names = given.cases
     allocator.restart_reusing()
     cases = {name: CASES[name]() for name in names}
     library = built(list(cases.values()))

@@ -4,7 +4,6 @@ import argparse
 import functools
 import statistics
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,12 @@ import torch
 
 import npugen
 from benchmarks import allocator, tables
+from benchmarks.builds import first_columns
 from benchmarks.inputs import placed
 from benchmarks.library import with_numba, with_scipy, with_torch
 from benchmarks.library.inputs import ARGUMENTS, LATER
+from benchmarks.options import parse_with_cases
 from benchmarks.sample import take_turns
-from benchmarks.workloads import named
 from npugen.build import build
 from npugen.resources import OPS
 from npugen.spec import Specs, load_specs
@@ -75,15 +75,11 @@ def _on_threads(count: int, call: Call) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.library", description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"parts of these names: {', '.join(ARGUMENTS)}")
-    names = named(parser.parse_args().cases, ARGUMENTS) or parser.error("no case has such a name")
+    names = parse_with_cases(parser, ARGUMENTS).cases
     allocator.restart_reusing()
     specs = load_specs([OPS, Path(__file__).with_name("specs")])
-    first = {
-        x: replace(op, columns=op.columns[:1]) for x, op in specs.operators.items() if x in names
-    }
     library = npugen.load(
-        build(Specs(first, specs.reducers), allocator.GENERATED / "library").folder
+        build(first_columns(specs, names), allocator.GENERATED / "library").folder
     )
     torch.set_num_threads(1)
     print(tables.head(["Microseconds", "npugen", *PEERS, "vs fastest", "2 threads", "10x length"]))

@@ -4,20 +4,21 @@ import argparse
 import statistics
 import timeit
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
 
 import npugen
 from benchmarks import allocator, tables
+from benchmarks.builds import first_columns
 from benchmarks.library.inputs import ARGUMENTS, Arguments, uniform
+from benchmarks.options import parse_with_cases
 from benchmarks.sample import take_turns
 from benchmarks.training import with_torch
-from benchmarks.workloads import integers, named, normal, normals
+from benchmarks.workloads import integers, normal, normals
 from npugen.build import build
 from npugen.resources import OPS
-from npugen.spec import Specs, load_specs
+from npugen.spec import load_specs
 
 # A turn has several passes, so that each peer finds its own memory in the cache.
 _SECONDS, _TURN = 0.8, 0.03
@@ -91,15 +92,12 @@ def call_cost(op: Callable[..., Any]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.training", description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"parts of these names: {', '.join(_CASES)}")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--eager", action="store_true", help="leave torch.compile out")
-    options = parser.parse_args()
-    names = named(options.cases, _CASES) or parser.error("no case has such a name")
+    options = parse_with_cases(parser, _CASES)
+    names = options.cases
     allocator.restart_reusing()
-    specs = load_specs([OPS])
-    first = {x: replace(specs.operators[x], columns=specs.operators[x].columns[:1]) for x in names}
-    built = build(Specs(first, specs.reducers), allocator.GENERATED / "training")
+    built = build(first_columns(load_specs([OPS]), names), allocator.GENERATED / "training")
     ops = npugen.load(built.folder).register_torch()
     torch.set_num_threads(options.threads)
     peers = ["eager", *["torch.compile"] * (not options.eager)]

@@ -7,7 +7,6 @@ import copy
 import statistics
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -18,6 +17,7 @@ from torch.nn import functional
 
 import npugen
 from benchmarks.allocator import GENERATED
+from benchmarks.builds import first_columns
 from benchmarks.training import with_torch
 from npugen.build import build
 from npugen.resources import OPS
@@ -96,8 +96,7 @@ def own_operators(folder: Path) -> Any:
     """In float32 alone."""
     bundled = (OPS / f"{name}.yaml" for name in ("rms_norm", "selective_scan", "swiglu"))
     specs = load_specs([*bundled, Path(__file__).with_name("causal_conv.yaml")])
-    first = {name: replace(x, columns=x.columns[:1]) for name, x in specs.operators.items()}
-    return npugen.load(build(replace(specs, operators=first), folder).folder).register_torch()
+    return npugen.load(build(first_columns(specs, specs.operators), folder).folder).register_torch()
 
 
 def main(steps: int = 40) -> int:

@@ -14,10 +14,10 @@ import torch
 import npugen
 from benchmarks import allocator, tables
 from benchmarks.inputs import placed
+from benchmarks.options import parse_with_cases
 from benchmarks.sample import take_turns
 from benchmarks.unseen import with_numba, with_torch
 from benchmarks.unseen.inputs import INPUTS
-from benchmarks.workloads import named
 from npugen.build import build
 from npugen.spec import load_specs
 
@@ -36,8 +36,7 @@ def calls(name: str, library: npugen.Library) -> list[Callable[[], Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.unseen", description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"parts of these names: {', '.join(INPUTS)}")
-    names = named(parser.parse_args().cases, INPUTS) or parser.error("no case has such a name")
+    names = parse_with_cases(parser, INPUTS).cases
     allocator.restart_reusing()
     specs = load_specs([Path(__file__).with_name("specs")])
     library = npugen.load(build(specs, allocator.GENERATED / "unseen").folder)

@@ -57,9 +57,9 @@ NPG_INLINE vf32 npg_mantissa(vf32 x, vf32 *n) {
     return (vf32)(bits - shl_by_vi32(octaves, 23));
 }
 
-/* Each of these gives exp, exp2, tanh, erf, exp_nonpositive and npg_log_parts. exp_nonpositive is exp for an x that is
-   not above 0. npg_log_parts is log(m), where x = m * 2**n and m is near 1. Where the logarithm of
-   x is not finite, n is that logarithm. */
+/* Each of these gives exp, exp2, tanh, erf, exp_nonpositive and npg_log_parts. exp_nonpositive is
+   exp for an x that is not above 0. npg_log_parts is log(m), where x = m * 2**n and m is near 1.
+   Where the logarithm of x is not finite, n is that logarithm. */
 #if NPG_TABLE_SIZE == 32
 #include "math_tables.h"
 #else
