@@ -61,3 +61,13 @@ def run_cli(*arguments, exits=0):
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == exits, result.output
     return result
+
+
+def seeds(default):
+    """The range that NPUGEN_SEEDS names, as `start:stop` or `start:stop:step`."""
+    return range(*map(int, os.environ.get("NPUGEN_SEEDS", default).split(":")))
+
+
+def contents(folder):
+    """All that is below the folder, with the bytes of each file."""
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}

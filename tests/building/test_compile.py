@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from textwrap import dedent
 
 import numpy as np
 import pytest
@@ -59,7 +60,7 @@ def test_an_edit_of_a_file_is_seen(tmp_path):
 @pytest.mark.parametrize("edit", [("x[i]\n", "z[i]\n"), ("dtype: x", "dtpye: x"), ("[N]", "[N")])
 def test_errors_are_those_of_validate(tmp_path, edit):
     path = tmp_path / "scale.yaml"
-    path.write_text(SCALE.replace("\n    ", "\n").replace(*edit))
+    path.write_text(dedent(SCALE).replace(*edit))
     listed = json.loads(run_cli("validate", path, "--json", exits=1).stdout)["diagnostics"]
     for source in (path, SCALE.replace(*edit)):
         with pytest.raises(npugen.SpecError) as raised:
@@ -74,7 +75,7 @@ def test_a_missing_file_is_named():
 
 
 def test_nothing_is_compiled_twice_and_damage_is_mended(own_cache, tmp_path):
-    specs = specs_from_text(SCALE.replace("\n    ", "\n"))
+    specs = specs_from_text(dedent(SCALE))
     assert build(specs, tmp_path / "first").compiled == 1
     assert build(specs, tmp_path / "second").compiled == 0
     folder = npugen.compile(SCALE).build_folder.path
@@ -102,7 +103,7 @@ def test_the_oldest_goes_first(own_cache):
 
 
 def test_a_build_keeps_to_the_limit_and_needs_no_cache(own_cache, tmp_path, monkeypatch):
-    specs = specs_from_text(SCALE.replace("\n    ", "\n"))
+    specs = specs_from_text(dedent(SCALE))
     monkeypatch.setenv("NPUGEN_CACHE_MB", "0")
     build(specs, tmp_path / "first")
     assert cache.size() == 0

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from support import contents
 
 from npugen.build import BuildError
 
@@ -11,10 +12,6 @@ HASHES = "0123456789abcdef0123"
 ALIAS = "onnxruntime/libnpugen_ops.so"
 # Stands in for the compiler on the host library, which no test here loads.
 QUICK_HOST = "[ ! -e npugen_ops.c ] || { sha256sum npugen_ops.c > npugen_ops.so; exit; }"
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def put(path, text="the user's"):

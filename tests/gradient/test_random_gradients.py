@@ -5,8 +5,8 @@ import pytest
 from kernels.formulas import BATCH, REDUCERS
 from kernels.operators import Stages, random_operator
 from kernels.sequences import Sequences
-from kernels.test_random import SEEDS
 from kernels.trials import as_tuple, draw_values
+from support import seeds
 
 import npugen
 from npugen.build import build
@@ -17,6 +17,7 @@ from npugen.spec import Report, Specs, specs_from_text
 from npugen.workflows.differences import GradientCheck, gradient_column
 from npugen.workflows.samples import Case
 
+SEEDS = seeds("0:5")
 # How a formula may have no gradient. Any other diagnostic is a fault.
 REFUSALS = ("can have a gradient", "no float output", "nothing says how", "only if they add")
 

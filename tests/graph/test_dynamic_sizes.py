@@ -5,12 +5,12 @@ NPUGEN_SEEDS=100:5000 runs that range of seeds, and builds four in each hundred.
 the model, the specs and the sizes.
 """
 
-import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 from graphs import OnnxDrawer, passes_of, reference_runner, session_of, specs_of, survey_of
+from support import seeds
 
 import npugen
 from npugen.graph.fuse import fuse
@@ -20,7 +20,7 @@ onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.frameworks
 
-SEEDS = range(*map(int, os.environ.get("NPUGEN_SEEDS", "0:30").split(":")))
+SEEDS = seeds("0:30")
 FAR = 2**63 - 1
 UNARY = ["Neg", "Abs", "Tanh", "Relu", "Sigmoid"]
 

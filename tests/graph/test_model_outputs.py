@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from graphs import TensorFlowBuilder, onnx_model, passes_of
+from support import contents
 
 from npugen.graph.files import load_model
 from npugen.graph.fuse import fuse
@@ -42,13 +43,10 @@ def run(source, out):
 
 
 def assert_refused(source, out, named=None):
-    def contents():
-        return {path: path.is_file() and path.read_bytes() for path in out.parent.iterdir()}
-
-    before = contents()
+    before = contents(out.parent)
     with pytest.raises(NpugenError, match=f"{named or out} is not npugen's"):
         run(source, out)
-    assert contents() == before
+    assert contents(out.parent) == before
 
 
 def unseal(out):

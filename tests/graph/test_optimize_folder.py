@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from graphs import onnx_model, run_onnx
 from stopwatch import simulate_timings
+from support import contents
 from typer.testing import CliRunner
 
 from npugen.cli.app import app
@@ -36,11 +37,8 @@ def run(line="optimize cells.onnx -o out"):
 
 
 def assert_refused(*names):
-    def contents():
-        return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
-
-    before, result = contents(), run()
-    assert (result.exit_code, contents()) == (1, before)
+    before, result = contents(Path()), run()
+    assert (result.exit_code, contents(Path())) == (1, before)
     assert "Profiling" not in result.stderr
     for name in names:
         assert f"{name} is " in result.stderr

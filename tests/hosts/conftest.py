@@ -37,3 +37,13 @@ def other_build(build_text):
         return build_text("\n---\n".join([text, *more]), hosts=HOSTS)
 
     return build
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="session")
+def tf():
+    return pytest.importorskip("tensorflow")

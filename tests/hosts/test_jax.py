@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from hosts.cases import assert_outputs, right_cases, wrong_cases
-from hosts.test_library_gradients import BUNDLED, check, draw, each_operator, expected_gradients
+from hosts.gradient_cases import BUNDLED, check, draw, each_operator, expected_gradients
 from kernels.trials import as_tuple
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]

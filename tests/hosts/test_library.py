@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from hosts.cases import Case
+from hosts.onnx_sessions import one_node, session_for
 from hosts.plain_loops import CASES
 from kernels.arrays import LAYOUTS, laid_out
 from kernels.contractions import linear, whole
@@ -89,7 +90,6 @@ def test_in_tensorflow(library, name):
 
 @each_operator
 def test_in_onnx_runtime(library, name):
-    from hosts.test_onnxruntime import one_node
 
     for case in calls(name):
         session, feed = one_node(library, case)
@@ -112,7 +112,6 @@ def test_pytorch_s_own_kernels_agree(library):
 
 
 def test_a_node_may_leave_out_an_optional_output(library):
-    from hosts.test_onnxruntime import one_node
 
     *_, case = calls("gated_delta_rule")
     for outputs in (["y"], ["y", ""]):
@@ -145,7 +144,6 @@ def test_pytorch_updates_in_place(library):
 @pytest.mark.parametrize("dynamo", [True, False])
 def test_strings_and_axes_are_exported(library, tmp_path, dynamo):
     import onnx
-    from hosts.test_onnxruntime import session_for
 
     torch, ops = pytest.importorskip("torch"), library.register_torch()
 
@@ -167,7 +165,6 @@ def test_strings_and_axes_are_exported(library, tmp_path, dynamo):
 @pytest.mark.parametrize("can_be_fed", [False, True])
 def test_an_initializer_is_prepared_unless_a_feed_may_replace_it(library, can_be_fed):
     import onnx
-    from hosts.test_onnxruntime import session_for
 
     rng, declared = np.random.default_rng(0), ", float[70, 50] w" * can_be_fed
     x, weight = whole(rng, 40, 50), whole(rng, 70, 50)

@@ -6,49 +6,18 @@ import numpy as np
 import pytest
 from graphs import download, onnx_model, op_types
 from hosts.cases import RIGHT, TWICE, Case, assert_outputs, right_cases, wrong_cases
+from hosts.onnx_sessions import element_type, one_node, session_for
 from numpy.testing import assert_allclose, assert_array_equal
 from support import run_python, run_shell
 
 import npugen
 from npugen.build import build
-from npugen.hosts.columns import bits_attrs
 from npugen.spec import Specs
 
 onnx = pytest.importorskip("onnx")
 ort = pytest.importorskip("onnxruntime")
 errors = ort.capi.onnxruntime_pybind11_state
 pytestmark = pytest.mark.frameworks
-
-
-def session_for(model, *libraries, threads=2):
-    options = ort.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, threads
-    for library in libraries:
-        library.register_onnxruntime(options)
-    model.opset_import.add(domain="npugen", version=1)
-    return ort.InferenceSession(model.SerializeToString(), options)
-
-
-def one_node(lib, case, exactly=False, outputs=()):
-    """A session for the case's call, whose inputs have unknown ranks, and its feed."""
-    entry, helper = lib.build_folder.manifest["operators"][case.op], onnx.helper
-    names = ["" if array is None else f"in{k}" for k, array in enumerate(case.inputs)]
-    feed = {name: array for name, array in zip(names, case.inputs, strict=True) if name}
-    outputs = outputs or [spec["name"] for spec in entry["outputs"]]
-    attrs = case.attrs | (bits_attrs(entry, case.attrs) if exactly else {})
-    node = helper.make_node(entry["origin"]["onnx"], names, outputs, domain="npugen", **attrs)
-    graph = helper.make_graph(
-        [node],
-        "one",
-        [helper.make_tensor_value_info(n, element_type(array), None) for n, array in feed.items()],
-        list(map(helper.make_empty_tensor_value_info, filter(None, outputs))),
-    )
-    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 17)])
-    return session_for(model, lib), feed
-
-
-def element_type(array):
-    return onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
 
 
 def run(lib, case, exactly=False):

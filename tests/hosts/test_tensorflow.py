@@ -14,11 +14,6 @@ pytestmark = pytest.mark.frameworks
 
 
 @pytest.fixture(scope="module")
-def tf():
-    return pytest.importorskip("tensorflow")
-
-
-@pytest.fixture(scope="module")
 def ops(tf, lib):
     return lib.register_tensorflow()
 

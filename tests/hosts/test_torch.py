@@ -6,23 +6,16 @@ import pytest
 from formulas import spec_text
 from graphs import op_types, run_onnx
 from hosts.cases import RIGHT, TWICE, assert_outputs, right_cases, wrong_cases
+from hosts.gradient_cases import BUNDLED
 from kernels.trials import as_tuple
 from numpy.testing import assert_allclose, assert_array_equal
 from support import run_python
 
 import npugen
-from npugen.resources import OPS
 from npugen.runtime.dtypes import DType
-from npugen.spec import load_specs
 from npugen.workflows.samples import Sampler
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
-BUNDLED = load_specs([OPS])
-
-
-@pytest.fixture(scope="module")
-def torch():
-    return pytest.importorskip("torch")
 
 
 @pytest.fixture(scope="module")

@@ -16,11 +16,6 @@ def built(build_text):
 
 
 @pytest.fixture(scope="module")
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture(scope="module")
 def ops(torch, built):
     return built.register_torch()
 

@@ -1,6 +1,7 @@
 import functools
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from npugen.resources import OPS
@@ -37,3 +38,8 @@ def kernel(build_text):
         return build_text("\n".join([*head, "compute: |", *(f"  {x}" for x in lines), more])).tried
 
     return build
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

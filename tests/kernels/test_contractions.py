@@ -19,11 +19,6 @@ PRODUCT = "y[m, n] = sum(x[m, k] * w[n, k] for k in K)"
 SPECIALS = [np.inf, -np.inf, np.nan]
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def in_any_layout(rng, *arrays):
     return [laid_out(x, rng.choice(LAYOUTS), rng) for x in arrays]
 

@@ -4,7 +4,6 @@ NPUGEN_SEEDS=0:500 runs that range of seeds through kernels.
 """
 
 import operator
-import os
 import random
 from dataclasses import dataclass
 
@@ -12,12 +11,13 @@ import numpy as np
 import pytest
 from formulas import program, spec_text
 from numpy.testing import assert_array_equal
+from support import seeds
 
 from npugen.ir import evaluate
 
 pytestmark = [pytest.mark.slow, pytest.mark.each_toolchain]
 
-SEEDS = range(*map(int, os.environ.get("NPUGEN_SEEDS", "0:1").split(":")))
+SEEDS = seeds("0:1")
 SHAPE = (7, 83)
 NARROW = ("int8", "uint8", "int16", "uint16")
 WIDE = ("int32", "uint32", "int64")

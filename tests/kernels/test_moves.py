@@ -11,11 +11,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.each_toolchain]
 FAR_BYTES = 16 << 20
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def test_a_transposition_takes_every_remainder_and_stride(kernel, rng):
     moved = kernel({"x": "float32[M, N]"}, {"y": "float32[N, M]"}, "y[j, i] = x[i, j] * 2")
     for rows in (1, 7, 8, 16, 17, 43, 70):

@@ -36,11 +36,6 @@ def thread_count(request):
 
 
 @pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-@pytest.fixture
 def down_columns(kernel):
     return kernel(
         {"x": "uint32[M, N]"},

@@ -3,8 +3,6 @@
 NPUGEN_SEEDS=100:5000 runs that range of seeds. A failure prints the spec and the calls.
 """
 
-import os
-
 import pytest
 from kernels.idioms import check_idiom
 from kernels.operators import block, compiled, random_operator
@@ -12,13 +10,14 @@ from kernels.products import random_product
 from kernels.siblings import random_siblings
 from kernels.trials import check_calls
 from lower.schedules import PLAIN_GENERAL, operator_of, program_of, random_plan, text_of
+from support import seeds
 
 import npugen
 from npugen.build import build
 from npugen.runtime.cpu import usable_targets
 from npugen.runtime.targets import TARGETS
 
-SEEDS = range(*map(int, os.environ.get("NPUGEN_SEEDS", "0:5").split(":")))
+SEEDS = seeds("0:5")
 
 
 @pytest.mark.parametrize("seed", SEEDS)

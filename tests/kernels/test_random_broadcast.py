@@ -5,14 +5,14 @@ import pytest
 import yaml
 from kernels import trials
 from kernels.operators import compiled, random_operator
-from kernels.test_random import SEEDS
+from support import seeds
 
 import npugen
 from npugen.build import build
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds("0:5"))
 def test_a_random_operator_that_broadcasts_agrees_with_the_reference(seed, tmp_path, monkeypatch):
     def stretched(values, format, rng, dense):
         if format or not values.size:

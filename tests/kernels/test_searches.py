@@ -11,11 +11,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.each_toolchain]
 LENGTHS = (127, 128, 255, 256, 257, 511, 512, 543, 1024, 1100, 2047, 4099)
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def search(kernel, name, dtype, item="x[i, k]"):
     outputs = {"index": "int64[M]", "value": f"{dtype}[M]"}
     line = f"index[i], value[i] = {name}((k, {item}) for k in N)"

@@ -4,7 +4,6 @@ NPUGEN_SEEDS=0:500 draws so many schedules of each idiom. A failure prints the s
 """
 
 import functools
-import os
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from kernels.formulas import BATCH
 from kernels.idioms import IDIOMS, check_idiom
 from kernels.trials import assert_close, draw_values
 from lower.schedules import PLAIN_GENERAL, SIBLINGS, operator_of, program_of, random_plan, text_of
+from support import seeds
 
 from npugen.ir import evaluate
 from npugen.ir.grid import Precision
@@ -20,7 +20,7 @@ from npugen.loops.interpreter import Interpreter
 from npugen.runtime.cpu import usable_targets
 from npugen.runtime.targets import TARGETS
 
-SEEDS = range(*map(int, os.environ.get("NPUGEN_SEEDS", "0:24:3").split(":")))
+SEEDS = seeds("0:24:3")
 ATTRS = {"stride": 1, "shift": 1, "scale": 2.0, "weights": [1, -2, 3]}
 SIZES = [(4, 4, 4), (5, 2, 3), (2, 7, 1), (3, 1, 6), (2, 3, 4), (1, 2, 2), (1, 7, 9)]
 

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from simd.probe import Probe
+from support import NOT_INSTALLED
 
 from npugen.runtime.cpu import usable_targets
 from npugen.runtime.targets import TARGETS
@@ -17,7 +18,10 @@ BEST, *OTHERS = sorted(usable_targets(), key=lambda name: -TARGETS[name].lanes)
 
 def slow(label, target, compiler, emulator=()):
     missing = [tool for tool in (compiler[0], *emulator) if not shutil.which(tool)]
-    marks = [pytest.mark.slow, pytest.mark.skipif(bool(missing), reason=f"needs {missing}")]
+    marks = [
+        pytest.mark.slow,
+        pytest.mark.skipif(bool(missing), reason=f"{missing} {NOT_INSTALLED}"),
+    ]
     return pytest.param((TARGETS[target], compiler, emulator), id=f"{label}-{target}", marks=marks)
 
 
