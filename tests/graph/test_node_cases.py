@@ -8,7 +8,6 @@ import pytest
 from graphs import passes_of, reference_runner, run_onnx
 from support import ROOT
 
-from npugen.graph.errors import ModelError
 from npugen.graph.files import load_model
 from npugen.graph.fuse import fuse
 from npugen.graph.nodes.table import read_table
@@ -24,24 +23,32 @@ from graph.node_cases import ARITHMETIC, node_cases  # noqa: E402
 TAKES_ALL = bool(os.environ.get("NPUGEN_EVERY_NODE_CASE"))
 # Range has no input but those that give its size.
 LIFTED = sorted(ARITHMETIC & read_table("onnx").keys() - {"Range"})
+# The cases of the forms that the manual lists as left.
+LEFT = re.compile(r"training|pow_types_int|roialign_mode_max")
 # Each makes a kind of statement, or of subscript, that no other does.
 COMPILED = (
     LIFTED if TAKES_ALL else ["ConvInteger", "CumSum", "GRU", "GridSample", "ScatterND", "TopK"]
 )
 
 
+def fused_case(case, folder):
+    """The case with its fused graph, the report, and its specs."""
+    onnx.save(case.model, path := folder / f"{case.name}.onnx")
+    written = extract(path, "/", folder, "of_" + case.name.lower().replace("-", "minus"))
+    text = f"---\n{written.operator.read_text()}---\n{written.fusion.read_text()}"
+    report = fuse(graph := load_model(path), passes_of(text, "onnx"))
+    assert len(report.fused) == 1, case.name
+    return case, graph, report, text
+
+
 def fused_cases(kind, folder):
-    """Each case that can be lifted, with its fused graph, the report, and its specs."""
-    for case in (case for case in node_cases() if case.kind == kind):
-        onnx.save(case.model, path := folder / f"{case.name}.onnx")
-        try:
-            written = extract(path, "/", folder, "of_" + re.sub(r"\W", "_", case.name.lower()))
-        except ModelError:
-            continue
-        text = f"---\n{written.operator.read_text()}---\n{written.fusion.read_text()}"
-        report = fuse(graph := load_model(path), passes_of(text, "onnx"))
-        assert len(report.fused) == 1, case.name
-        yield case, graph, report, text
+    for case in node_cases():
+        if case.kind == kind and not LEFT.search(case.name):
+            yield fused_case(case, folder)
+
+
+def named(name):
+    return next(case for case in node_cases() if case.name == name)
 
 
 def assert_right(case, found):
@@ -61,7 +68,8 @@ def test_the_manual_lists_the_rest():
         r"have no formula: (.*?)\.", (ROOT / "docs/optimize.md").read_text(), re.DOTALL
     )
     assert set(re.findall(r"`(\w+)`", listed[1])) == ARITHMETIC - set(LIFTED)
-    assert len(LIFTED) >= 0.9 * len(ARITHMETIC)
+    partly = {case.kind for case in node_cases() if LEFT.search(case.name)}
+    assert len(set(LIFTED) - partly) >= 0.9 * len(ARITHMETIC)
 
 
 @pytest.mark.parametrize("kind", LIFTED)
@@ -74,6 +82,31 @@ def test_lifted_formulas_are_right(tmp_path, kind):
         if not TAKES_ALL:
             break
     assert checked
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "dft_irfft",
+        "gemm_linear_empty_batch_bias",
+        "negative_pad_reflect",
+        "reduce_max_empty_set",
+        "resize_downsample_scales_linear_antialias",
+        "scatter_elements_mean",
+        "split_zero_size_splits_opset18",
+    ],
+)
+def test_rare_forms_are_right(tmp_path, name):
+    case, graph, report, text = fused_case(named(name), tmp_path)
+    assert_right(case, reference_runner(graph, report, passes_of(text, "onnx"))(case.feed))
+
+
+def test_a_mean_of_scattered_integers_does_not_overflow(tmp_path):
+    case, graph, report, text = fused_case(named("scatter_elements_mean_integer"), tmp_path)
+    low, high = -(2**63), 2**63 - 1
+    feed = case.feed | {"data": np.int64([low, high, 9]), "updates": np.int64([low, low + 1, high])}
+    (found,) = reference_runner(graph, report, passes_of(text, "onnx"))(feed)
+    assert found.tolist() == [(3 * low + 1) // 3, high, 9]
 
 
 @pytest.mark.parametrize("first", range(0, len(COMPILED), 20))

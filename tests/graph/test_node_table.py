@@ -91,11 +91,8 @@ def test_onnx_table_passes_onnx_node_cases():
     assert not failures, "\n".join(failures)
     assert covered >= known.keys()
     assert refusals <= {
-        "it crops an axis that it also extends",
         "it is in training mode",
-        "it restores a real signal from half its spectrum",
         "it takes a maximum, or as many samples as each box calls for",
-        "npugen does not know its reduction 'mean'",
     }
 
 

@@ -165,7 +165,7 @@ class Trials:
                 yield from (int(n) for each in bounds if each is not None for n in np.ravel(each))
 
     def _at_scales(self, trials: list[Shapes]) -> bool:
-        self._both.usual.clear()
+        self._both.usual = dict.fromkeys(self._outputs_without_values(), 0)
         for shapes in trials:
             for scale in SCALES:
                 for _ in range(_repeats(shapes)):
@@ -179,6 +179,16 @@ class Trials:
         for name in sorted(self._operator.outputs.keys() - self._both.usual.keys()):
             raise Miss(f"it agrees with {self._operator.name} only on NaN, in `{name}`")
         return is_signed
+
+    def _outputs_without_values(self) -> list[str]:
+        """Those that the graph fixes as empty, or all if every input is. No draw changes them."""
+
+        def is_empty(tensor: str) -> bool:
+            return 0 in (self._inference.type(tensor).shape or ())
+
+        reads_nothing = all(map(is_empty, self._tensors.values()))
+        outputs = zip(self._operator.outputs, self._region.outputs, strict=True)
+        return [name for name, tensor in outputs if reads_nothing or is_empty(tensor)]
 
     def _at_scale(self, shapes: Shapes, scale: float, is_signed: bool = True) -> None:
         while True:

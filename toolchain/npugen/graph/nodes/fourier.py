@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from npugen.graph.errors import Unsupported
 from npugen.graph.nodes import sizes
 from npugen.graph.nodes.folds import contraction
 from npugen.graph.nodes.indexing import checked_axes, listed_sizes, move_axis
@@ -15,18 +14,22 @@ from npugen.graph.nodes.positions import gather, grid
 
 def dft(x: Any, axis: Any, length: Any, is_inverse: Any, is_onesided: Any) -> Any:
     """The last axis holds the real part, and the imaginary one if it has the size 2."""
-    if is_inverse and is_onesided:
-        raise Unsupported("it restores a real signal from half its spectrum")
     (axis,) = checked_axes(axis, x.ndim)
     x = move_axis(x, axis, -2)
-    size = int(x.shape[-2] if length is None else listed_sizes(length)[0])
+    given, is_to_real = int(x.shape[-2]), is_inverse and is_onesided
+    usual = 2 * given - 2 if is_to_real else given
+    size = usual if length is None else int(listed_sizes(length)[0])
     bins = size // 2 + 1 if is_onesided else size
-    shape = [*x.shape[:-2], bins, 2, min(int(x.shape[-2]), size), int(x.shape[-1])]
+    counts = [size, 1, min(given, bins)] if is_to_real else [bins, 2, min(given, size)]
+    shape = [*x.shape[:-2], *counts, int(x.shape[-1])]
     *lead, frequency, made, time, read = grid(x, shape)
     # In quarters of a step, so that a zero of the basis is exactly that.
     phase = (frequency * time * (-4 if is_inverse else 4) + (made - read) * size) % (4 * size)
     wave = elementwise("cos", phase * (math.pi / 2 / size))
     basis = where(elementwise("eq", phase % (2 * size), size), 0, wave)
+    if is_to_real:
+        # Each bin between the ends stands for its mirror image too.
+        basis = where(2 * time % size > 0, 2 * basis, basis)
     basis = basis / size if is_inverse else basis
     return move_axis(contraction(gather(x, [*lead, time, read]), basis, [-2, -1]), -2, axis)
 

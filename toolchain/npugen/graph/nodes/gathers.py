@@ -17,11 +17,12 @@ from npugen.graph.nodes.indexing import (
     expand_dims,
     listed_sizes,
 )
-from npugen.graph.nodes.pointwise import cast, dtype, where
+from npugen.graph.nodes.pointwise import cast, dtype, is_float, where
 from npugen.graph.nodes.positions import (
     all_of,
     folded,
     from_start,
+    full,
     gather,
     grid,
     guarded,
@@ -69,7 +70,7 @@ def take_along(x: Any, positions: Any, axis: Any, may_be_negative: bool = True) 
 def put_along(x: Any, positions: Any, values: Any, axis: Any, function: str) -> Any:
     for ours, theirs in zip(positions.shape, values.shape, strict=True):
         sizes.equate(ours, theirs)
-    return scatter(x, _along(x, positions, axis), values, _joining(function))
+    return _put(x, _along(x, positions, axis), values, function)
 
 
 def _tuples(x: Any, tuples: Any, batch: int) -> tuple[list[Any], list[Size]]:
@@ -90,13 +91,30 @@ def put_tuples(x: Any, tuples: Any, values: Any, function: str) -> Any:
     at, shape = _tuples(x, tuples, 0)
     for ours, theirs in zip(shape, values.shape, strict=True):
         sizes.equate(ours, theirs)
-    return scatter(x, at, values, _joining(function))
+    return _put(x, at, values, function)
 
 
-def _joining(function: str) -> str | None:
+def _put(x: Any, at: list[Any], values: Any, function: str) -> Any:
+    if function == "mean":
+        return _put_mean(x, at, values)
     if function not in ("none", "add", "mul", "min", "max"):
         raise Unsupported(f"npugen does not know its reduction '{function}'")
-    return None if function == "none" else function
+    return scatter(x, at, values, None if function == "none" else function)
+
+
+def _put_mean(x: Any, at: list[Any], values: Any) -> Any:
+    """The old element counts too, and a mean of integers is floored."""
+    own = dtype(x)
+    if not is_float(x) and own is not DType.UINT64:
+        x, values = cast(x, DType.INT64), cast(values, DType.INT64)
+    count = scatter(full(x, x.shape, 1), at, full(values, values.shape, 1), "add")
+    if is_float(x):
+        return scatter(x, at, values, "add") / count
+    # Quotients and remainders are summed apart, since the whole sum may overflow.
+    shares = gather(count, at)
+    quotients = scatter(x // count, at, values // shares, "add")
+    remainders = scatter(x % count, at, values % shares, "add")
+    return cast(quotients + remainders // count, own)
 
 
 def put_rows(cache: Any, rows: Any, starts: Any, axis: Any, wraps: bool) -> Any:
@@ -115,14 +133,15 @@ def pad(x: Any, widths: Any, axes: Any = None, mode: str = "constant", fill: Any
     shape = [size + sum(sides.get(k, ())) for k, size in enumerate(x.shape)]
     at, inside = grid(x, shape), []
     for axis, (before, after) in sides.items():
-        at[axis] = at[axis] - before
+        position, at[axis] = at[axis], at[axis] - before
         is_padded = [sizes.bounds(sizes.resolve(width))[1] > 0 for width in (before, after)]
         if mode == "constant":
             inside += [at[axis] >= 0] * is_padded[0] + [at[axis] < x.shape[axis]] * is_padded[1]
         elif any(is_padded):
-            if min(int(before), int(after)) < 0:
-                raise Unsupported("it crops an axis that it also extends")
-            at[axis] = folded(at[axis], x.shape[axis], mode)
+            # Cropping comes first, so only what is kept is repeated.
+            first, last = (max(-int(width), 0) for width in (before, after))
+            kept = x.shape[axis] - first - last
+            at[axis] = folded(position - max(int(before), 0), kept, mode) + first
     return guarded(all_of(inside), gather(x, at, bool(inside)), 0 if fill is None else fill)
 
 

@@ -217,7 +217,8 @@ class Resampler:
         step = grid(x, [1] * x.ndim + [2 * reach])[-1] - (reach - 1)
         *at, point = (expand_dims(i, -1) for i in (*at, point))
         tap = _floor(point) + step
-        weights = _weight(self.mode, (point - tap) * narrowing, self.cubic)
+        distance = point - elementwise("floor", point) - step
+        weights = _weight(self.mode, distance * narrowing, self.cubic)
         weights = where(within(tap, size), weights, 0) if self.excludes_outside else weights
         if self.excludes_outside or self.antialiases:
             weights = weights / reduction("sum", weights, -1)
