@@ -26,6 +26,7 @@ ONCE_FAILED = [
     50944,  # A resized axis of size 1.
     60141,  # An infinite weight on a convolution's padding.
     60520,  # A sine of a large sum.
+    80891,  # Two equal splits that only the model's outputs use.
 ]
 RUN_AT = [{"A": 1, "B": 17}, {"A": 19, "B": 2}, {"A": 4, "B": 1}]
 UNARY = ["Neg", "Abs", "Sin", "Cos", "Tanh", "Sigmoid", "Erf", "Relu", "Softplus", "Softsign"]

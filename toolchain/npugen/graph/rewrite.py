@@ -98,7 +98,8 @@ class Rewriter:
     def _is_redundant(self, node: Node, ends: Sequence[Node]) -> bool:
         """Nodes that outlived an earlier fusion for the sake of other outputs match again."""
         graph = self.graph
-        if any(map(graph.consumers.get, node.outputs)) or all(len(e.outputs) == 1 for e in ends):
+        is_used = any(graph.consumers.get(t) or t in graph.outputs for t in node.outputs)
+        if is_used or all(len(end.outputs) == 1 for end in ends):
             return False
         users = (user for tensor in node.needs[:1] for user in graph.consumers[tensor])
         return any(user.type == node.type and user.needs == node.needs for user in users)
