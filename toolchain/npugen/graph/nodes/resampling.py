@@ -16,7 +16,7 @@ from npugen.graph.errors import Unsupported
 from npugen.graph.nodes import sizes
 from npugen.graph.nodes.folds import contraction, reduction
 from npugen.graph.nodes.indexing import checked_axes, expand_dims, listed_sizes
-from npugen.graph.nodes.pointwise import cast, clip, elementwise, is_float, where
+from npugen.graph.nodes.pointwise import cast, clip, dtype, elementwise, is_float, where
 from npugen.graph.nodes.positions import all_of, folded, gather, grid, guarded, within
 from npugen.graph.nodes.sizes import Size
 from npugen.graph.nodes.symbolic import Tensor
@@ -217,10 +217,11 @@ class Resampler:
         step = grid(x, [1] * x.ndim + [2 * reach])[-1] - (reach - 1)
         *at, point = (expand_dims(i, -1) for i in (*at, point))
         tap = _floor(point) + step
-        distance = point - elementwise("floor", point) - step
-        weights = _weight(self.mode, distance * narrowing, self.cubic)
+        weights = _weight(self.mode, (point - tap) * narrowing, self.cubic)
         weights = where(within(tap, size), weights, 0) if self.excludes_outside else weights
         if self.excludes_outside or self.antialiases:
+            # So far they count as of the taps' type, whose quotient would be whole.
+            weights = cast(weights, (dtype(x) or DType.FLOAT32).wide)
             weights = weights / reduction("sum", weights, -1)
         at[axis] = folded(tap, size, "edge")
         return reduction("sum", gather(x, at) * weights, -1, False)
