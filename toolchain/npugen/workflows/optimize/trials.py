@@ -57,10 +57,14 @@ class Trial:
 
     fused: Fused
     region: Region
-    effort: Effort
+    has_contraction: bool
     timings: dict[int, Timing] = field(default_factory=dict)
     error: float = 0.0
     fault: str = ""
+
+    @property
+    def effort(self) -> Effort:
+        return _EFFORT_FOR_CONTRACTIONS if self.has_contraction else EFFORT
 
     @property
     def saved(self) -> float:
@@ -103,8 +107,7 @@ class Trials:
     def _trial(self, fused: Fused) -> Trial:
         inference = self._survey.inference
         region = trace(inference, self._survey.live, fused.inputs, fused.outputs)
-        is_heavy = inference.table.has_contraction(region.nodes)
-        return Trial(fused, region, _EFFORT_FOR_CONTRACTIONS if is_heavy else EFFORT)
+        return Trial(fused, region, inference.table.has_contraction(region.nodes))
 
     def run(self, advance: Callable[[], None]) -> None:
         for number, run in self._survey.runs.items():
@@ -154,7 +157,7 @@ class Trials:
         if not math.isfinite(error):
             trial.fault = f"its result {agreement.MISMATCH}"
         elif error > agreement.MOST_ERROR or not self._is_accurate(
-            region, values, found, expected, error
+            trial, values, found, expected, error
         ):
             trial.fault = f"its result is off by {error:.1e}"
         shapes = (values[t].shape if t in values else (*survey.shapes(t),) for t in region.inputs)
@@ -166,13 +169,13 @@ class Trials:
         edges = (feed | dict(zip(region.outputs, found, strict=True))).items()
         # Where the host had a tensor in its blocked layout, it now has to copy that.
         copies = [median_seconds(x.copy, 0.002) for t, x in edges if t not in survey.present]
-        if copies or trial.effort is EFFORT:
+        in_model = run.seconds(region.nodes)
+        if copies or not trial.has_contraction:
             # Within the model, the host may have fused these nodes better than it does here.
-            before = min(before, run.seconds(region.nodes) or before)
-        elif (saved := self._bytes_saved(trial)) and (
-            waiting := run.seconds(region.nodes) - before
-        ) > 0:
+            before = min(before, in_model or before)
+        elif in_model > before and (saved := self._bytes_saved(trial)):
             # Here the weights stay in the cache. In the model, fewer bytes come from memory.
+            waiting = in_model - before
             before, after = before + waiting, after + waiting * (1 - saved)
         return Timing(before, after + sum(copies), run.share_of(region.nodes))
 
@@ -192,12 +195,10 @@ class Trials:
             return session, session.run(feed)
 
     def _is_accurate(
-        self, region: Region, values: Feed, found: list[Any], expected: list[Any], error: float
+        self, trial: Trial, values: Feed, found: list[Any], expected: list[Any], error: float
     ) -> bool:
-        graph, table = self._survey.graph, self._survey.inference.table
-        roundings = (
-            _ROUNDINGS_OF_CONTRACTIONS if table.has_contraction(region.nodes) else _ROUNDINGS
-        )
+        graph, table, region = self._survey.graph, self._survey.inference.table, trial.region
+        roundings = _ROUNDINGS_OF_CONTRACTIONS if trial.has_contraction else _ROUNDINGS
         allowed = roundings * agreement.rounding(expected)
         if error <= allowed:
             return True
