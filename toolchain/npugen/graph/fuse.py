@@ -229,7 +229,8 @@ class _Run:
         found = {}
         for name, tensor in zip(fusing.operator.inputs, region.inputs, strict=True):
             taken = dict.fromkeys(column.dtypes[name] for column in fusing.operator.columns)
-            if tensor and self._inference.type(tensor).dtype is DType.FLOAT32 not in taken:
+            is_float32 = tensor and self._inference.type(tensor).dtype is DType.FLOAT32
+            if is_float32 and DType.FLOAT32 not in taken:
                 halves = (dtype for dtype in taken if dtype.wide is DType.FLOAT32)
                 if exact := [x for x in halves if self._graph.holds_exactly(tensor, x)]:
                     found[tensor] = exact[0]

@@ -18,6 +18,6 @@ def memoized(function: _Function) -> _Function:
 
 
 def forget() -> None:
-    """The tables keep about 10 MB of an operator's expressions alive, which no other has."""
+    """Empty the tables. They keep about 10 MB per operator alive, of no use to the next one."""
     for clear in _clears:
         clear()

@@ -77,7 +77,7 @@ def _checked(x: Any, subscripts: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def guarded(condition: Any, value: Any, otherwise: Any) -> Any:
-    """With None for `otherwise`, it is the filter of a reduction. No condition always holds."""
+    """A `condition` of None always holds. An `otherwise` of None makes a reduction's filter."""
     if condition is None:
         return value
     if not isinstance(condition, Tensor) and not isinstance(value, Tensor):

@@ -220,7 +220,7 @@ class Resampler:
         weights = _weight(self.mode, (point - tap) * narrowing, self.cubic)
         weights = where(within(tap, size), weights, 0) if self.excludes_outside else weights
         if self.excludes_outside or self.antialiases:
-            # So far they count as of the taps' type, whose quotient would be whole.
+            # `point - tap` is recorded with the integer type of `tap`; the division needs floats.
             weights = cast(weights, (dtype(x) or DType.FLOAT32).wide)
             weights = weights / reduction("sum", weights, -1)
         at[axis] = folded(tap, size, "edge")
